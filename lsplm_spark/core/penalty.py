@@ -1,0 +1,131 @@
+"""The penalties, and the direction of steepest descent that their kinks allow."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.core.compiled import compiled
+from lsplm_spark.core.layout import Layout, Role, Rows, Weights
+from lsplm_spark.core.settings import Settings
+
+LIGHT_RIDGE = 0.01  # keeps an intercept finite in a region that is empty or holds one class
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """Strengths are looked up by a row's role, so no array here is as large as the weights."""
+
+    roles: NDArray[np.int8]  # (rows,)
+    usable: NDArray[np.bool_]  # (roles, width)
+    l1: NDArray[np.float64]  # (roles, width)
+    l2: NDArray[np.float64]  # (roles, width)
+    l21: NDArray[np.float64]  # (roles,)
+    grouped: int  # the L2,1 norm spans a row's first columns: the gate and the experts
+
+    @classmethod
+    def of(cls, settings: Settings, layout: Layout, roles: NDArray[np.int8]) -> "Penalty":
+        usable = layout.usable()
+        l1, l2 = np.full(usable.shape, settings.l1), np.full(usable.shape, settings.l2)
+        l21 = np.full(len(Role), settings.l21)
+        l1[:, layout.shared_term], l2[:, layout.shared_term] = settings.shared_l1, settings.shared_l2
+        free = [Role.INTERCEPT, Role.POSITION]
+        l1[free], l21[free], l2[free] = 0.0, 0.0, LIGHT_RIDGE
+        if layout.regions == 1:
+            l2[Role.INTERCEPT, layout.experts] = 0.0
+        return cls(roles, usable, l1, l2, l21, 2 * layout.regions)
+
+    def on(self, rows: Rows) -> "Penalty":
+        return replace(self, roles=self.roles[rows])
+
+    def value(self, weights: Weights) -> float:
+        return _value(weights, self.roles, self.l1, self.l2, self.l21, self.grouped)
+
+    def steepest_descent(self, weights: Weights, gradient: Weights) -> Weights:
+        """The paper's direction `D`, given the loss's gradient. All zeros means a stationary point."""
+        return _steepest_descent(weights, gradient, self.roles, self.usable, self.l1, self.l2, self.l21, self.grouped)
+
+    def ridge_gradient(self, weights: Weights) -> Weights:
+        return self.l2.astype(np.float32).take(self.roles, axis=0) * weights
+
+    def inverse_curvature(self, weights: Weights, of_loss: NDArray[np.float64]) -> Weights:
+        """One over an estimate of the objective's second derivatives, given the loss's for each row."""
+        return _inverse_curvature(weights, of_loss, self.roles, self.l2, self.l21, self.grouped)
+
+    def project(self, weights: Weights, step: Weights, length: float) -> Weights:
+        """`weights + length * step`, with zero wherever that would cross a kink."""
+        return _project(weights, step, np.float32(length), self.roles, self.l1, self.l21, self.grouped)
+
+
+@compiled
+def _norm(matrix: NDArray, row: int, columns: int) -> float:
+    total = 0.0
+    for j in range(columns):
+        total += np.float64(matrix[row, j]) ** 2
+    return np.sqrt(total)
+
+
+@compiled
+def _value(weights: NDArray, roles: NDArray, l1: NDArray, l2: NDArray, l21: NDArray, grouped: int) -> float:
+    total = 0.0
+    for row, role in enumerate(roles):
+        total += l21[role] * _norm(weights, row, grouped)
+        for j in range(weights.shape[1]):
+            size = abs(np.float64(weights[row, j]))
+            total += size * (l1[role, j] + 0.5 * l2[role, j] * size)
+    return total
+
+
+@compiled
+def _steepest_descent(
+    weights: NDArray,
+    gradient: NDArray,
+    roles: NDArray,
+    usable: NDArray,
+    l1: NDArray,
+    l2: NDArray,
+    l21: NDArray,
+    grouped: int,
+) -> NDArray:
+    out = np.empty_like(weights)
+    for row, role in enumerate(roles):
+        size = _norm(weights, row, grouped)
+        shrinkage = l21[role] / size if size > 0 else 0.0
+        for j in range(weights.shape[1]):
+            weight, strength = weights[row, j], l1[role, j]
+            pull = -(gradient[row, j] + (l2[role, j] + shrinkage * (j < grouped)) * weight) * usable[role, j]
+            held_back = min(max(pull, -strength), strength) if weight == 0 else np.copysign(strength, weight)
+            out[row, j] = pull - held_back
+        if l21[role] > 0 and size == 0:
+            norm = _norm(out, row, grouped)
+            kept = 1 - l21[role] / norm if norm > l21[role] else 0.0
+            for j in range(grouped):
+                out[row, j] *= kept
+    return out
+
+
+@compiled
+def _inverse_curvature(
+    weights: NDArray, of_loss: NDArray, roles: NDArray, l2: NDArray, l21: NDArray, grouped: int
+) -> NDArray:
+    out = np.empty_like(weights)
+    for row, role in enumerate(roles):
+        norm = _norm(weights, row, grouped)
+        shrinkage = l21[role] / norm if norm > 0 else 0.0
+        for j in range(weights.shape[1]):
+            curvature = of_loss[row] / (grouped / 2) + shrinkage if j < grouped else of_loss[row]
+            out[row, j] = 1 / (curvature + l2[role, j] + 1e-12)
+    return out
+
+
+@compiled
+def _project(
+    weights: NDArray, step: NDArray, length: np.float32, roles: NDArray, l1: NDArray, l21: NDArray, grouped: int
+) -> NDArray:
+    out = np.empty_like(weights)
+    for row, role in enumerate(roles):
+        for j in range(weights.shape[1]):
+            moved = weights[row, j] + length * step[row, j]
+            kinked = (l1[role, j] > 0) | ((l21[role] > 0) & (j < grouped))
+            out[row, j] = 0.0 if kinked & (np.float64(moved) * weights[row, j] < 0) else moved
+    return out

@@ -1,0 +1,53 @@
+"""Where the optimiser starts: seeded noise, or an earlier model."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.core.centring import Centring
+from lsplm_spark.core.layout import Layout, Role, Rows, Weights
+from lsplm_spark.core.objective import Census
+
+SEEDED_FEATURES = 10_000  # the most frequent get noise; the others enter from zero
+# The standard deviation of the starting logits. A gate that starts flatter is a saddle, which L1 turns into a trap.
+GATE_SPREAD, EXPERT_SPREAD = 0.3, 0.03
+
+
+def cold_start(census: Census, layout: Layout, seed: int) -> tuple[Rows, Weights]:
+    """Predict the click rate, with noise that tells the regions apart. One region needs no noise."""
+    rows = np.arange(min(len(census.ids), 1 + SEEDED_FEATURES * (layout.regions > 1)), dtype=np.int32)
+    noise = np.zeros((len(rows), layout.width), np.float32)
+    if len(rows) > 1 and (variance := census.spread[rows[1:]].sum() / census.total_weight):
+        spread = np.repeat([GATE_SPREAD, EXPERT_SPREAD], layout.regions) / np.sqrt(variance)
+        noise[1:, : 2 * layout.regions] = spread * _noise(census.ids[rows[1:]], 2 * layout.regions, seed)
+    weights = noise * layout.usable()[census.roles[rows]]
+    Centring(layout, census.means[rows]).compensate(weights, weights)
+    seen = (1 + census.click_rate) / 2 if layout.position else 1.0
+    weights[0, layout.experts] += _logit(census.click_rate / seen)
+    if layout.position:
+        weights[0, layout.position_term] = _logit(seen)
+    return rows, weights
+
+
+def warm_start(census: Census, layout: Layout, seed: int, ids: NDArray[np.int64], earlier: Weights, dead: NDArray) -> tuple[Rows, Weights]:
+    """Carry weights over by feature id, and seed the `dead` regions afresh. `ids[0]` stands for the intercepts."""
+    weights = np.zeros((len(census.ids), layout.width), np.float32)
+    _, here, there = np.intersect1d(census.ids, ids, assume_unique=True, return_indices=True)
+    weights[here] = earlier[there]
+    if dead.any():
+        rows, fresh = cold_start(census, layout, seed)
+        columns = np.flatnonzero(np.tile(dead, 2))
+        weights[:, columns] = 0
+        weights[np.ix_(rows, columns)] = fresh[:, columns]
+        # A small share of the gate, so that the others' predictions hardly move.
+        weights[0, np.flatnonzero(dead)] = weights[0, layout.gate][~dead].max() - 4
+    rows = np.flatnonzero(weights.any(axis=1) | (census.roles == Role.INTERCEPT)).astype(np.int32)
+    return rows, weights[rows]
+
+
+def _noise(ids: NDArray[np.int64], columns: int, seed: int) -> NDArray[np.float64]:
+    """Each row depends on its feature's id alone, and so not on partitioning or on the other features."""
+    return np.array([np.random.default_rng([seed, key]).normal(size=columns) for key in ids.view(np.uint64).tolist()])
+
+
+def _logit(probability: float) -> float:
+    return float(np.log(probability / (1 - probability)))

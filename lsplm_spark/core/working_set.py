@@ -1,0 +1,39 @@
+"""Which rows the solver works on: those that are not zero, and those that most want to leave zero."""
+
+import numpy as np
+
+from lsplm_spark.core.layout import Rows, Weights
+from lsplm_spark.core.penalty import Penalty
+
+MIN_NEWCOMERS = 50_000  # a review admits this many rows, or doubles the set if that is more
+_CHUNK = 2**16  # rows looked at together, to bound the temporary arrays
+
+
+def is_review_due(iteration: int) -> bool:
+    """Reviews need the gradient of all rows. They come often at first, while the set changes fastest."""
+    return iteration in (2, 5) or iteration % 10 == 0
+
+
+def choose_rows(rows: Rows, weights: Weights, gradient: Weights, penalty: Penalty) -> Rows:
+    """The next working set, given the present one's weights and the gradient and penalty of all rows.
+
+    It holds the row with the largest entry of `D`, so a point that is stationary on it is so everywhere.
+    """
+    urge = np.empty(len(gradient), np.float32)
+    for first in range(0, len(gradient), _CHUNK):
+        chunk = np.arange(first, min(first + _CHUNK, len(gradient)), dtype=np.int32)
+        part = gradient[first : first + _CHUNK]
+        urge[chunk] = np.abs(penalty.on(chunk).steepest_descent(np.zeros_like(part), part)).max(axis=1)
+    staying = rows[weights.any(axis=1) | (rows == 0)]
+    urge[staying] = 0
+    wanting = np.flatnonzero(urge)
+    newcomers = wanting[np.argsort(-urge[wanting], kind="stable")[: max(MIN_NEWCOMERS, len(staying))]]
+    return np.sort(np.concatenate([staying, newcomers])).astype(np.int32)
+
+
+def carry_over(weights: Weights, rows: Rows, new_rows: Rows) -> Weights:
+    """The same weights on another set of rows, which holds all that are not zero."""
+    _, source, target = np.intersect1d(rows, new_rows, assume_unique=True, return_indices=True)
+    moved = np.zeros((len(new_rows), weights.shape[1]), np.float32)
+    moved[target] = weights[source]
+    return moved

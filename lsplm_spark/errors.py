@@ -1,0 +1,21 @@
+"""Errors that users are meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad configuration, data or model files. The message names the cause and the remedy."""
+
+
+class SetupError(RuntimeError):
+    """The machine or the cluster lacks something. The message says what to install."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known name, or lists them."""
+    known = list(known)
+    close = get_close_matches(name, known, n=1)
+    if close:
+        return f'Did you mean "{close[0]}"?'
+    return f"Choose from: {', '.join(known[:30])}{', ...' if len(known) > 30 else '.'}"

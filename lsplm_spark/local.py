@@ -1,0 +1,126 @@
+"""LS-PLM behind scikit-learn's conventions, for data that fits one machine."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, validate_data
+
+from lsplm_spark.core.blocks import LabelledBlock, SessionBlock, SparseRows
+from lsplm_spark.core.kernel import Kernel
+from lsplm_spark.core.layout import Role
+from lsplm_spark.core.objective import Census, evaluate_blocks
+from lsplm_spark.core.progress import Progress
+from lsplm_spark.core.settings import Settings
+from lsplm_spark.core.solver import Solver
+from lsplm_spark.core.start import cold_start
+from lsplm_spark.errors import InputError
+
+_DEFAULT = Settings()
+
+
+class LocalClassifier(ClassifierMixin, BaseEstimator):
+    """LS-PLM on an array or a SciPy matrix. The parameters are those of a configuration's `[model]` section.
+
+    After `fit`: `gate_` and `experts_` (features, regions), `gate_intercept_` and `experts_intercept_` (regions,),
+    `shared_` (features,), `objective_`, `objective_history_`, `stop_reason_` and `n_iter_`.
+    """
+
+    def __init__(
+        self,
+        regions: int = _DEFAULT.regions,
+        l1: float = _DEFAULT.l1,
+        l21: float = _DEFAULT.l21,
+        l2: float = _DEFAULT.l2,
+        *,
+        shared: bool = _DEFAULT.shared,
+        shared_l1: float = _DEFAULT.shared_l1,
+        shared_l2: float = _DEFAULT.shared_l2,
+        max_iter: int = _DEFAULT.max_iter,
+        patience: int = _DEFAULT.patience,
+        tolerance: float = _DEFAULT.tolerance,
+        seed: int = _DEFAULT.seed,
+    ) -> None:
+        self.regions, self.l1, self.l21, self.l2 = regions, l1, l21, l2
+        self.shared, self.shared_l1, self.shared_l2 = shared, shared_l1, shared_l2
+        self.max_iter, self.patience, self.tolerance, self.seed = max_iter, patience, tolerance, seed
+
+    def fit(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, validation: tuple | None = None
+    ) -> "LocalClassifier":
+        """Train. With `validation=(X, y)`, stop early and keep the iterate that is best on those rows."""
+        settings = Settings.checked(**self.get_params())
+        X, labels = validate_data(self, X, y, accept_sparse="csr", dtype=np.float32)
+        check_classification_targets(labels)
+        self.classes_ = np.unique(labels)
+        if len(self.classes_) != 2:
+            raise InputError(f"Only binary classification is supported, and y has {len(self.classes_)} class(es).")
+        blocks = [self._labelled(X, labels, sample_weight, validation=False)]
+        if validation is not None:
+            held_out = validate_data(self, *validation, reset=False, accept_sparse="csr", dtype=np.float32)
+            blocks.append(self._labelled(held_out[0], held_out[1], None, validation=True))
+        census, columns = _take_census(blocks[0], self.n_features_in_)
+        blocks = [block.renumber(np.argsort(columns).astype(np.int32)) for block in blocks]
+        layout = settings.layout()
+        start = Progress.at(*cold_start(census, layout, settings.seed))
+        solution = Solver(partial(evaluate_blocks, blocks, size=len(columns)), census, layout, settings, start).run()
+        weights = np.zeros((len(columns), layout.width), np.float32)
+        weights[columns[solution.best.rows]] = solution.best.weights
+        self._layout, self._weights = layout, weights
+        self.gate_, self.gate_intercept_ = weights[1:, layout.gate], weights[0, layout.gate]
+        self.experts_, self.experts_intercept_ = weights[1:, layout.experts], weights[0, layout.experts]
+        self.shared_ = weights[1:, layout.shared_term].sum(axis=1)
+        self.objective_, self.stop_reason_ = solution.chosen.objective, str(solution.stop_reason)
+        self.objective_history_ = np.array([iteration.objective for iteration in solution.iterations])
+        self.n_iter_ = solution.iterations[-1].number
+        return self
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """(rows, 2) probabilities of `classes_`."""
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=np.float32)
+        probability = Kernel(self._layout, self._weights).predict(_block(X)).probability
+        return np.column_stack([1 - probability, probability])
+
+    def predict(self, X: Any) -> NDArray:
+        likelier = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likelier]
+
+    def _labelled(self, X: Any, y: NDArray, weight: ArrayLike | None, validation: bool) -> LabelledBlock:
+        importance = check_array(np.ones(len(y)) if weight is None else weight, ensure_2d=False, dtype=np.float32)
+        check_consistent_length(y, importance)
+        if importance.ndim != 1 or importance.min() < 0:
+            raise InputError("sample_weight must hold one weight a row, none of them negative.")
+        if not np.isin(y, self.classes_).all():
+            raise InputError("The validation labels hold a class that the training labels lack.")
+        return LabelledBlock(_block(X), y == self.classes_[1], np.ascontiguousarray(importance), validation)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.classifier_tags.multi_class = True, False
+        return tags
+
+
+def _block(X: Any) -> SessionBlock:
+    matrix = sparse.csr_matrix(X)
+    if matrix.nnz >= 2**31:
+        raise InputError("X has 2**31 or more non-zero entries. Use LSPLMClassifier on Spark.")
+    rows = SparseRows(matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32) + 1, matrix.data.copy())
+    return SessionBlock.ungrouped(rows)
+
+
+def _take_census(block: LabelledBlock, features: int) -> tuple[Census, NDArray[np.int64]]:
+    """Also returns the order of the census's rows: 0 for the intercepts, then X's columns counted from 1."""
+    own, importance = block.features.own, block.importance.astype(np.float64)
+    if not (importance[block.clicked].any() and importance[~block.clicked].any()):
+        raise InputError("The sample weights of a class are all zero. Give both classes some weight.")
+    weighted = np.repeat(importance, np.diff(own.starts)) * own.values
+    sums, energy = (np.bincount(own.indices, terms, features + 1).astype(float) for terms in (weighted, weighted * own.values))
+    sums[0] = energy[0] = importance.sum()
+    columns = np.concatenate([[0], 1 + np.argsort(-np.bincount(own.indices, minlength=features + 1)[1:], kind="stable")])
+    roles = np.where(columns == 0, Role.INTERCEPT, Role.BOTH).astype(np.int8)
+    return Census(columns, roles, sums[columns], energy[columns], importance[block.clicked].sum() / sums[0]), columns
