@@ -1,0 +1,54 @@
+"""One column of a trained model: all that is needed to encode it the same way again."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from lsplm_spark.core.layout import Role
+
+MAX_ELEMENTS = 100_000  # features that one column may give one row
+JOINT = "\x1f"  # between the parts of a cross's text
+ABSENT = "\x00"  # a missing part of a cross
+
+
+class Kind(StrEnum):
+    CATEGORY = "category"
+    LIST = "list"
+    MAP = "map"
+    VECTOR = "vector"
+    BINNED = "binned"
+    CONTINUOUS = "continuous"
+    CROSS = "cross"
+    OVERLAP = "overlap"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind
+    common: bool = False
+    role: Role = Role.BOTH
+    separator: str | None = None  # list: splits text into elements
+    edges: tuple[float, ...] = ()  # binned: a value on an edge is in the bin above it
+    mean: float = 0.0  # continuous
+    scale: float = 1.0  # continuous
+    size: int = 0  # vector
+    sources: tuple[str, ...] = ()  # cross, overlap: the columns that it is made from
+
+    @property
+    def hashed_as(self) -> str:
+        """The second part of a feature's id, after the column's name."""
+        if self.kind is Kind.BINNED:
+            return "bin"
+        return "number" if self.kind in (Kind.MAP, Kind.VECTOR, Kind.CONTINUOUS) else "value"
+
+    def readable(self, text: str | None, columns: dict[str, "Column"]) -> str:
+        """A feature's value as people read it."""
+        if text is None or text == ABSENT:
+            return "(missing)"
+        if self.kind is Kind.BINNED:
+            bounds = (float("-inf"), *self.edges, float("inf"))
+            return f"[{bounds[int(text)]:.10g}, {bounds[int(text) + 1]:.10g})"
+        if self.kind is Kind.CROSS and text.count(JOINT) == len(self.sources) - 1:
+            parts = zip(self.sources, text.split(JOINT), strict=True)
+            return " & ".join(columns[source].readable(part, columns) for source, part in parts)
+        return text

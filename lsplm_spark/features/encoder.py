@@ -1,0 +1,145 @@
+"""From Arrow columns to a session block of hashed features."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lsplm_spark.core.blocks import SessionBlock, SparseRows
+from lsplm_spark.core.compiled import compiled
+from lsplm_spark.core.layout import Role
+from lsplm_spark.errors import InputError, suggest
+from lsplm_spark.features.column import Column, Kind
+from lsplm_spark.features.derived import cross, overlap
+from lsplm_spark.features.hashing import chain, hash_texts
+from lsplm_spark.features.sessions import session_offsets
+from lsplm_spark.features.terms import Terms, terms_of
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A block whose indices point into the arrays beside it. They have one entry for each use of a feature."""
+
+    block: SessionBlock
+    ids: NDArray[np.int64]  # (entries,)
+    columns: NDArray[np.int32]  # (entries,) places in `Encoder.columns`
+    text: pa.StringArray  # (entries,)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    columns: tuple[Column, ...]  # those made from others come last
+
+    @cached_property
+    def inputs(self) -> list[Column]:
+        return [column for column in self.columns if not column.sources]
+
+    @cached_property
+    def by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.columns}
+
+    @property
+    def has_position(self) -> bool:
+        return any(column.role is Role.POSITION for column in self.columns)
+
+    def without_position(self) -> "Encoder":
+        return Encoder(tuple(column for column in self.columns if column.role is not Role.POSITION))
+
+    def input_names(self, present: list[str]) -> dict[str, str]:
+        """The name that each input has among `present`."""
+        positions = [column.name for column in self.inputs if column.role is Role.POSITION]
+        names = match_names([column.name for column in self.inputs if column.name not in positions], present)
+        try:
+            return names | match_names(positions, present)
+        except InputError as error:
+            remedy = "To score relevance alone, pass --without-position, usePosition=False or use_position=False."
+            raise InputError(f"{error} {remedy}") from None
+
+    def encode_rows(self, arrays: Mapping[str, pa.Array], session: pa.Array) -> Encoded:
+        """Encode columns with one value an impression. A session's common values are hashed once."""
+        common = {column.name: arrays[column.name] for column in self.inputs if column.common}
+        offsets = session_offsets(session, pa.RecordBatch.from_pydict(common))
+        if len(offsets) <= len(session):
+            common = {name: values.take(offsets[:-1]) for name, values in common.items()}
+        return self.encode({**arrays, **common}, offsets)
+
+    def encode(self, arrays: Mapping[str, pa.Array], offsets: NDArray[np.int32]) -> Encoded:
+        """Encode common columns with one value a session, and own columns with one an impression."""
+        terms: dict[str, Terms] = {}
+        for column in self.columns:
+            derived = bool(column.sources)
+            terms[column.name] = self._derive(column, terms, offsets) if derived else terms_of(column, arrays[column.name])
+        parts = list(terms.values())
+        sizes = np.array([len(part.values) for part in parts])
+        columns = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
+        text, values = pa.concat_arrays([part.text for part in parts]), np.concatenate([part.values for part in parts])
+        ids = hash_texts(text, np.repeat(self._seeds, sizes))
+        if text.null_count:
+            null = text.is_null().to_numpy(zero_copy_only=False)
+            ids[null] = self._missing_ids[columns[null]]
+
+        def side(common: bool, rows: int) -> SparseRows:
+            chosen = [place for place, column in enumerate(self.columns) if column.common == common]
+            counts = np.array([parts[place].counts for place in chosen], np.int64).reshape(len(chosen), rows)
+            return SparseRows(*_interleave(counts, (np.cumsum(sizes) - sizes)[chosen], values))
+
+        return Encoded(SessionBlock(side(True, len(offsets) - 1), side(False, offsets[-1]), offsets), ids, columns, text)
+
+    def feature_name(self, place: int, text: str | None) -> str:
+        column = self.columns[place]
+        if column.kind is Kind.CONTINUOUS and text is not None:
+            return column.name
+        return f"{column.name}={column.readable(text, self.by_name)}"
+
+    def _derive(self, column: Column, terms: dict[str, Terms], offsets: NDArray[np.int32]) -> Terms:
+        session_of_row = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+        if column.kind is Kind.OVERLAP:
+            return overlap(terms[column.sources[0]], terms[column.sources[1]], session_of_row)
+        parts = []
+        for name in column.sources:
+            spread = self.by_name[name].common and not column.common
+            parts.append((terms[name], session_of_row if spread else np.arange(len(terms[name].counts))))
+        return cross(column.name, parts)
+
+    @cached_property
+    def _seeds(self) -> NDArray[np.int64]:
+        return np.array([chain(column.name, column.hashed_as) for column in self.columns])
+
+    @cached_property
+    def _missing_ids(self) -> NDArray[np.int64]:
+        return np.array([chain(column.name, "missing") for column in self.columns])
+
+
+def match_names(wanted: Iterable[str], present: list[str], where: str = "the input") -> dict[str, str]:
+    """Each wanted column's name as `present` spells it. Letter case and outer spaces do not count."""
+    found, problems = {}, []
+    for name in wanted:
+        matches = [other for other in present if other == name]
+        matches = matches or [other for other in present if str(other).strip().lower() == name.strip().lower()]
+        if len(matches) == 1:
+            found[name] = matches[0]
+        elif matches:
+            problems.append(f'Column "{name}" is in {where} {len(matches)} times. Rename or drop all but one.')
+        else:
+            problems.append(f'Column "{name}" is missing from {where}. {suggest(name, map(str, present))}')
+    if problems:
+        raise InputError("\n".join(problems))
+    return found
+
+
+@compiled
+def _interleave(counts: NDArray, firsts: NDArray, values: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """Turn entries stored column by column into sparse rows. `counts` is (columns, rows)."""
+    starts, indices = np.zeros(counts.shape[1] + 1, np.int32), np.empty(counts.sum(), np.int32)
+    cursors, filled = firsts.copy(), 0
+    for row in range(counts.shape[1]):
+        for column in range(len(counts)):
+            for _ in range(counts[column, row]):
+                indices[filled] = cursors[column]
+                cursors[column] += 1
+                filled += 1
+        starts[row + 1] = filled
+    return starts, indices, values[indices]

@@ -1,0 +1,42 @@
+"""From feature ids to rows of the weight matrix."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.core.compiled import compiled
+
+
+class FeatureIndex:
+    """A hash table that is built once and asked often. Arrow's `index_in` would rebuild it for every batch."""
+
+    def __init__(self, ids: NDArray[np.int64]) -> None:
+        self._ids = np.array(ids)
+        self._table = _build(self._ids, 1 << (2 * len(ids)).bit_length())
+
+    def rows_of(self, ids: NDArray[np.int64]) -> NDArray[np.int32]:
+        """Each id's place among the known ones, or -1."""
+        return _look_up(self._table, self._ids, ids)
+
+
+@compiled
+def _build(ids: NDArray, size: int) -> NDArray:
+    table = np.full(size, -1, np.int32)
+    for row, key in enumerate(ids):
+        table[_probe(table, ids, key)] = row
+    return table
+
+
+@compiled
+def _look_up(table: NDArray, known: NDArray, ids: NDArray) -> NDArray:
+    rows = np.empty(len(ids), np.int32)
+    for i, key in enumerate(ids):
+        rows[i] = table[_probe(table, known, key)]
+    return rows
+
+
+@compiled
+def _probe(table: NDArray, known: NDArray, key: int) -> int:
+    slot = key & (len(table) - 1)  # an id is a hash already
+    while table[slot] >= 0 and known[table[slot]] != key:
+        slot = (slot + 1) & (len(table) - 1)
+    return slot

@@ -1,0 +1,148 @@
+"""One column's values as features, before they are hashed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.casts import as_numbers, as_text, wrong_type
+from lsplm_spark.features.column import MAX_ELEMENTS, Column, Kind
+
+CLIP = 10.0  # standard deviations; it keeps infinities and wild outliers from swamping a continuous column
+MAX_VALUE = 1e15  # in a map or a vector
+NUMERALS = pa.array([str(number) for number in range(257)])
+_LISTS = pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray
+
+
+@dataclass(frozen=True)
+class Terms:
+    counts: NDArray[np.int64]  # (rows,) features in each row
+    text: pa.StringArray  # (features,) null for the column's "missing" feature
+    values: NDArray[np.float32]  # (features,)
+
+    @classmethod
+    def one_a_row(cls, text: pa.StringArray) -> "Terms":
+        return cls(np.ones(len(text), np.int64), text, np.ones(len(text), np.float32))
+
+    @property
+    def starts(self) -> NDArray[np.int64]:
+        return np.cumsum(self.counts) - self.counts
+
+
+def terms_of(column: Column, values: pa.Array) -> Terms:
+    if values.null_count == len(values):  # whatever its type
+        return Terms.one_a_row(pa.nulls(len(values), pa.string()))
+    return _READERS[column.kind](column, values)
+
+
+def check_size(name: str, counts: NDArray) -> None:
+    if counts.max(initial=0) > MAX_ELEMENTS:
+        raise InputError(
+            f'"{name}" has {counts.max():,.0f} elements in one row, and the limit is {MAX_ELEMENTS:,}. '
+            "Shorten it first, for example with Spark's slice()."
+        )
+
+
+def ranks_within(counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    """0, 1, ... up to each count in turn."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def _category(column: Column, values: pa.Array) -> Terms:
+    return Terms.one_a_row(as_text(values, column.name))
+
+
+def _binned(column: Column, values: pa.Array) -> Terms:
+    numbers = as_numbers(values, column.name)
+    bins = np.searchsorted(column.edges, numbers, side="right")
+    return Terms.one_a_row(NUMERALS.take(pa.array(bins, mask=np.isnan(numbers))))
+
+
+def _continuous(column: Column, values: pa.Array) -> Terms:
+    reach = CLIP * column.scale
+    numbers = np.clip(as_numbers(values, column.name) - column.mean, -reach, reach) / column.scale
+    return _numbered(column, np.ones(len(values), np.int64), pa.repeat("", len(values)), numbers)
+
+
+def _list(column: Column, values: pa.Array) -> Terms:
+    if column.separator and not isinstance(values, _LISTS):
+        values = _split(as_text(values, column.name), column.separator)
+    if not isinstance(values, _LISTS):
+        raise wrong_type(column.name, values.type, "arrays")
+    counts = _lengths(column, values)
+    weights = np.repeat((np.maximum(counts, 1) ** -0.5).astype(np.float32), counts)
+    return _with_null_rows(values, Terms(counts, as_text(values.flatten(), column.name), weights))
+
+
+def _split(text: pa.StringArray, separator: str) -> pa.ListArray:
+    """Spaces around an element do not count, and nor do empty elements."""
+    pieces = pc.split_pattern(text, separator)
+    elements = pc.utf8_trim_whitespace(pieces.flatten())
+    kept = pc.not_equal(elements, "")
+    starts = np.concatenate([[0], np.cumsum(kept.to_numpy(zero_copy_only=False))])[pieces.offsets.to_numpy()]
+    return pa.ListArray.from_arrays(starts.astype(np.int32), elements.filter(kept), mask=text.is_null())
+
+
+def _map(column: Column, values: pa.Array) -> Terms:
+    if not pa.types.is_map(values.type):
+        raise wrong_type(column.name, values.type, "maps to numbers")
+    entries = values.cast(pa.list_(pa.struct([values.type.key_field, values.type.item_field])))
+    keys, numbers = entries.flatten().flatten()
+    text = as_text(keys, column.name)
+    return _with_null_rows(values, _numbered(column, _lengths(column, entries), text, as_numbers(numbers, column.name)))
+
+
+def _vector(column: Column, values: pa.Array) -> Terms:
+    """Spark's layout: a dense vector has no `size` and no `indices`."""
+    if not pa.types.is_struct(values.type) or values.type.num_fields != 4:
+        raise wrong_type(column.name, values.type, "vectors")
+    _, size, indices, entries = values.flatten()
+    counts, is_sparse = _lengths(column, entries), size.is_valid().to_numpy(zero_copy_only=False)
+    sizes = np.where(is_sparse, size.fill_null(0).to_numpy(), counts)[values.is_valid().to_numpy(zero_copy_only=False)]
+    if (wrong := sizes[sizes != column.size]).size:
+        raise InputError(f'Column "{column.name}" has a vector of size {wrong[0]}. Give all the size {column.size}.')
+    places = ranks_within(counts)
+    places[np.repeat(is_sparse, counts)] = indices.flatten().to_numpy(zero_copy_only=False)
+    text = pa.array(places).cast(pa.string())
+    return _with_null_rows(values, _numbered(column, counts, text, as_numbers(entries.flatten(), column.name)))
+
+
+def _numbered(column: Column, counts: NDArray, text: pa.StringArray, numbers: NDArray) -> Terms:
+    """Features that carry their own number. One whose number is unknown becomes the missing feature."""
+    if (huge := numbers[np.abs(numbers) > MAX_VALUE]).size:
+        raise InputError(f'Column "{column.name}" holds {huge[0]}, and the limit is {MAX_VALUE:g}. Scale or clip it.')
+    unknown = np.isnan(numbers)
+    if unknown.any():
+        text, numbers = pc.if_else(pa.array(unknown), None, text), np.where(unknown, 1.0, numbers)
+    return Terms(counts, text, numbers.astype(np.float32))
+
+
+def _lengths(column: Column, lists: pa.Array) -> NDArray[np.int64]:
+    lengths = lists.value_lengths()
+    counts = (lengths.fill_null(0) if lengths.null_count else lengths).to_numpy().astype(np.int64)
+    check_size(column.name, counts)
+    return counts
+
+
+def _with_null_rows(values: pa.Array, terms: Terms) -> Terms:
+    """Give each null row, which has no feature so far, the missing one."""
+    if not values.null_count:
+        return terms
+    null = values.is_null().to_numpy(zero_copy_only=False)
+    at = terms.starts[null]
+    order = np.insert(np.arange(len(terms.values)), at, -1)
+    text = terms.text.take(pa.array(order, mask=order < 0))
+    return Terms(terms.counts + null, text, np.insert(terms.values, at, 1.0))
+
+
+_READERS = {
+    Kind.CATEGORY: _category,
+    Kind.LIST: _list,
+    Kind.MAP: _map,
+    Kind.VECTOR: _vector,
+    Kind.BINNED: _binned,
+    Kind.CONTINUOUS: _continuous,
+}

@@ -1,0 +1,89 @@
+"""A file or folder, on whichever file system. Spark's file systems are behind `spark.hadoop`."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, Self
+
+
+class Location(Protocol):
+    def __truediv__(self, name: str) -> Self: ...
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def parent(self) -> Self: ...
+
+    def exists(self) -> bool: ...
+
+    def names(self) -> list[str]:
+        """What the folder holds, sorted. Nothing if it is not a folder."""
+
+    def read(self) -> bytes:
+        """Raises FileNotFoundError."""
+
+    def write(self, content: bytes | memoryview) -> None:
+        """Creates the folders above it."""
+
+    def move(self, target: Self) -> bool:
+        """Rename in one step. False, with nothing moved, if the target exists."""
+
+    def delete(self) -> None:
+        """With all that it holds, if it exists."""
+
+
+@dataclass(frozen=True)
+class LocalLocation:
+    path: Path
+
+    def __truediv__(self, name: str) -> "LocalLocation":
+        return LocalLocation(self.path / name)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def parent(self) -> "LocalLocation":
+        return LocalLocation(self.path.parent)
+
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    def names(self) -> list[str]:
+        return sorted(os.listdir(self.path)) if self.path.is_dir() else []
+
+    def read(self) -> bytes:
+        return self.path.read_bytes()
+
+    def write(self, content: bytes | memoryview) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could leave a later rename pointing at an empty file
+
+    def move(self, target: "LocalLocation") -> bool:
+        target.path.parent.mkdir(parents=True, exist_ok=True)
+        if self.path.is_dir():
+            if target.exists():
+                return False
+            self.path.rename(target.path)
+            return True
+        try:
+            os.link(self.path, target.path)  # rename() would replace a rival's file
+        except FileExistsError:
+            return False
+        self.path.unlink()
+        return True
+
+    def delete(self) -> None:
+        if self.path.is_dir():
+            shutil.rmtree(self.path, ignore_errors=True)
+        else:
+            self.path.unlink(missing_ok=True)
