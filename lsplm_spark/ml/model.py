@@ -1,0 +1,130 @@
+"""The trained model as a pyspark.ml stage."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark.ml import Model
+from pyspark.ml.functions import array_to_vector
+from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReadable, MLReader, MLWritable, MLWriter
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.utils import is_remote
+
+from lsplm_spark.artifact import Artifact
+from lsplm_spark.core.progress import Solution
+from lsplm_spark.errors import SetupError
+from lsplm_spark.ml.params import LSPLMParams, optional
+from lsplm_spark.spark.hadoop import locate
+from lsplm_spark.spark.scoring import refuse_clashes, with_scores
+from lsplm_spark.store import find_model
+
+_SCORE = "__lsplm_score"
+
+
+@dataclass(frozen=True)
+class TrainingSummary:
+    """How a fit went. The histories start with the starting point."""
+
+    objectiveHistory: list[float]
+    validationLossHistory: list[float]  # log loss; empty without validation rows
+    totalIterations: int
+    bestIteration: int  # whose weights the model has
+    passes: int
+    stopReason: str
+
+    @classmethod
+    def of(cls, solution: Solution) -> "TrainingSummary":
+        records = solution.iterations
+        losses = [record.validation_logloss for record in records if record.validation_logloss is not None]
+        ending = records[-1].number, solution.best.number, solution.passes, str(solution.stop_reason)
+        return cls([record.objective for record in records], losses, *ending)
+
+
+class LSPLMModel(Model, LSPLMParams, MLReadable["LSPLMModel"], MLWritable):
+    """Adds `rawPrediction`, `probability` and `prediction`, as Spark's classifiers do.
+
+    `load` takes what `save` wrote, a model store, or one version's folder.
+    """
+
+    numClasses = 2
+
+    def __init__(self, artifact: Artifact, summary: TrainingSummary | None = None) -> None:
+        super().__init__()
+        self._artifact, self._summary = artifact, summary
+
+    @property
+    def hasSummary(self) -> bool:
+        return self._summary is not None
+
+    @property
+    def summary(self) -> TrainingSummary:
+        if self._summary is None:
+            raise RuntimeError("A loaded model has no training summary. Read it from the model that `fit` returns.")
+        return self._summary
+
+    @property
+    def numFeaturesKept(self) -> int:
+        return len(self._artifact.ids) - 1
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        score = F.col(_SCORE)
+        logit = F.log(F.greatest(score, F.lit(1e-300))) - F.log(F.greatest(1 - score, F.lit(1e-17)))
+        outputs = {
+            self.getRawPredictionCol(): array_to_vector(F.array(-logit, logit)),
+            self.getProbabilityCol(): array_to_vector(F.array(1 - score, score)),
+            self.getPredictionCol(): (score > self.getThreshold()).cast("double"),
+        }
+        refuse_clashes(dataset.columns, list(outputs))
+        scored = score_column(self, dataset, _SCORE)
+        return scored.withColumns({name: column for name, column in outputs.items() if name}).drop(_SCORE)
+
+    def write(self) -> MLWriter:
+        require_classic("Saving a model")
+        return _Writer(self)
+
+    @classmethod
+    def read(cls) -> MLReader["LSPLMModel"]:
+        require_classic("Loading a model")
+        return _Reader()
+
+
+def artifact_of(model: LSPLMModel) -> Artifact:
+    return model._artifact
+
+
+def score_column(model: LSPLMModel, frame: DataFrame, name: str, keep: list[str] | None = None) -> DataFrame:
+    """`transform` with a plain double column of click probabilities in place of the vectors."""
+    artifact = model._artifact if model.getOrDefault("usePosition") else model._artifact.without_position()
+    return with_scores(frame, artifact, optional(model, "sessionCol"), name, optional(model, "regionCol"), keep)
+
+
+def require_classic(what: str) -> None:
+    if is_remote():
+        raise SetupError(
+            f"{what} does not work over Spark Connect, which has no RDDs, broadcasts or access to files. "
+            "Use spark-submit or a classic SparkSession."
+        )
+
+
+class _Writer(MLWriter):
+    def __init__(self, model: LSPLMModel) -> None:
+        super().__init__()
+        self._model = model
+
+    def saveImpl(self, path: str) -> None:
+        DefaultParamsWriter.saveMetadata(self._model, path, self.sc)
+        artifact_of(self._model).save(locate(self.sparkSession, path))
+
+
+class _Reader(MLReader[LSPLMModel]):
+    def load(self, path: str) -> LSPLMModel:
+        folder = find_model(locate(self.sparkSession, path))
+        artifact = Artifact.load(folder)
+        model = LSPLMModel(artifact)
+        if (folder / "metadata").exists():
+            metadata: dict[str, Any] = DefaultParamsReader.loadMetadata(path, self.sc)
+            model._resetUid(metadata["uid"])
+            DefaultParamsReader.getAndSetParams(model, metadata)
+            return model
+        session = artifact.training["configuration"]["data"]["session"] if "configuration" in artifact.training else None
+        return model.setParams(numRegions=artifact.layout.regions, sessionCol=session or "")

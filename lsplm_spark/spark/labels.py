@@ -1,0 +1,97 @@
+"""Labels and row weights: checked in one quick scan, before any long work."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from lsplm_spark.errors import InputError
+from lsplm_spark.spark.names import LABEL, WEIGHT, as_double, find
+
+_MAX_VALUES = 50
+_MAX_WEIGHT = 1e30
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The label values that mean a click, and those that mean none. With no `positive`, 1 and true are clicks."""
+
+    positive: tuple[str, ...] = ()
+    negative: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Labelled:
+    frame: DataFrame  # with a boolean LABEL and a double WEIGHT
+    classes: Classes  # with the negative value that was found, for later data to be held to
+    clicks: float  # by weight
+    others: float
+
+    def require_both_classes(self, what: str) -> None:
+        if not (self.clicks and self.others):
+            lacking = "clicks" if self.others else "rows without a click"
+            raise InputError(f"{what} has one class only: there are no {lacking}. Check the label and its weights.")
+
+
+def read_labels(frame: DataFrame, label: str, weight: str | None, classes: Classes, what: str) -> Labelled:
+    """`what` names the data in errors."""
+    text = F.trim(find(frame, label).cast("string"))
+    frame = frame.withColumns({LABEL: text, WEIGHT: find(frame, weight).cast("string") if weight else F.lit(1.0)})
+    usable = F.coalesce(as_double(WEIGHT).between(0, _MAX_WEIGHT), F.lit(False))
+    bad_weight = F.max(F.when(~usable, F.coalesce(F.col(WEIGHT).cast("string"), F.lit("null"))))
+    tallies = F.count("*").alias("rows"), F.sum(as_double(WEIGHT)).alias("weight"), bad_weight.alias("bad")
+    found = frame.groupBy(LABEL).agg(*tallies).limit(_MAX_VALUES).collect()
+    if not found:
+        raise InputError(f"{what} has no rows. Check the source, the date and any filter.")
+    for row in found:
+        if row[LABEL] is None:
+            raise InputError(f'{what}: the label "{label}" is null in {row.rows:,} rows. Fill or filter them.')
+        if row.bad is not None:
+            raise InputError(f'{what}: the weight "{weight}" holds {row.bad}. Give each row a number of 0 or more.')
+    clicked, classes = _classify([row[LABEL] for row in found], classes, f'{what}: the label "{label}"')
+    clicks, others = (sum(row.weight for row in found if (row[LABEL] in clicked) == side) for side in (True, False))
+    return Labelled(frame.withColumns({LABEL: F.col(LABEL).isin(clicked), WEIGHT: as_double(WEIGHT)}), classes, clicks, others)
+
+
+def _classify(values: list[str], classes: Classes, place: str) -> tuple[list[str], Classes]:
+    """The values that are clicks."""
+    seen, positive = _canonical(values), _canonical(classes.positive or ["1"])
+    rest = seen - positive
+    if not classes.positive:
+        if not (rest <= {"0"} or rest <= {"-1"}):
+            raise InputError(
+                f"{place} is not binary: it holds {_listed(values)}. Use 0/1, -1/1 or booleans, or name the "
+                "click's value in data.positive."
+            )
+    elif classes.negative:
+        if unknown := rest - _canonical(classes.negative):
+            raise InputError(
+                f"{place} holds {_listed(unknown)}, which is neither a click ({_listed(classes.positive)}) nor a "
+                f"known other value ({_listed(classes.negative)}). List it in data.positive or data.negative."
+            )
+    elif len(rest) > 1:
+        raise InputError(
+            f"{place} is not binary: beside data.positive ({_listed(classes.positive)}) it holds {_listed(rest)}. "
+            "List each value in data.positive or data.negative."
+        )
+    else:
+        classes = Classes(classes.positive, tuple(rest))
+    return [value for value in values if _canonical([value]) <= positive], classes
+
+
+def _canonical(values: Iterable[str]) -> set[str]:
+    """Without the differences of letter case and number format."""
+
+    def plain(text: str) -> str:
+        try:
+            return f"{float(text):.17g}"
+        except ValueError:
+            return {"true": "1", "false": "0"}.get(text, text)
+
+    return {plain(value.strip().lower()) for value in values}
+
+
+def _listed(values: Iterable[str]) -> str:
+    shown = sorted(values)
+    return ", ".join(f'"{value[:40]}"' for value in shown[:6]) + (", ..." if len(shown) > 6 else "")

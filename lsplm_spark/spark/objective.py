@@ -1,0 +1,89 @@
+"""The objective on Spark: broadcast, `mapPartitions`, `treeReduce`, destroy."""
+
+import math
+import operator
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from pyspark import RDD
+
+from lsplm_spark.core.blocks import LabelledBlock
+from lsplm_spark.core.compiled import compiled
+from lsplm_spark.core.objective import Census, Evaluation, Query, evaluate_blocks
+from lsplm_spark.core.tally import Tally
+
+_DIRECT = 8  # up to this many gradients go straight to the driver; a tree's extra stage would cost more
+
+
+@dataclass
+class Stopwatch:
+    """Seconds spent in passes so far. Kernel and task times are means over the partitions."""
+
+    passes: int = 0
+    whole: float = 0.0
+    broadcast: float = 0.0
+    task: float = 0.0
+    kernel: float = 0.0
+    bytes_out: int = 0
+    bytes_back: int = 0
+
+
+class DistributedObjective:
+    """One Spark job an evaluation, with the validation loss in the same job."""
+
+    def __init__(self, blocks: RDD, census: Census) -> None:
+        self._blocks, self._size, self._partitions = blocks, len(census.ids), blocks.getNumPartitions()
+        # No derivative exceeds this, by Cauchy-Schwarz.
+        self._bounds = np.sqrt(census.total_weight * census.energy.max()), 1000 * census.total_weight
+        self.stopwatch = Stopwatch()
+
+    def __call__(self, query: Query) -> Evaluation:
+        size, bounds, began = self._size, self._bounds, time.perf_counter()
+        broadcast = self._blocks.context.broadcast(query)
+        sent = time.perf_counter()
+
+        def evaluate(blocks: Iterable[LabelledBlock]) -> list[Evaluation]:
+            return [_summable(evaluate_blocks(blocks, broadcast.value, size), *bounds)]
+
+        try:
+            found = self._blocks.mapPartitions(evaluate).treeReduce(operator.add, 1 if self._partitions <= _DIRECT else 2)
+        finally:
+            broadcast.destroy()  # unpersist() would leave the driver's copy on disk
+        self._note(query, found, sent - began, time.perf_counter() - began)
+        return found
+
+    def _note(self, query: Query, found: Evaluation, broadcast: float, whole: float) -> None:
+        watch = self.stopwatch
+        watch.passes += 1
+        watch.whole += whole
+        watch.broadcast += broadcast
+        watch.task += found.task_seconds / self._partitions
+        watch.kernel += found.kernel_seconds / self._partitions
+        watch.bytes_out += query.weights.nbytes + query.rows.nbytes
+        watch.bytes_back += 4 * (found.gradient.size + found.touched.size)
+
+
+def gradient_bytes_collected(gradient: int, partitions: int) -> int:
+    """What reaches the driver in one pass, at most. Sums from a tree's first level are float64."""
+    return gradient * (partitions if partitions <= _DIRECT else 2 * math.isqrt(partitions))
+
+
+def _summable(found: Evaluation, gradient_bound: float, loss_bound: float) -> Evaluation:
+    """Round to grids on which float64 adds exactly, so the order in which results arrive cannot matter."""
+    gradient_grid, loss_grid = (2.0 ** (math.ceil(math.log2(bound)) - 52) for bound in (gradient_bound, loss_bound))
+    training, validation = (
+        Tally(round(tally.loss / loss_grid) * loss_grid, tally.histogram) for tally in (found.training, found.validation)
+    )
+    return replace(found, training=training, validation=validation, gradient=_on_grid(found.gradient, gradient_grid))
+
+
+@compiled
+def _on_grid(values: NDArray, grid: float) -> NDArray:
+    rounded, scale = np.empty(values.shape, np.float32), 1 / grid
+    flat, source = rounded.reshape(-1), values.reshape(-1)
+    for i in range(len(flat)):
+        flat[i] = np.rint(source[i] * scale) * grid
+    return rounded
