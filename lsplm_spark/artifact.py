@@ -127,7 +127,12 @@ def read_manifest(folder: Location) -> dict[str, Any]:
 
 
 def _parts(layout: Layout) -> dict[str, slice]:
-    parts = {"gate": layout.gate, "experts": layout.experts, "shared": layout.shared_term, "position": layout.position_term}
+    parts = {
+        "gate": layout.gate,
+        "experts": layout.experts,
+        "shared": layout.shared_term,
+        "position": layout.position_term,
+    }
     return {part: columns for part, columns in parts.items() if columns.stop > columns.start}
 
 

@@ -119,8 +119,12 @@ def _take_census(block: LabelledBlock, features: int) -> tuple[Census, NDArray[n
     if not (importance[block.clicked].any() and importance[~block.clicked].any()):
         raise InputError("The sample weights of a class are all zero. Give both classes some weight.")
     weighted = np.repeat(importance, np.diff(own.starts)) * own.values
-    sums, energy = (np.bincount(own.indices, terms, features + 1).astype(float) for terms in (weighted, weighted * own.values))
+    sums, energy = (
+        np.bincount(own.indices, terms, features + 1).astype(float) for terms in (weighted, weighted * own.values)
+    )
     sums[0] = energy[0] = importance.sum()
-    columns = np.concatenate([[0], 1 + np.argsort(-np.bincount(own.indices, minlength=features + 1)[1:], kind="stable")])
+    columns = np.concatenate(
+        [[0], 1 + np.argsort(-np.bincount(own.indices, minlength=features + 1)[1:], kind="stable")]
+    )
     roles = np.where(columns == 0, Role.INTERCEPT, Role.BOTH).astype(np.int8)
     return Census(columns, roles, sums[columns], energy[columns], importance[block.clicked].sum() / sums[0]), columns

@@ -18,6 +18,8 @@ class Location(Protocol):
 
     def exists(self) -> bool: ...
 
+    def is_folder(self) -> bool: ...
+
     def names(self) -> list[str]:
         """What the folder holds, sorted. Nothing if it is not a folder."""
 
@@ -54,6 +56,9 @@ class LocalLocation:
 
     def exists(self) -> bool:
         return self.path.exists()
+
+    def is_folder(self) -> bool:
+        return self.path.is_dir()
 
     def names(self) -> list[str]:
         return sorted(os.listdir(self.path)) if self.path.is_dir() else []

@@ -43,7 +43,7 @@ class Store:
 
     def add(self, model: Artifact, files: dict[str, bytes]) -> str:
         """Store a new version, which is not yet live."""
-        version = _new_name()
+        version = new_name()
         staged = self.root / "staging" / version
         try:
             for name, content in files.items():
@@ -82,11 +82,11 @@ class Store:
 
     def prune(self, keep: int | None) -> None:
         """Remove all but the newest `keep` versions, the live one and the one before it, and what dead runs left."""
-        abandoned = _stamp(datetime.now(UTC) - _ABANDONED_AFTER)
+        abandoned = stamp(_ABANDONED_AFTER)
         for version in self.versions()[:-keep] if keep else []:
             finished = version < abandoned or (self.folder(version) / RESULT).exists()  # else it may yet go live
             if finished and version not in self._pointer()[1][-2:]:
-                doomed = self.root / "staging" / _new_name()
+                doomed = self.root / "staging" / new_name()
                 self.folder(version).move(doomed)
                 doomed.delete()
         for name in (self.root / "staging").names():
@@ -95,7 +95,7 @@ class Store:
 
     def put(self, file: Location, content: bytes | memoryview) -> bool:
         """Create a file in one step, so that no reader sees a part of it. False if it exists."""
-        staged = self.root / "staging" / _new_name()
+        staged = self.root / "staging" / new_name()
         try:
             staged.write(content)
             return staged.move(file)
@@ -147,9 +147,10 @@ def as_json(content: Any) -> bytes:
     return json.dumps(content, indent=1, allow_nan=False).encode()
 
 
-def _stamp(time: datetime) -> str:
-    return time.strftime("%Y%m%dT%H%M%S.%f")[:-3]
+def stamp(ago: timedelta = timedelta()) -> str:
+    """A time in UTC, in a form that sorts with the names that begin with one."""
+    return (datetime.now(UTC) - ago).strftime("%Y%m%dT%H%M%S.%f")[:-3]
 
 
-def _new_name() -> str:
-    return f"{_stamp(datetime.now(UTC))}-{secrets.token_hex(3)}"
+def new_name() -> str:
+    return f"{stamp()}-{secrets.token_hex(3)}"

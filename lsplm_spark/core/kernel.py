@@ -96,7 +96,9 @@ def _backward(
             for entry in range(np.uint64(own_starts[row]), np.uint64(own_starts[row + 1])):
                 prefetch_row(gradient, _upcoming(own_indices, entry), lanes)
                 index = own_indices[entry]
-                store_row(gradient, index, plus_scaled(load_row(gradient, index, lanes), own_values[entry], derivatives))
+                store_row(
+                    gradient, index, plus_scaled(load_row(gradient, index, lanes), own_values[entry], derivatives)
+                )
         store_row(gradient, 0, plus_scaled(load_row(gradient, 0, lanes), 1.0, total))
         for entry in range(np.uint64(common_starts[session]), np.uint64(common_starts[session + 1])):
             prefetch_row(gradient, _upcoming(common_indices, entry), lanes)

@@ -74,7 +74,9 @@ class Evaluation:
         _add_rows(gradient, slots[self.touched], self.gradient)
         _add_rows(gradient, slots[other.touched], other.gradient)
         seconds = self.kernel_seconds + other.kernel_seconds, self.task_seconds + other.task_seconds
-        return Evaluation(self.training + other.training, self.validation + other.validation, touched, gradient, *seconds)
+        return Evaluation(
+            self.training + other.training, self.validation + other.validation, touched, gradient, *seconds
+        )
 
     def dense_gradient(self, rows: int) -> Weights:
         dense = np.zeros((rows, self.gradient.shape[1]), np.float32)

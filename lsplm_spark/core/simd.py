@@ -64,7 +64,9 @@ def plus_scaled(_: Any, total: Any, scale: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         first = builder.insert_element(_PIECE(None), arguments[1], _INT32(0))
         scales, fused = builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None)), ["contract"]
-        pairs = zip(cgutils.unpack_tuple(builder, arguments[0]), cgutils.unpack_tuple(builder, arguments[2]), strict=True)
+        pairs = zip(
+            cgutils.unpack_tuple(builder, arguments[0]), cgutils.unpack_tuple(builder, arguments[2]), strict=True
+        )
         sums = [builder.fadd(a, builder.fmul(scales, b, flags=fused), flags=fused) for a, b in pairs]
         return cgutils.pack_array(builder, sums)
 

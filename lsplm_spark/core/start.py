@@ -28,7 +28,9 @@ def cold_start(census: Census, layout: Layout, seed: int) -> tuple[Rows, Weights
     return rows, weights
 
 
-def warm_start(census: Census, layout: Layout, seed: int, ids: NDArray[np.int64], earlier: Weights, dead: NDArray) -> tuple[Rows, Weights]:
+def warm_start(
+    census: Census, layout: Layout, seed: int, ids: NDArray[np.int64], earlier: Weights, dead: NDArray
+) -> tuple[Rows, Weights]:
     """Carry weights over by feature id, and seed the `dead` regions afresh. `ids[0]` stands for the intercepts."""
     weights = np.zeros((len(census.ids), layout.width), np.float32)
     _, here, there = np.intersect1d(census.ids, ids, assume_unique=True, return_indices=True)
@@ -39,7 +41,8 @@ def warm_start(census: Census, layout: Layout, seed: int, ids: NDArray[np.int64]
         weights[:, columns] = 0
         weights[np.ix_(rows, columns)] = fresh[:, columns]
         # A small share of the gate, so that the others' predictions hardly move.
-        weights[0, np.flatnonzero(dead)] = weights[0, layout.gate][~dead].max() - 4
+        mean_logits = weights[0, layout.gate] + np.einsum("i,ij", census.means, weights[:, layout.gate])
+        weights[0, np.flatnonzero(dead)] += mean_logits[~dead].max() - 4
     rows = np.flatnonzero(weights.any(axis=1) | (census.roles == Role.INTERCEPT)).astype(np.int32)
     return rows, weights[rows]
 

@@ -71,7 +71,9 @@ class Encoder:
         terms: dict[str, Terms] = {}
         for column in self.columns:
             derived = bool(column.sources)
-            terms[column.name] = self._derive(column, terms, offsets) if derived else terms_of(column, arrays[column.name])
+            terms[column.name] = (
+                self._derive(column, terms, offsets) if derived else terms_of(column, arrays[column.name])
+            )
         parts = list(terms.values())
         sizes = np.array([len(part.values) for part in parts])
         columns = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
@@ -86,7 +88,9 @@ class Encoder:
             counts = np.array([parts[place].counts for place in chosen], np.int64).reshape(len(chosen), rows)
             return SparseRows(*_interleave(counts, (np.cumsum(sizes) - sizes)[chosen], values))
 
-        return Encoded(SessionBlock(side(True, len(offsets) - 1), side(False, offsets[-1]), offsets), ids, columns, text)
+        return Encoded(
+            SessionBlock(side(True, len(offsets) - 1), side(False, offsets[-1]), offsets), ids, columns, text
+        )
 
     def feature_name(self, place: int, text: str | None) -> str:
         column = self.columns[place]

@@ -18,7 +18,9 @@ _P4, _P5, _ZERO = np.uint64(0x85EBCA77C2B2AE63), np.uint64(0x27D4EB2F165667C5), 
 
 def chain(*parts: str) -> int:
     """The hash of some texts, where each one's hash seeds the next."""
-    *_, last = accumulate(parts, lambda seed, part: hash_texts(pa.array([part]), np.array([seed]))[0], initial=_SPARK_SEED)
+    *_, last = accumulate(
+        parts, lambda seed, part: hash_texts(pa.array([part]), np.array([seed]))[0], initial=_SPARK_SEED
+    )
     return int(last)
 
 

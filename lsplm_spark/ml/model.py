@@ -126,5 +126,7 @@ class _Reader(MLReader[LSPLMModel]):
             model._resetUid(metadata["uid"])
             DefaultParamsReader.getAndSetParams(model, metadata)
             return model
-        session = artifact.training["configuration"]["data"]["session"] if "configuration" in artifact.training else None
+        session = (
+            artifact.training["configuration"]["data"]["session"] if "configuration" in artifact.training else None
+        )
         return model.setParams(numRegions=artifact.layout.regions, sessionCol=session or "")

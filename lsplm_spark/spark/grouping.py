@@ -29,7 +29,9 @@ def group_sessions(frame: DataFrame) -> DataFrame:
     if mean < _WORTHWHILE:
         return frame
     log.info("The rows of a session are scattered, so they are shuffled. A log stored by session skips this step.")
-    huge = sizes.where(F.col("rows") > _HUGE).orderBy(F.desc("rows")).limit(_MAX_HUGE).collect() if longest > _HUGE else []
+    huge = (
+        sizes.where(F.col("rows") > _HUGE).orderBy(F.desc("rows")).limit(_MAX_HUGE).collect() if longest > _HUGE else []
+    )
     loose = F.col(SESSION).isNull() | F.col(SESSION).isin([row[SESSION] for row in huge])
     order, piece = "__lsplm_order", "__lsplm_piece"
     numbered = frame.withColumn(order, F.monotonically_increasing_id())

@@ -46,8 +46,11 @@ class HadoopLocation:
     def exists(self) -> bool:
         return self.system.exists(self.path)
 
+    def is_folder(self) -> bool:
+        return self.system.isDirectory(self.path)
+
     def names(self) -> list[str]:
-        if not self.system.isDirectory(self.path):
+        if not self.is_folder():
             return []
         return sorted(status.getPath().getName() for status in self.system.listStatus(self.path))
 

@@ -47,7 +47,9 @@ class Extent:
             checksum = zlib.crc32(array.data, checksum)
         if block.validation:
             return cls(validation_rows=len(block.clicked), checksum=2 * checksum)
-        weight, clicks = (float(part.sum(dtype=np.float64)) for part in (block.importance, block.importance[block.clicked]))
+        weight, clicks = (
+            float(part.sum(dtype=np.float64)) for part in (block.importance, block.importance[block.clicked])
+        )
         return cls(len(block.clicked), len(block.features.offsets) - 1, weight, clicks, 0, checksum)
 
     def __add__(self, other: "Extent") -> "Extent":

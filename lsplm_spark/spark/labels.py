@@ -51,7 +51,9 @@ def read_labels(frame: DataFrame, label: str, weight: str | None, classes: Class
             raise InputError(f'{what}: the weight "{weight}" holds {row.bad}. Give each row a number of 0 or more.')
     clicked, classes = _classify([row[LABEL] for row in found], classes, f'{what}: the label "{label}"')
     clicks, others = (sum(row.weight for row in found if (row[LABEL] in clicked) == side) for side in (True, False))
-    return Labelled(frame.withColumns({LABEL: F.col(LABEL).isin(clicked), WEIGHT: as_double(WEIGHT)}), classes, clicks, others)
+    return Labelled(
+        frame.withColumns({LABEL: F.col(LABEL).isin(clicked), WEIGHT: as_double(WEIGHT)}), classes, clicks, others
+    )
 
 
 def _classify(values: list[str], classes: Classes, place: str) -> tuple[list[str], Classes]:

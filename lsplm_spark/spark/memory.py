@@ -76,11 +76,15 @@ def _demands(context: SparkContext, plan: MemoryPlan, partitions: int) -> list[t
         heap = setting("spark.executor.memory", "1g")
         demands.append(("An executor's JVM", 2 * plan.gradient, heap, "Raise spark.executor.memory"))
         if context.master.startswith(("yarn", "k8s")):  # only these kill a container that outgrows its share
-            factor = float(conf.get("spark.executor.memoryOverheadFactor", "0.1" if "yarn" in context.master else "0.4"))
+            factor = float(
+                conf.get("spark.executor.memoryOverheadFactor", "0.1" if "yarn" in context.master else "0.4")
+            )
             overhead = setting("spark.executor.memoryOverhead", "0") or max(int(factor * heap), 384 * _MIB)
             tasks = int(conf.get("spark.executor.cores", "1")) // int(conf.get("spark.task.cpus", "1"))
             given = overhead + setting("spark.executor.pyspark.memory", "0")
-            demands.append(("An executor's Python", tasks * plan.task_python, given, "Raise spark.executor.memoryOverhead"))
+            demands.append(
+                ("An executor's Python", tasks * plan.task_python, given, "Raise spark.executor.memoryOverhead")
+            )
     return demands
 
 

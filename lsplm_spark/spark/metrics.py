@@ -44,7 +44,12 @@ class Ranking:
         return float(self.predicted.sum() / self.clicks.sum()) if self.clicks.any() else None
 
     def summary(self) -> dict[str, float | None]:
-        return {"rows": self.rows, "logloss": self.logloss, "auc": self.auc, "predicted_over_observed": self.calibration}
+        return {
+            "rows": self.rows,
+            "logloss": self.logloss,
+            "auc": self.auc,
+            "predicted_over_observed": self.calibration,
+        }
 
 
 def rank(scored: DataFrame, score: str) -> Ranking:

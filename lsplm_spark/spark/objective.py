@@ -49,7 +49,9 @@ class DistributedObjective:
             return [_summable(evaluate_blocks(blocks, broadcast.value, size), *bounds)]
 
         try:
-            found = self._blocks.mapPartitions(evaluate).treeReduce(operator.add, 1 if self._partitions <= _DIRECT else 2)
+            found = self._blocks.mapPartitions(evaluate).treeReduce(
+                operator.add, 1 if self._partitions <= _DIRECT else 2
+            )
         finally:
             broadcast.destroy()  # unpersist() would leave the driver's copy on disk
         self._note(query, found, sent - began, time.perf_counter() - began)
@@ -75,7 +77,8 @@ def _summable(found: Evaluation, gradient_bound: float, loss_bound: float) -> Ev
     """Round to grids on which float64 adds exactly, so the order in which results arrive cannot matter."""
     gradient_grid, loss_grid = (2.0 ** (math.ceil(math.log2(bound)) - 52) for bound in (gradient_bound, loss_bound))
     training, validation = (
-        Tally(round(tally.loss / loss_grid) * loss_grid, tally.histogram) for tally in (found.training, found.validation)
+        Tally(round(tally.loss / loss_grid) * loss_grid, tally.histogram)
+        for tally in (found.training, found.validation)
     )
     return replace(found, training=training, validation=validation, gradient=_on_grid(found.gradient, gradient_grid))
 

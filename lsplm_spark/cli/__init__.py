@@ -1,0 +1,37 @@
+"""The `lsplm` command's entry point: logging, errors and exit codes."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from lsplm_spark.cli.arguments import BAD_INPUT, FAILED, build_parser
+from lsplm_spark.errors import InputError, SetupError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    # Only now, so that --help does not wait for Spark and Numba to load.
+    from lsplm_spark.cli.commands import COMMANDS
+    from lsplm_spark.spark.failures import first_line, readable_failures
+
+    log, handler = logging.getLogger("lsplm_spark"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        with readable_failures():
+            return COMMANDS[arguments.command](arguments)
+    except (InputError, SetupError) as error:
+        print(f"lsplm: {error}", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, InputError) else FAILED
+    except KeyboardInterrupt:
+        print("lsplm: interrupted.", file=sys.stderr)
+        return FAILED
+    except Exception as error:
+        if os.environ.get("LSPLM_TRACEBACK"):
+            raise
+        print(f"lsplm: failed: {first_line(error)}\nSet LSPLM_TRACEBACK=1 to see where.", file=sys.stderr)
+        return FAILED
+    finally:
+        log.removeHandler(handler)

@@ -1,0 +1,144 @@
+"""Each command: from its arguments to a workflow, and from the result to standard output. Returns the exit code."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from lsplm_spark.artifact import read_manifest
+from lsplm_spark.cli.arguments import DONE, NOT_PROMOTED
+from lsplm_spark.core.settings import Settings
+from lsplm_spark.errors import InputError
+from lsplm_spark.location import LocalLocation, Location
+from lsplm_spark.report.text import describe_model, describe_run, number, table
+from lsplm_spark.spark.hadoop import locate
+from lsplm_spark.spark.session import start_spark
+from lsplm_spark.spark.sources import table_name
+from lsplm_spark.store import Store, find_model
+from lsplm_spark.workflows import bundle, demo, init, score, train, tune
+from lsplm_spark.workflows.config import Data, SparkSettings, load_config, read_toml, validated, with_overrides
+
+
+def run_demo(arguments: Namespace) -> int:
+    print(demo.demo(start_spark(), Path(arguments.out)))
+    return DONE
+
+
+def run_init(arguments: Namespace) -> int:
+    given = {"train": arguments.source, "label": arguments.label, "session": arguments.session}
+    document = with_overrides({"data": {key: value for key, value in given.items() if value}}, arguments.set)
+    if set(document) != {"data"}:
+        raise InputError("init takes --set for keys of [data] only. Edit the other sections in what it prints.")
+    data = validated(Data, document["data"], "--set data")
+    print(init.propose_config(_spark_for(data.train), data))
+    return DONE
+
+
+def run_train(arguments: Namespace) -> int:
+    config = load_config(arguments.conf, arguments.set)
+    spark = _spark_for(config.data.train, config.data.validation, settings=config.spark)
+    result = (tune.tune if arguments.command == "tune" else train.train)(spark, config, arguments.date)
+    print(json.dumps(result) if arguments.json else _describe_result(result))
+    return DONE if result["promoted"] else NOT_PROMOTED
+
+
+def run_score(arguments: Namespace) -> int:
+    spark, request = _request(arguments, arguments.output)
+    score.score(spark, request, arguments.output, arguments.keep, arguments.region)
+    print(f"Scores: {arguments.output}")
+    return DONE
+
+
+def run_evaluate(arguments: Namespace) -> int:
+    found = score.evaluate(*_request(arguments))
+    print(json.dumps(found) if arguments.json else table(list(found), [list(map(number, found.values()))]))
+    return DONE
+
+
+def run_inspect(arguments: Namespace) -> int:
+    print(describe_model(find_model(_locate(arguments.model))))
+    return DONE
+
+
+def run_models(arguments: Namespace) -> int:
+    store = Store(_locate(arguments.store))
+    if not store.versions():
+        raise InputError(f"{arguments.store} holds no models. Name the folder that output.models names.")
+    if arguments.action == "promote":
+        if not arguments.version:
+            raise InputError("promote needs a VERSION. `lsplm models list` shows them.")
+        store.promote(arguments.version)
+    elif arguments.action == "rollback":
+        store.rollback(arguments.version)
+    print(_list_versions(store) if arguments.action == "list" else f"Live: {store.live()}")
+    return DONE
+
+
+def run_bundle(arguments: Namespace) -> int:
+    print(bundle.bundle(Path(arguments.out)))
+    return DONE
+
+
+COMMANDS = {
+    "demo": run_demo,
+    "init": run_init,
+    "train": run_train,
+    "tune": run_train,
+    "score": run_score,
+    "evaluate": run_evaluate,
+    "inspect": run_inspect,
+    "models": run_models,
+    "bundle": run_bundle,
+}
+
+
+def _spark_for(*addresses: str | None, settings: dict[str, Any] | None = None) -> SparkSession:
+    return start_spark(any(address and table_name(address) for address in addresses), settings)
+
+
+def _locate(address: str) -> Location:
+    """A plain path needs no Spark."""
+    return locate(start_spark(), address) if ":/" in address else LocalLocation(Path(address))
+
+
+def _request(arguments: Namespace, output: str | None = None) -> tuple[SparkSession, score.Request]:
+    document = read_toml(arguments.conf) if arguments.conf else {}
+    if arguments.conf and not (isinstance(document.get("data"), dict) or "spark" in document):
+        raise InputError(f"{arguments.conf} has no [data] section. Put the keys under one.")
+    settings = validated(SparkSettings, {"spark": document.get("spark", {})}, arguments.conf).spark
+    request = score.Request(
+        arguments.model, arguments.input, arguments.date, document.get("data"), not arguments.without_position
+    )
+    return _spark_for(arguments.input, output, settings=settings), request
+
+
+def _describe_result(result: dict[str, Any]) -> str:
+    lines = [describe_run(result), *(f"Warning: {warning}" for warning in result["warnings"])]
+    lines += [f"Model: {result['model']}", f"Report: {result['model']}/report.html"]
+    lines.append("It is live." if result["promoted"] else f"Not promoted: {result['reason']}.")
+    if "trials" in result:
+        keys = tune.tuned_keys(Settings(**result["settings"]))
+        lines += ["", "[model]", *(f"{key} = {json.dumps(result['settings'][key])}" for key in keys)]
+    return "\n".join(lines)
+
+
+def _list_versions(store: Store) -> str:
+    live, rows = store.live(), []
+    for version in store.versions():
+        try:
+            training = read_manifest(store.folder(version))["training"]
+        except InputError:
+            training = {"last_day": "(unreadable)"}
+        metrics = [number(training.get("validation", {}).get(key)) for key in ("logloss", "auc")]
+        rows.append(
+            [
+                version,
+                "live" * (version == live),
+                training.get("last_day") or "-",
+                *metrics,
+                training.get("parent") or "-",
+            ]
+        )
+    return table(["version", "", "last day", "log loss", "AUC", "parent"], rows)

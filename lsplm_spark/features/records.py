@@ -1,0 +1,85 @@
+"""Python's own containers as the Arrow columns that the encoder reads."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.casts import as_text
+from lsplm_spark.features.column import Column, Kind
+from lsplm_spark.features.encoder import Encoder
+
+_VECTOR = pa.struct(
+    {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
+)
+
+
+def slice_of(rows: Any, first: int, count: int) -> Any:
+    if isinstance(rows, Mapping):
+        raise InputError("Rows must be a list of dicts, a pandas frame or an Arrow table. Put a single row in a list.")
+    return getattr(rows, "iloc", rows)[first : first + count]
+
+
+def arrays_of(rows: Any, encoder: Encoder) -> dict[str, pa.Array]:
+    """The encoder's inputs, from a list of dicts, a pandas frame or an Arrow table."""
+    if isinstance(rows, pa.Table | pa.RecordBatch):
+        names, table = encoder.input_names(rows.schema.names), pa.table(rows)
+        return {name: table[found].combine_chunks() for name, found in names.items()}
+    if not isinstance(rows, Sequence):
+        names = encoder.input_names(list(rows.columns))
+        return {column.name: _array(column, rows[names[column.name]].tolist()) for column in encoder.inputs}
+    try:
+        return {column.name: _array(column, [row[column.name] for row in rows]) for column in encoder.inputs}
+    except KeyError:  # another letter case, or an error that names the column
+        return arrays_of(
+            [{name: row[found] for name, found in encoder.input_names(list(row)).items()} for row in rows], encoder
+        )
+
+
+def _array(column: Column, values: list[Any]) -> pa.Array:
+    try:
+        if column.kind is Kind.MAP:
+            entries = [None if _is_null(value) else _entries(column, value) for value in values]
+            return pa.array(entries, pa.map_(pa.string(), pa.string()))
+        if column.kind is Kind.VECTOR:
+            return pa.array([None if _is_null(value) else _vector(column, value) for value in values], _VECTOR)
+        try:
+            return pa.array(values, from_pandas=True)
+        except (pa.ArrowException, OverflowError, TypeError):  # mixed types, such as 7 and "7": each by itself
+            return pa.array([_as_texts(column, value) for value in values])
+    except InputError:
+        raise
+    except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
+        raise InputError(f'Column "{column.name}" does not hold one {column.kind} a row: {error}') from None
+
+
+def _as_texts(column: Column, value: Any) -> str | list | None:
+    if _is_null(value):
+        return None
+    if hasattr(value, "__len__") and not isinstance(value, str | bytes):
+        return [_as_texts(column, element) for element in value]
+    if column.kind in (Kind.BINNED, Kind.CONTINUOUS):
+        return repr(float(value))
+    return str(value) if type(value) in (int, str) else as_text(pa.array([value]), column.name)[0].as_py()
+
+
+def _entries(column: Column, value: Any) -> list[tuple[Any, str | None]]:
+    pairs = dict(value).items()
+    return [(_as_texts(column, key), None if _is_null(number) else repr(float(number))) for key, number in pairs]
+
+
+def _vector(column: Column, value: Any) -> dict[str, Any]:
+    """From a sequence of numbers, a dict by index, or one of Spark's vectors."""
+    if isinstance(value, Mapping):
+        return {"size": column.size, "indices": list(map(int, value)), "values": list(map(float, value.values()))}
+    if hasattr(value, "indices"):
+        return {"size": value.size, "indices": value.indices.tolist(), "values": value.values.tolist()}
+    return {"values": list(map(float, value))}
+
+
+def _is_null(value: Any) -> bool:
+    """None, NaN, or one of pandas's own markers."""
+    return (
+        value is None or (isinstance(value, float) and value != value) or type(value).__name__ in ("NAType", "NaTType")
+    )

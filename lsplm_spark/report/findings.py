@@ -1,0 +1,52 @@
+"""Warnings in plain words, read off a report."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from lsplm_spark.core.progress import StopReason
+
+IN_USE = 0.01  # a region is in use when it has the largest share in this much of the traffic
+_OVERFIT_AUC_GAP, _OVERFIT_LOSS_RISE = 0.05, 0.02
+_BROKEN_COLUMN = 0.2  # the rise in a column's share of missing or unseen values
+
+
+def find_warnings(report: dict[str, Any]) -> list[str]:
+    return [*_of_the_model(report), *_of_the_run(report), *_of_the_columns(report["columns"])]
+
+
+def _of_the_model(report: dict[str, Any]) -> Iterator[str]:
+    summary, regions = report["summary"], report["regions"]
+    if not summary["features_kept"]:
+        yield "The penalties removed every feature, so all rows get the same score. Lower l1 and l21, or give more rows."
+    elif len(regions) > 1 and (summary["regions_in_use"] == 1 or not any(region["gate"] for region in regions)):
+        yield (
+            "The model collapsed to one region, so it is little more than logistic regression. "
+            "Lower l1 and l21, or run `lsplm tune`."
+        )
+    if summary["baseline"] and summary["baseline"]["logloss"] < summary["validation"]["logloss"]:
+        yield "Logistic regression has a lower log loss on the held-out rows. Run `lsplm tune`."
+
+
+def _of_the_run(report: dict[str, Any]) -> Iterator[str]:
+    best, last = report["iterations"][report["summary"]["best_iteration"]], report["iterations"][-1]
+    if best["validation_auc"] is not None and (
+        best["training_auc"] - best["validation_auc"] > _OVERFIT_AUC_GAP
+        or last["validation_logloss"] > best["validation_logloss"] * (1 + _OVERFIT_LOSS_RISE)
+    ):
+        yield (
+            "The model is overfitting: it learns things of the training rows that do not hold on new ones. "
+            "The best iteration was kept. Raise the penalties, or run `lsplm tune`."
+        )
+    if report["summary"]["stop_reason"] == StopReason.LINE_SEARCH_FAILED:
+        yield "The optimiser found no lower point before it converged. Standardise any very large feature values."
+
+
+def _of_the_columns(columns: list[dict[str, Any]]) -> Iterator[str]:
+    for column in columns:
+        for key in ("missing", "unseen"):
+            now, before = column[key], column[f"{key}_before"]
+            if before is not None and now - before > _BROKEN_COLUMN:
+                yield (
+                    f'{now:.0%} of the values in "{column["name"]}" are {key}, against {before:.0%} when the live '
+                    "model was trained. Check the job that writes this column."
+                )

@@ -1,0 +1,69 @@
+"""A model's essentials for a terminal."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from lsplm_spark.artifact import Artifact
+from lsplm_spark.location import Location
+from lsplm_spark.report.content import REPORT, kept_by_column
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
+
+
+def percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    cells = [[_printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def describe_run(summary: dict[str, Any]) -> str:
+    lines = [
+        f"Stopped after {summary['iterations']} iterations ({summary['stop_reason'].replace('_', ' ')}); "
+        f"kept {summary['features_kept']:,} features and {summary['nonzero_weights']:,} weights."
+    ]
+    models = {"this model": summary["validation"], "logistic regression": summary["baseline"]}
+    rows = [
+        [name, number(found["logloss"]), number(found["auc"])]
+        for name, found in models.items()
+        if found and found["logloss"]
+    ]
+    return "\n".join(lines + ([table(["held-out rows", "log loss", "AUC"], rows)] if rows else []))
+
+
+def describe_model(folder: Location) -> str:
+    """A model that `fit` saved has no report, and shows its columns alone."""
+    model = Artifact.load(folder)
+    settings = ", ".join(
+        f"{key} = {value}" for key, value in model.training.get("settings", {}).items() if value is not None
+    )
+    rows = [
+        [column["name"], column["kind"], number(column["features"]), number(column["weights"])]
+        for column in kept_by_column(model)
+    ]
+    heading, columns = f"{folder}\n{settings}", table(["column", "kind", "features", "weights"], rows)
+    if not (folder / REPORT).exists():
+        return f"{heading}\n\n{columns}"
+    report = json.loads((folder / REPORT).read())
+    rows = [
+        [str(region["region"]), percent(region["traffic"]), percent(region["click_rate"])]
+        + [", ".join(name for name, _ in region[part][:3]) for part in ("gate", "expert")]
+        for region in report["regions"]
+        if region["traffic"] != 0
+    ]
+    regions = table(["region", "traffic", "click rate", "rows come here for", "clicks here depend on"], rows)
+    warnings = [f"Warning: {_printable(warning)}" for warning in report["warnings"]]
+    return "\n\n".join([heading, describe_run(report["summary"]), columns, regions, *warnings])
+
+
+def _printable(text: str) -> str:
+    """Values from the data must not steer the terminal."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

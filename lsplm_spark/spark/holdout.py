@@ -1,0 +1,42 @@
+"""Random draws that hang on a row's content, so that no partitioning, rerun or seed changes them."""
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from lsplm_spark.spark.names import DRAW, LABEL, SESSION, WEIGHT, named
+
+_KEY = "__lsplm_key"
+
+
+def with_session_draw(frame: DataFrame, features: list[str]) -> DataFrame:
+    """Add DRAW, uniform in [0, 1) and the same for all rows of a session."""
+    key = F.col(SESSION)
+    if not frame.where(key.isNull()).isEmpty():  # only then are the wide columns worth reading for it
+        key = F.coalesce(key, _content(features))
+    return frame.withColumn(DRAW, _uniform(F.lit("holdout"), key))
+
+
+def with_row_draw(frame: DataFrame, features: list[str]) -> DataFrame:
+    """The same for data with no sessions. It takes a shuffle to number equal rows, so that they fall apart."""
+    partitions = max(frame.rdd.getNumPartitions(), frame.sparkSession.sparkContext.defaultParallelism)
+    keyed = frame.withColumn(_KEY, F.xxhash64(_content([*features, LABEL]))).repartition(partitions, _KEY)
+    repeat = F.row_number().over(Window.partitionBy(_KEY).orderBy(WEIGHT))
+    return keyed.withColumn(DRAW, _uniform(F.col(_KEY), repeat)).drop(_KEY)
+
+
+def sample_negatives(frame: DataFrame, share: float, own: list[str]) -> DataFrame:
+    """Keep a share of the rows without a click, with weights that make up for the others.
+
+    Shifting the intercept afterwards, as one does for logistic regression, would be wrong for a mixture.
+    """
+    kept = frame.where(F.col(LABEL) | (_uniform(F.col(DRAW), _content([*own, LABEL])) < share))
+    return kept.withColumn(WEIGHT, F.col(WEIGHT) / F.when(F.col(LABEL), 1.0).otherwise(share))
+
+
+def _content(names: list[str]) -> Column:
+    """As JSON, since `xxhash64` of bare columns skips nulls, runs arrays together and refuses maps."""
+    return F.translate(F.to_json(F.struct([named(name) for name in names])), '"', "")  # so 7 and "7" are equal
+
+
+def _uniform(*parts: Column) -> Column:
+    return F.pmod(F.xxhash64(*parts), F.lit(2**40)) / 2**40

@@ -1,0 +1,56 @@
+"""One pass over held-out rows for the report: missing and unseen values by column, and the gate's mean shares."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyspark.sql import DataFrame
+
+from lsplm_spark.artifact import Artifact
+from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.spark.names import SESSION, named
+from lsplm_spark.spark.scoring import encode_batch
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Shares of each column's values, by column name."""
+
+    missing: dict[str, float]
+    unseen: dict[str, float]  # not among the features that the model's training could choose from
+    gate_shares: list[float]
+
+
+def survey(frame: DataFrame, model: Artifact, seen: NDArray[np.int64]) -> Survey:
+    found = model.encoder.input_names(frame.columns)
+    sources = {name: f"c{place}" for place, name in enumerate(found)}
+    narrow = frame.select(SESSION, *(named(found[name]).alias(alias) for name, alias in sources.items()))
+    sums = narrow.mapInArrow(
+        partial(_count, model, seen, sources), "counts array<double>, gate array<double>"
+    ).collect()
+    values, missing, unseen = np.sum([row.counts for row in sums], axis=0).reshape(3, -1)
+    gate = np.sum([row.gate for row in sums], axis=0)
+    missing, unseen = (
+        dict(zip(model.encoder.by_name, (part / np.maximum(values, 1)).tolist(), strict=True))
+        for part in (missing, unseen)
+    )
+    return Survey(missing, unseen, (gate / gate.sum()).tolist())
+
+
+def _count(
+    model: Artifact, seen: NDArray[np.int64], sources: dict[str, str], batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    index, columns = FeatureIndex(seen), len(model.encoder.columns)
+    counts, gate = np.zeros((3, columns)), np.zeros(model.layout.regions)
+    for batch in batches:
+        encoded = encode_batch(model.encoder, batch, sources, SESSION)
+        block, rows = encoded.block, np.ones(len(encoded.ids))
+        rows[block.common.indices] = np.repeat(np.diff(block.offsets), np.diff(block.common.starts))
+        missing = encoded.text.is_null().to_numpy(zero_copy_only=False)
+        unseen = (index.rows_of(encoded.ids) < 0) & ~missing
+        counts += [np.bincount(encoded.columns, rows * chosen, columns) for chosen in (True, missing, unseen)]
+        gate += model.predict(encoded).shares.sum(axis=0)
+    yield pa.RecordBatch.from_pydict({"counts": [counts.ravel()], "gate": [gate]})

@@ -1,0 +1,145 @@
+"""The configuration file. docs/configuration.md explains each key."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
+
+from lsplm_spark.core.settings import Section, Settings, describe
+from lsplm_spark.errors import InputError, suggest
+from lsplm_spark.features.spec import FeatureSpec
+from lsplm_spark.spark.labels import Classes
+from lsplm_spark.spark.sources import Reading
+
+Checked = TypeVar("Checked", bound=Section)
+Name = Annotated[str, Field(min_length=1)]
+LabelValues = Annotated[
+    list[str], BeforeValidator(lambda given: [str(value) for value in (given if isinstance(given, list) else [given])])
+]
+
+
+def _flattened(table: Any, prefix: str = "") -> Any:
+    """TOML reads an unquoted `spark.driver.memory` as nested tables."""
+    if not isinstance(table, dict):
+        return table
+    flat = {}
+    for key, value in table.items():
+        flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+class Data(Reading):
+    train: Name
+    validation: Name | None = None
+    label: Name
+    positive: LabelValues = Field(default_factory=list)
+    negative: LabelValues = Field(default_factory=list)
+    session: Name | None = None
+    user: Name | None = None
+    weight: Name | None = None
+    date: Name | None = None
+    window_days: int = Field(7, ge=1, le=3660)
+    where: Name | None = None
+    holdout: float = Field(0.1, ge=0, le=0.5)
+    keep_negatives: float = Field(1.0, gt=0, le=1)
+
+    @property
+    def classes(self) -> Classes:
+        return Classes(tuple(self.positive), tuple(self.negative))
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.negative and not self.positive:
+            raise ValueError("negative is set without positive. Name the click's value too.")
+        return self
+
+
+class Training(Section):
+    warm_start: bool | None = None
+    baseline: bool = True
+    checkpoint_seconds: float = Field(300, ge=0)
+    partitions: int | None = Field(None, ge=1, le=100_000)
+
+
+class Gate(Section):
+    min_auc: float = Field(0.55, ge=0, le=1)
+    logloss_margin: float = Field(0.01, ge=0)
+    auc_margin: float = Field(0.01, ge=0)
+    calibration_margin: float = Field(0.1, ge=0)
+
+
+class Tune(Section):
+    trials: int = Field(60, ge=1)
+    minutes: float = Field(12, gt=0)
+
+
+class Output(Section):
+    models: Name = "models"
+    keep_versions: int | None = Field(None, ge=1)
+
+
+class SparkSettings(Section):
+    spark: Annotated[dict[str, str | bool | int | float], BeforeValidator(_flattened)] = Field(default_factory=dict)
+
+
+class Config(SparkSettings):
+    data: Data
+    features: FeatureSpec
+    model: Settings = Settings()
+    training: Training = Training()
+    gate: Gate = Gate()
+    tune: Tune = Tune()
+    output: Output = Output()
+
+
+def load_config(path: str, overrides: Sequence[str] = ()) -> Config:
+    return validated(Config, with_overrides(read_toml(path), overrides), path)
+
+
+def read_toml(path: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path of the configuration.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Text needs straight quotes, and numbers a point."
+        ) from None
+
+
+def with_overrides(document: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """Apply each `section.key=value`. A value is TOML where it parses as that, and plain text otherwise."""
+    for override in overrides:
+        place, equals, text = override.partition("=")
+        *sections, key = place.strip().split(".")
+        table = document
+        for section in sections:
+            table = table.setdefault(section, {}) if isinstance(table, dict) else table
+        if not (equals and sections and isinstance(table, dict)):
+            raise InputError(f"--set {override} is not of the form section.key=value, such as model.l1=0.5.")
+        try:
+            table[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            table[key] = text
+    return document
+
+
+def validated(kind: type[Checked], document: dict[str, Any], origin: str) -> Checked:
+    """All errors at once, each with its place."""
+    try:
+        return kind.model_validate(document)
+    except ValidationError as error:
+        raise InputError("\n".join(f"{origin}: {_explain(kind, problem)}" for problem in error.errors())) from None
+
+
+def _explain(kind: Any, problem: Any) -> str:
+    if problem["type"] != "extra_forbidden":
+        return describe(problem)
+    *sections, key = problem["loc"]
+    for section in sections:
+        kind = kind.model_fields[section].annotation
+    return f"{'.'.join(problem['loc'])} is not a known key. {suggest(key.lower(), kind.model_fields)}"

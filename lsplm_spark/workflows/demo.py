@@ -1,0 +1,72 @@
+"""`lsplm demo`: LS-PLM beside logistic regression and the best possible, on a synthetic log."""
+
+import json
+import logging
+from datetime import timedelta
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+from lsplm_spark import synthetic
+from lsplm_spark.errors import InputError
+from lsplm_spark.spark.labels import Classes, read_labels
+from lsplm_spark.spark.metrics import rank
+from lsplm_spark.workflows.config import load_config
+from lsplm_spark.workflows.score import Request, evaluate, score
+from lsplm_spark.workflows.train import train
+
+log = logging.getLogger(__name__)
+
+_DAYS, _SESSIONS_A_DAY, _IDS = 4, 10_000, 50_000
+_LINEAR = ["model.regions=1", "model.l1=10", "model.l21=0"]
+_CONFIG = """\
+[data]
+train = {clicks}
+label = "clicked"
+session = "page_view_id"
+user = "user_id"
+date = "dt"
+window_days = {window}
+
+[features]
+common = {common}
+own = {own}
+
+[output]
+models = {models}
+"""
+
+
+def demo(spark: SparkSession, folder: Path) -> str:
+    """Train on all days but the last, and return a table of the results on that one."""
+    folder, last = folder.absolute(), synthetic.FIRST_DAY + timedelta(_DAYS - 1)
+    clicks, config = folder / "clicks", folder / "demo.toml"
+    if folder.is_file() or (
+        not config.exists() and any((folder / name).exists() for name in ("clicks", "models", "scores"))
+    ):
+        raise InputError(f"{folder} holds something other than a demo. Choose another folder with --out.")
+    folder.mkdir(parents=True, exist_ok=True)
+    values = {"clicks": str(clicks), "common": synthetic.COMMON, "own": synthetic.OWN, "models": str(folder / "models")}
+    quoted = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
+    config.write_text(_CONFIG.format(window=_DAYS - 1, **quoted), encoding="utf-8")
+    log.info("Writing a synthetic click log of %d days to %s.", _DAYS, clicks)
+    synthetic.ClickLog(ids=_IDS).write(clicks, range(_DAYS), _SESSIONS_A_DAY)
+    lines = [f"{f'Synthetic log, {last}':<28}{'log loss':>10}{'AUC':>8}"]
+    for name, overrides in (("Logistic regression", [*_LINEAR, f"output.models={folder / 'linear'}"]), ("LS-PLM", [])):
+        model = train(spark, load_config(str(config), [*overrides, "training.warm_start=false"]), last - timedelta(1))[
+            "model"
+        ]
+        found = evaluate(spark, Request(model, str(clicks), last))
+        lines.append(f"{name:<28}{found['logloss']:>10.4f}{found['auc']:>8.4f}")
+    score(
+        spark,
+        Request(model, str(clicks), last),
+        str(folder / "scores"),
+        ["page_view_id", "item_id", "clicked", "truth"],
+    )
+    scores = spark.read.parquet(str(folder / "scores" / f"dt={last}"))
+    best = rank(read_labels(scores, "clicked", None, Classes(), "The demo").frame, "truth")
+    lines.append(f"{'Best possible':<28}{best.logloss:>10.4f}{best.auc:>8.4f}")
+    return "\n".join(
+        [*lines, "", f"Configuration: {config}", f"Scores: {folder / 'scores'}", f"Report: {model}/report.html"]
+    )

@@ -1,0 +1,154 @@
+"""`lsplm init`: a first configuration from a look at the data."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.encoder import match_names
+from lsplm_spark.spark.labels import Classes, read_labels
+from lsplm_spark.spark.names import named
+from lsplm_spark.spark.sources import read_source
+from lsplm_spark.spark.text_files import NUMBER
+from lsplm_spark.workflows.config import Data
+
+_SAMPLE = 200_000
+_FEW_VALUES = 20  # whole numbers with no more distinct values than this are categories
+_FEW_CLICKS = 200  # with fewer rows of one class, a held-out tenth says little
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(ids?|key|code|zip|sku|hash)$|(user|item|ad|movie|site|u)id$)|[a-z]I[dD]$")
+
+
+@dataclass(frozen=True)
+class _Profile:
+    """One column in the sample."""
+
+    name: str
+    kind: T.DataType
+    filled: int
+    distinct: int
+    numeric: bool
+    fractional: bool
+    spelt_as_id: bool  # with a leading zero, or too long for a double
+    dated: bool
+    piped: bool
+
+    @property
+    def is_measure(self) -> bool:
+        if isinstance(self.kind, T.FractionalType) or (self.numeric and self.fractional):
+            return True
+        return self.numeric and self.distinct > _FEW_VALUES and not (self.spelt_as_id or _ID_NAME.search(self.name))
+
+    @property
+    def why_left_out(self) -> str | None:
+        if isinstance(self.kind, T.ArrayType | T.MapType | VectorUDT):
+            return None
+        if self.dated:
+            return "a date or a time; for daily runs, name it in data.date"
+        if isinstance(self.kind, T.StructType | T.BinaryType):
+            return f"{self.kind.typeName()} gives no features"
+        if not self.filled:
+            return "always empty"
+        if self.distinct == self.filled > 1 and not (self.piped or (self.numeric and self.fractional)):
+            return "unique in every row"
+        return None
+
+
+def propose_config(spark: SparkSession, data: Data) -> str:
+    """TOML that trains as it is. `data` holds the source, the label and whatever else the user gave."""
+    frame = read_source(spark, data.train, data).frame
+    roles = match_names(filter(None, (data.label, data.session, data.weight)), frame.columns, data.train)
+    classes = data.classes if data.positive else _guess_classes(frame, roles[data.label])
+    labelled = read_labels(frame, data.label, data.weight, classes, data.train)
+    labelled.require_both_classes(data.train)
+    sample = frame.limit(_SAMPLE).cache()
+    try:
+        profiles = _profile(sample, [field for field in frame.schema if field.name not in roles.values()])
+        usable = [profile for profile in profiles if profile.why_left_out is None]
+        if not usable:
+            raise InputError(
+                f"{data.train} has no column that could be a feature. Add columns that repeat across rows."
+            )
+        common = _constant_within(sample, roles[data.session], usable) if data.session else []
+    finally:
+        sample.unpersist()
+    lines = ["[data]", *(_line(key, value) for key, value in data.model_dump(exclude_unset=True).items())]
+    if classes.positive and not data.positive:
+        lines.append(_line("positive", classes.positive[0], "the rarer value; check that it means a click"))
+    if min(labelled.clicks, labelled.others) < _FEW_CLICKS and "holdout" not in data.model_fields_set:
+        lines.append(_line("holdout", 0, "too few rows to hold any out for validation"))
+    lines += ["", "[features]", *_feature_lines(profiles, common), "", "[model]"]
+    lines += [
+        _line("regions", 12, "`lsplm tune` searches this and the penalties"),
+        "",
+        "[output]",
+        _line("models", "models"),
+    ]
+    return "\n".join(lines)
+
+
+def _feature_lines(profiles: list[_Profile], common: list[str]) -> list[str]:
+    usable = [profile for profile in profiles if profile.why_left_out is None]
+    return [
+        "# Remove any column that is only known after the click.",
+        _line("common", common, "the same in all rows of a session"),
+        _line("own", [profile.name for profile in usable if profile.name not in common]),
+        _line(
+            "binned", [profile.name for profile in usable if profile.is_measure], "numbers; all other columns are ids"
+        ),
+        _line("split", {profile.name: "|" for profile in usable if profile.piped}, "text that holds several values"),
+        *(f"# Left out: {_toml(profile.name)} ({why})" for profile in profiles if (why := profile.why_left_out)),
+    ]
+
+
+def _guess_classes(frame: DataFrame, label: str) -> Classes:
+    values = frame.groupBy(F.lower(F.trim(named(label).cast("string"))).alias("value")).count().limit(3).collect()
+    if len(values) != 2 or any(
+        row.value is None or re.fullmatch(r"true|false|[-+]?[01](\.0*)?", row.value) for row in values
+    ):
+        return Classes()
+    return Classes((min(values, key=lambda row: row["count"]).value,))
+
+
+def _profile(sample: DataFrame, fields: list[T.StructField]) -> list[_Profile]:
+    profiles = []
+    for field in fields:
+        text = named(field.name).cast("string")
+        is_text = F.lit(isinstance(field.dataType, T.StringType))
+        found = sample.agg(
+            F.count(text),
+            F.count_distinct(text),
+            F.min(text.rlike(NUMBER)),
+            F.max(text.contains(".")),
+            F.max(text.rlike(r"^0\d|^-?\d{16}")),
+            F.min(text.rlike(r"^(19|20)\d\d(-\d\d-\d\d|(0[1-9]|1[0-2])[0-3]\d$)")),
+            F.max(text.contains("|") & is_text),
+        ).collect()[0]
+        profiles.append(_Profile(field.name, field.dataType, found[0], found[1], *map(bool, found[2:])))
+    return profiles
+
+
+def _constant_within(sample: DataFrame, session: str, profiles: list[_Profile]) -> list[str]:
+    hashes = [F.xxhash64(named(profile.name).cast("string")) for profile in profiles]
+    by_session = sample.where(named(session).isNotNull()).groupBy(named(session).alias("session"))
+    steady = by_session.agg(
+        F.count("*").alias("rows"),
+        *((F.min(value) == F.max(value)).alias(f"c{place}") for place, value in enumerate(hashes)),
+    )
+    found = steady.where(F.col("rows") > 1).agg(*(F.min(f"c{place}") for place in range(len(hashes)))).collect()[0]
+    return [profile.name for profile, constant in zip(profiles, found, strict=True) if constant]
+
+
+def _line(key: str, value: Any, comment: str = "") -> str:
+    return f"{key} = {_toml(value)}" + (f"  # {comment}" if comment else "")
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(entry)}" for key, entry in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)
