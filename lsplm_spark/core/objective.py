@@ -15,6 +15,10 @@ from lsplm_spark.core.layout import Layout, Rows, Weights
 from lsplm_spark.core.tally import Tally
 
 
+# Features that always occur together leave directions that only the penalties curve, so the diagonal leans on those.
+_CURVATURE_SHARE = 0.15
+
+
 @dataclass(frozen=True)
 class Census:
     """What is known of the training rows before the first pass. Row 0 stands for the intercepts."""
@@ -41,8 +45,8 @@ class Census:
 
     @cached_property
     def curvature(self) -> NDArray[np.float64]:
-        """(rows,) the loss's second derivative, were every prediction the click rate."""
-        return self.spread * self.click_rate * (1 - self.click_rate)
+        """(rows,) a share of the loss's second derivative, were every prediction the click rate."""
+        return _CURVATURE_SHARE * self.spread * self.click_rate * (1 - self.click_rate)
 
 
 @dataclass(frozen=True)

@@ -37,18 +37,18 @@ def describe(problem: Any) -> str:
 class Settings(Section):
     """The `[model]` section of a configuration. docs/configuration.md explains each key."""
 
-    regions: int = Field(12, ge=1, le=MAX_REGIONS)
+    regions: int = Field(default=12, ge=1, le=MAX_REGIONS)
     l1: Strength = 1.0
     l21: Strength = 1.0
     l2: Strength = 0.0
     shared: bool = False
     shared_l1: Strength = 0.0
     shared_l2: Strength = 10.0
-    max_iter: int = Field(200, ge=1)
-    max_minutes: float | None = Field(None, gt=0)
-    patience: int = Field(15, ge=1)
+    max_iter: int = Field(default=200, ge=1)
+    max_minutes: float | None = Field(default=None, gt=0)
+    patience: int = Field(default=15, ge=1)
     tolerance: Strength = 1e-4
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
 
     def layout(self, position: bool = False) -> Layout:
         return Layout(self.regions, self.shared and self.regions > 1, position)

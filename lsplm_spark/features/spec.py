@@ -19,14 +19,14 @@ class FeatureSpec(Section):
     own: list[str] = Field(default_factory=list)
     binned: list[str] = Field(default_factory=list)
     continuous: list[str] = Field(default_factory=list)
-    bins: int = Field(16, ge=2, le=256)
+    bins: int = Field(default=16, ge=2, le=256)
     split: dict[str, str] = Field(default_factory=dict)
     crosses: list[list[str]] = Field(default_factory=list)
     overlaps: list[tuple[str, str]] = Field(default_factory=list)
     gate_only: list[str] = Field(default_factory=list)
     experts_only: list[str] = Field(default_factory=list)
     position: list[str] = Field(default_factory=list)
-    min_count: int = Field(1, ge=1)
+    min_count: int = Field(default=1, ge=1)
     max_features: int = Field(10_000_000, ge=1, le=MAX_FEATURES)
     keep_names: bool = True
 

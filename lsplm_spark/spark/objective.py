@@ -2,9 +2,11 @@
 
 import math
 import operator
+import sys
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from zipimport import zipimporter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +48,7 @@ class DistributedObjective:
         sent = time.perf_counter()
 
         def evaluate(blocks: Iterable[LabelledBlock]) -> list[Evaluation]:
+            _forget_zip_importers()
             return [_summable(evaluate_blocks(blocks, broadcast.value, size), *bounds)]
 
         try:
@@ -71,6 +74,13 @@ class DistributedObjective:
 def gradient_bytes_collected(gradient: int, partitions: int) -> int:
     """What reaches the driver in one pass, at most. Sums from a tree's first level are float64."""
     return gradient * (partitions if partitions <= _DIRECT else 2 * math.isqrt(partitions))
+
+
+def _forget_zip_importers() -> None:
+    """PySpark invalidates import caches before each task, and each cached importer then reads its whole zip again."""
+    for path, importer in list(sys.path_importer_cache.items()):
+        if isinstance(importer, zipimporter):
+            del sys.path_importer_cache[path]
 
 
 def _summable(found: Evaluation, gradient_bound: float, loss_bound: float) -> Evaluation:

@@ -9,47 +9,52 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import psutil
+from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
 from lsplm_spark.errors import SetupError
 
 
-def is_submitted() -> bool:
-    return "PYSPARK_GATEWAY_PORT" in os.environ
+Setting = str | int | float | bool | None
 
 
-def start_spark(hive: bool = False, settings: Mapping[str, str | int | float | bool] | None = None) -> SparkSession:
-    """`settings` come last, so they override ours."""
-    builder = SparkSession.builder
-    if not is_submitted():
-        _check_java()
-        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-        builder = builder.appName("lsplm").config(map=_local_settings())
-    if hive:
-        builder = builder.enableHiveSupport()
-    spark = builder.config(map=dict(settings or {})).getOrCreate()
-    context = spark.sparkContext
-    if context.master.startswith("local"):
-        context.pythonExec = sys.executable
-    if not context.getConf().contains("spark.log.level"):  # a failure is reported once, by the command
-        context.setLogLevel("OFF")
+def start_spark(hive: bool = False, settings: Mapping[str, Setting] | None = None) -> SparkSession:
+    """`settings` override `spark-submit`'s, and those override ours."""
+    ours = _beside_submit() if "PYSPARK_GATEWAY_PORT" in os.environ else _on_our_own()
+    builder = SparkSession.builder.config(map=ours | dict(settings or {}))
+    spark = (builder.enableHiveSupport() if hive else builder).getOrCreate()
+    if str(spark.sparkContext.master).startswith("local"):
+        spark.sparkContext.pythonExec = sys.executable
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
         logging.getLogger(name).disabled = True
     warnings.filterwarnings("ignore", module="pyspark")
     return spark
 
 
-def _local_settings() -> dict[str, str | int | float | bool | None]:
+def _beside_submit() -> dict[str, Setting]:
+    SparkContext._ensure_initialized()  # connects to the submitted JVM, so that SparkConf sees its settings
+    given = SparkConf()
+    ours: dict[str, Setting] = {"spark.log.level": "OFF"}  # a failure is reported once, by the command
+    if str(given.get("spark.master")).startswith("local"):
+        ours |= _one_machine()
+    return {key: value for key, value in ours.items() if not given.contains(key)}
+
+
+def _on_our_own() -> dict[str, Setting]:
+    _check_java()
     quiet = (Path(__file__).parent / "quiet.properties").as_uri()
-    return {
+    return _one_machine() | {
+        "spark.app.name": "lsplm",
         "spark.driver.memory": f"{max(psutil.virtual_memory().total // 3 // 2**20, 1024)}m",
         "spark.driver.maxResultSize": "0",
         "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={quiet}",
-        "spark.python.unix.domain.socket.enabled": True,
-        "spark.sql.shuffle.partitions": 2 * (os.cpu_count() or 1),
         "spark.ui.enabled": False,
         "spark.ui.showConsoleProgress": False,
     }
+
+
+def _one_machine() -> dict[str, Setting]:
+    return {"spark.python.unix.domain.socket.enabled": True, "spark.sql.shuffle.partitions": 2 * (os.cpu_count() or 1)}
 
 
 def _check_java() -> None:

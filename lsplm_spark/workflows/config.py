@@ -40,10 +40,10 @@ class Data(Reading):
     user: Name | None = None
     weight: Name | None = None
     date: Name | None = None
-    window_days: int = Field(7, ge=1, le=3660)
+    window_days: int = Field(default=7, ge=1, le=3660)
     where: Name | None = None
-    holdout: float = Field(0.1, ge=0, le=0.5)
-    keep_negatives: float = Field(1.0, gt=0, le=1)
+    holdout: float = Field(default=0.1, ge=0, le=0.5)
+    keep_negatives: float = Field(default=1.0, gt=0, le=1)
 
     @property
     def classes(self) -> Classes:
@@ -59,25 +59,25 @@ class Data(Reading):
 class Training(Section):
     warm_start: bool | None = None
     baseline: bool = True
-    checkpoint_seconds: float = Field(300, ge=0)
-    partitions: int | None = Field(None, ge=1, le=100_000)
+    checkpoint_seconds: float = Field(default=300, ge=0)
+    partitions: int | None = Field(default=None, ge=1, le=100_000)
 
 
 class Gate(Section):
-    min_auc: float = Field(0.55, ge=0, le=1)
-    logloss_margin: float = Field(0.01, ge=0)
-    auc_margin: float = Field(0.01, ge=0)
-    calibration_margin: float = Field(0.1, ge=0)
+    min_auc: float = Field(default=0.55, ge=0, le=1)
+    logloss_margin: float = Field(default=0.01, ge=0)
+    auc_margin: float = Field(default=0.01, ge=0)
+    calibration_margin: float = Field(default=0.1, ge=0)
 
 
 class Tune(Section):
-    trials: int = Field(60, ge=1)
-    minutes: float = Field(12, gt=0)
+    trials: int = Field(default=60, ge=1)
+    minutes: float = Field(default=12, gt=0)
 
 
 class Output(Section):
     models: Name = "models"
-    keep_versions: int | None = Field(None, ge=1)
+    keep_versions: int | None = Field(default=None, ge=1)
 
 
 class SparkSettings(Section):

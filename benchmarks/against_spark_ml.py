@@ -1,0 +1,112 @@
+"""Us against Spark ML on the standard log, in one session: the same Parquet files, cores and memory.
+
+Spark ML gets one HashingTF over all ids, as integers. VectorAssembler would ship large metadata with every task.
+"""
+
+import argparse
+import shutil
+import time
+from collections.abc import Callable
+from typing import Any
+
+from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml.classification import FMClassifier, LogisticRegression
+from pyspark.ml.feature import HashingTF, SQLTransformer
+from pyspark.ml.functions import vector_to_array
+from pyspark.sql import DataFrame, SparkSession
+from standard_log import FOLDER, classifier, empty_job_seconds, next_day, show, standard_log, time_iterations
+
+from lsplm_spark import synthetic
+from lsplm_spark.ml.fitting import prepare
+from lsplm_spark.spark.labels import Classes, read_labels
+from lsplm_spark.spark.metrics import rank
+from lsplm_spark.spark.session import start_spark
+from lsplm_spark.workflows.config import Config
+from lsplm_spark.workflows.score import Request, evaluate, score
+from lsplm_spark.workflows.train import train
+
+ROWS = 2_000_000
+LINEAR_L1 = 30.0  # on the scale of one row's loss
+OUT = FOLDER / "out"
+_SCALARS = ["user_id", "age_band", "device", "item_id", "category", "brand", "floor(4 * ln(price)) + 100"]
+_IDS = ", ".join(f"{name} + {place}0000000" for place, name in enumerate(_SCALARS, 2))
+_TOKENS = f"SELECT *, concat(history, transform(tags, tag -> tag + 10000000), array({_IDS})) AS ids FROM __THIS__"
+
+
+def timed(run: Callable[[], Any]) -> tuple[float, Any]:
+    began = time.perf_counter()
+    result = run()
+    return time.perf_counter() - began, result
+
+
+def pipeline(stage: Any) -> Pipeline:
+    hashing = HashingTF(inputCol="ids", outputCol="features", numFeatures=2**20)
+    return Pipeline(stages=[SQLTransformer(statement=_TOKENS), hashing, stage.setLabelCol("clicked")])
+
+
+def linear(iterations: int) -> Pipeline:
+    return pipeline(LogisticRegression(regParam=LINEAR_L1 / ROWS, elasticNetParam=1, standardization=False, maxIter=iterations))
+
+
+def their_scores(model: PipelineModel, frame: DataFrame) -> DataFrame:
+    return model.transform(frame).select("page_view_id", "clicked", vector_to_array("probability")[1].alias("score"))
+
+
+def their_logloss(model: PipelineModel, frame: DataFrame) -> float:
+    return rank(read_labels(their_scores(model, frame), "clicked", None, Classes(), "test").frame, "score").logloss
+
+
+def fit_with_passes(spark: SparkSession, stages: Pipeline, source: str) -> tuple[list[float], PipelineModel]:
+    """Fit, and return when each job that `source` submitted ended, in seconds since the first one began."""
+    store, group = spark.sparkContext._jsc.sc().statusStore(), f"fit-{time.time()}"
+    spark.sparkContext.setJobGroup(group, group)
+    model = stages.fit(spark.read.parquet(standard_log()))
+    jobs = [store.job(number) for number in sorted(spark.sparkContext.statusTracker().getJobIdsForGroup(group))]
+    passes = [job for job in jobs if source in job.name()]
+    first = passes[0].submissionTime().get().getTime()
+    return [(job.completionTime().get().getTime() - first) / 1000 for job in passes], model
+
+
+def an_iteration(spark: SparkSession) -> None:
+    stage = classifier(maxIter=50)
+    with prepare(stage, spark.read.parquet(standard_log())) as data:
+        ours = time_iterations(stage, data)
+    show("LS-PLM, seconds", {"preparation": data.seconds, **ours, "an empty job": empty_job_seconds(spark)})
+    ends, model = fit_with_passes(spark, linear(50), "RDDLossFunction")
+    theirs = ends[-1] / model.stages[-1].summary.totalIterations
+    show("Logistic regression", {"iteration": theirs, "passes": len(ends)})
+    print(f"An iteration: {ours['iteration'] / theirs:.2f}x")
+
+
+def whole_job(spark: SparkSession) -> None:
+    shutil.rmtree(OUT, ignore_errors=True)
+    data = {"train": standard_log(), "label": "clicked", "session": "page_view_id"}
+    features = {"common": synthetic.COMMON, "own": synthetic.OWN}
+    config = Config(data=data, features=features, output={"models": str(OUT / "models")})
+    ours, result = timed(lambda: train(spark, config))
+    loss = evaluate(spark, Request(result["model"], next_day()))["logloss"]
+    show("LS-PLM", {"seconds": ours, **result["seconds"], "iterations": result["iterations"], "test log loss": loss})
+    fitting, model = timed(lambda: linear(1000).fit(spark.read.parquet(standard_log())))
+    theirs = fitting + timed(lambda: model.save(str(OUT / "pipeline")))[0]
+    loss, iterations = their_logloss(model, spark.read.parquet(next_day())), model.stages[-1].summary.totalIterations
+    show("Logistic regression", {"seconds": theirs, "iterations": iterations, "test log loss": loss})
+    print(f"Table to saved model: {ours / theirs:.2f}x")
+    request, keep = Request(result["model"], standard_log()), ["page_view_id", "clicked"]
+    ours = timed(lambda: score(spark, request, str(OUT / "our-scores"), keep))[0]
+    theirs = timed(lambda: their_scores(model, spark.read.parquet(standard_log())).write.parquet(str(OUT / "scores")))[0]
+    print(f"Scoring: LS-PLM {ours:.1f} s, Spark ML {theirs:.1f} s, {ours / theirs:.2f}x", flush=True)
+
+
+def factorisation_machine(spark: SparkSession) -> None:
+    ends, _ = fit_with_passes(spark, pipeline(FMClassifier(maxIter=2, stepSize=0.01)), "treeAggregate at GradientDescent")
+    show("FMClassifier with 8 factors", {"iteration": ends[-1] - ends[-2]})
+
+
+PARTS = {"iteration": an_iteration, "job": whole_job, "fm": factorisation_machine}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(PARTS), default=list(PARTS))
+    session = start_spark()
+    for part in parser.parse_args().only:
+        PARTS[part](session)
