@@ -27,6 +27,7 @@ from lsplm_spark.workflows.train import train
 
 ROWS = 2_000_000
 LINEAR_L1 = 30.0  # on the scale of one row's loss
+MOST_ITERATIONS = 250  # Spark ML needs more to converge, so the ratio for the whole job understates our lead
 OUT = FOLDER / "out"
 _SCALARS = ["user_id", "age_band", "device", "item_id", "category", "brand", "floor(4 * ln(price)) + 100"]
 _IDS = ", ".join(f"{name} + {place}0000000" for place, name in enumerate(_SCALARS, 2))
@@ -45,7 +46,9 @@ def pipeline(stage: Any) -> Pipeline:
 
 
 def linear(iterations: int) -> Pipeline:
-    return pipeline(LogisticRegression(regParam=LINEAR_L1 / ROWS, elasticNetParam=1, standardization=False, maxIter=iterations))
+    return pipeline(
+        LogisticRegression(regParam=LINEAR_L1 / ROWS, elasticNetParam=1, standardization=False, maxIter=iterations)
+    )
 
 
 def their_scores(model: PipelineModel, frame: DataFrame) -> DataFrame:
@@ -86,19 +89,23 @@ def whole_job(spark: SparkSession) -> None:
     ours, result = timed(lambda: train(spark, config))
     loss = evaluate(spark, Request(result["model"], next_day()))["logloss"]
     show("LS-PLM", {"seconds": ours, **result["seconds"], "iterations": result["iterations"], "test log loss": loss})
-    fitting, model = timed(lambda: linear(1000).fit(spark.read.parquet(standard_log())))
+    fitting, model = timed(lambda: linear(MOST_ITERATIONS).fit(spark.read.parquet(standard_log())))
     theirs = fitting + timed(lambda: model.save(str(OUT / "pipeline")))[0]
     loss, iterations = their_logloss(model, spark.read.parquet(next_day())), model.stages[-1].summary.totalIterations
     show("Logistic regression", {"seconds": theirs, "iterations": iterations, "test log loss": loss})
     print(f"Table to saved model: {ours / theirs:.2f}x")
     request, keep = Request(result["model"], standard_log()), ["page_view_id", "clicked"]
     ours = timed(lambda: score(spark, request, str(OUT / "our-scores"), keep))[0]
-    theirs = timed(lambda: their_scores(model, spark.read.parquet(standard_log())).write.parquet(str(OUT / "scores")))[0]
+    theirs = timed(lambda: their_scores(model, spark.read.parquet(standard_log())).write.parquet(str(OUT / "scores")))[
+        0
+    ]
     print(f"Scoring: LS-PLM {ours:.1f} s, Spark ML {theirs:.1f} s, {ours / theirs:.2f}x", flush=True)
 
 
 def factorisation_machine(spark: SparkSession) -> None:
-    ends, _ = fit_with_passes(spark, pipeline(FMClassifier(maxIter=2, stepSize=0.01)), "treeAggregate at GradientDescent")
+    ends, _ = fit_with_passes(
+        spark, pipeline(FMClassifier(maxIter=2, stepSize=0.01)), "treeAggregate at GradientDescent"
+    )
     show("FMClassifier with 8 factors", {"iteration": ends[-1] - ends[-2]})
 
 

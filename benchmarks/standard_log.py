@@ -51,7 +51,12 @@ def time_iterations(stage: LSPLMClassifier, data: TrainingSet) -> dict[str, floa
         "of which broadcast": watch.broadcast,
         "driver": last.seconds - watch.whole,
     }
-    a_pass = {"pass": watch.whole, "executor": watch.task, "MB out": watch.bytes_out / 1e6, "MB back": watch.bytes_back / 1e6}
+    a_pass = {
+        "pass": watch.whole,
+        "executor": watch.task,
+        "MB out": watch.bytes_out / 1e6,
+        "MB back": watch.bytes_back / 1e6,
+    }
     counts = {"passes": watch.passes, "features": len(data.vocabulary.columns) - 1, "kept": last.features_kept}
     return {k: v / last.number for k, v in seconds.items()} | {k: v / watch.passes for k, v in a_pass.items()} | counts
 
@@ -63,4 +68,10 @@ def empty_job_seconds(spark: SparkSession) -> float:
 
 
 def show(title: str, figures: dict[str, float]) -> None:
-    print(f"{title}: " + ", ".join(f"{name} {value:,.4g}" if value < 1e4 else f"{name} {value:,.0f}" for name, value in figures.items()), flush=True)
+    print(
+        f"{title}: "
+        + ", ".join(
+            f"{name} {value:,.4g}" if value < 1e4 else f"{name} {value:,.0f}" for name, value in figures.items()
+        ),
+        flush=True,
+    )

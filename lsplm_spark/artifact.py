@@ -137,7 +137,7 @@ def _parts(layout: Layout) -> dict[str, slice]:
 
 
 def _column(saved: dict[str, Any]) -> Column:
-    typed = {"kind": Kind(saved["kind"]), "role": Role[saved["role"].upper()]}
+    typed: dict[str, Any] = {"kind": Kind(saved["kind"]), "role": Role[saved["role"].upper()]}
     return Column(**saved | typed | {"edges": tuple(saved["edges"]), "sources": tuple(saved["sources"])})
 
 

@@ -14,7 +14,6 @@ from lsplm_spark.core.kernel import Kernel
 from lsplm_spark.core.layout import Layout, Rows, Weights
 from lsplm_spark.core.tally import Tally
 
-
 # Features that always occur together leave directions that only the penalties curve, so the diagonal leans on those.
 _CURVATURE_SHARE = 0.15
 

@@ -17,7 +17,7 @@ def find_warnings(report: dict[str, Any]) -> list[str]:
 def _of_the_model(report: dict[str, Any]) -> Iterator[str]:
     summary, regions = report["summary"], report["regions"]
     if not summary["features_kept"]:
-        yield "The penalties removed every feature, so all rows get the same score. Lower l1 and l21, or give more rows."
+        yield "The penalties removed every feature, so all rows score the same. Lower l1 and l21, or give more rows."
     elif len(regions) > 1 and (summary["regions_in_use"] == 1 or not any(region["gate"] for region in regions)):
         yield (
             "The model collapsed to one region, so it is little more than logistic regression. "

@@ -53,7 +53,8 @@ def select_days(frame: DataFrame, window: Window, what: str) -> DataFrame:
     """The window's rows. Every day must have some."""
     day, wanted = day_of(find(frame, window.column)), window.days()
     unclear = day.isNull() | ~day.rlike(_DAY)
-    found = dict(frame.where(day.isin(wanted) | unclear).groupBy(day).count().limit(len(wanted) + 2).collect())
+    counts = frame.where(day.isin(wanted) | unclear).groupBy(day).count().limit(len(wanted) + 2)
+    found = {row[0]: row[1] for row in counts.collect()}
     if undated := found.pop(None, 0):
         log.warning('%s: %s rows have no "%s" and are left out.', what, f"{undated:,}", window.column)
     if strange := sorted(set(found) - set(wanted)):

@@ -63,7 +63,8 @@ def _demands(context: SparkContext, plan: MemoryPlan, partitions: int) -> list[t
         parse: Any = getattr(jvm.org.apache.spark.network.util.JavaUtils, f"byteStringAs{unit}")
         return parse(conf.get(key, default)) * (_MIB if unit == "Mb" else 1)
 
-    local = context.master.startswith("local")
+    master = str(context.master)
+    local = master.startswith("local")
     python = plan.driver_python + local * min(partitions, context.defaultParallelism) * plan.task_python
     result_limit = setting("spark.driver.maxResultSize", "1g", "Bytes")
     demands = [
@@ -75,10 +76,8 @@ def _demands(context: SparkContext, plan: MemoryPlan, partitions: int) -> list[t
     if not local:
         heap = setting("spark.executor.memory", "1g")
         demands.append(("An executor's JVM", 2 * plan.gradient, heap, "Raise spark.executor.memory"))
-        if context.master.startswith(("yarn", "k8s")):  # only these kill a container that outgrows its share
-            factor = float(
-                conf.get("spark.executor.memoryOverheadFactor", "0.1" if "yarn" in context.master else "0.4")
-            )
+        if master.startswith(("yarn", "k8s")):  # only these kill a container that outgrows its share
+            factor = float(conf.get("spark.executor.memoryOverheadFactor", "0.1" if "yarn" in master else "0.4"))
             overhead = setting("spark.executor.memoryOverhead", "0") or max(int(factor * heap), 384 * _MIB)
             tasks = int(conf.get("spark.executor.cores", "1")) // int(conf.get("spark.task.cpus", "1"))
             given = overhead + setting("spark.executor.pyspark.memory", "0")

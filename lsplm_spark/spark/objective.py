@@ -2,11 +2,9 @@
 
 import math
 import operator
-import sys
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from zipimport import zipimporter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +14,7 @@ from lsplm_spark.core.blocks import LabelledBlock
 from lsplm_spark.core.compiled import compiled
 from lsplm_spark.core.objective import Census, Evaluation, Query, evaluate_blocks
 from lsplm_spark.core.tally import Tally
+from lsplm_spark.spark.worker import trim_task_overhead
 
 _DIRECT = 8  # up to this many gradients go straight to the driver; a tree's extra stage would cost more
 
@@ -37,22 +36,23 @@ class DistributedObjective:
     """One Spark job an evaluation, with the validation loss in the same job."""
 
     def __init__(self, blocks: RDD, census: Census) -> None:
-        self._blocks, self._size, self._partitions = blocks, len(census.ids), blocks.getNumPartitions()
+        self.blocks, self._size, self._partitions = blocks, len(census.ids), blocks.getNumPartitions()
         # No derivative exceeds this, by Cauchy-Schwarz.
         self._bounds = np.sqrt(census.total_weight * census.energy.max()), 1000 * census.total_weight
         self.stopwatch = Stopwatch()
 
     def __call__(self, query: Query) -> Evaluation:
         size, bounds, began = self._size, self._bounds, time.perf_counter()
-        broadcast = self._blocks.context.broadcast(query)
+        broadcast = self.blocks.context.broadcast(query)
         sent = time.perf_counter()
 
         def evaluate(blocks: Iterable[LabelledBlock]) -> list[Evaluation]:
-            _forget_zip_importers()
-            return [_summable(evaluate_blocks(blocks, broadcast.value, size), *bounds)]
+            found = _summable(evaluate_blocks(blocks, broadcast.value, size), *bounds)
+            trim_task_overhead()
+            return [found]
 
         try:
-            found = self._blocks.mapPartitions(evaluate).treeReduce(
+            found = self.blocks.mapPartitions(evaluate).treeReduce(
                 operator.add, 1 if self._partitions <= _DIRECT else 2
             )
         finally:
@@ -74,13 +74,6 @@ class DistributedObjective:
 def gradient_bytes_collected(gradient: int, partitions: int) -> int:
     """What reaches the driver in one pass, at most. Sums from a tree's first level are float64."""
     return gradient * (partitions if partitions <= _DIRECT else 2 * math.isqrt(partitions))
-
-
-def _forget_zip_importers() -> None:
-    """PySpark invalidates import caches before each task, and each cached importer then reads its whole zip again."""
-    for path, importer in list(sys.path_importer_cache.items()):
-        if isinstance(importer, zipimporter):
-            del sys.path_importer_cache[path]
 
 
 def _summable(found: Evaluation, gradient_bound: float, loss_bound: float) -> Evaluation:

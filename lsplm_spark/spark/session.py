@@ -14,7 +14,6 @@ from pyspark.sql import SparkSession
 
 from lsplm_spark.errors import SetupError
 
-
 Setting = str | int | float | bool | None
 
 
@@ -54,7 +53,7 @@ def _on_our_own() -> dict[str, Setting]:
 
 
 def _one_machine() -> dict[str, Setting]:
-    return {"spark.python.unix.domain.socket.enabled": True, "spark.sql.shuffle.partitions": 2 * (os.cpu_count() or 1)}
+    return {"spark.sql.shuffle.partitions": 2 * (os.cpu_count() or 1)}
 
 
 def _check_java() -> None:

@@ -84,13 +84,17 @@ def _read_path(spark: SparkSession, address: str, reading: Reading, window: Wind
         location, paths = folders[-1], [str(folder) for folder in folders]
         reader = reader.options(basePath=str(location.parent), mergeSchema=True)
     kind = _format_of(location, reading)
-    defaults: dict = {
+    defaults: dict[str, dict] = {
         "csv": CSV_OPTIONS | {"header": not reading.columns},
         "tsv": CSV_OPTIONS | {"header": not reading.columns, "sep": "\t"},
         "json": JSON_OPTIONS,
         "libsvm": {"numFeatures": 2**31 - 1},  # or each file would get the size of its own highest index
-    }.get(kind, {})
-    reader = reader.format("csv" if kind in _DELIMITED else kind).options(**defaults).options(**reading.options)
+    }
+    reader = (
+        reader.format("csv" if kind in _DELIMITED else kind)
+        .options(**defaults.get(kind, {}))
+        .options(**reading.options)
+    )
     if kind in _DELIMITED or kind == "json":
         return Source(
             read_text(reader, paths, kind in _DELIMITED, reading.columns, reading.skip_malformed), True, window

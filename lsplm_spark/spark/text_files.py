@@ -20,7 +20,10 @@ _CSV_HINT = (
     "Its fields do not match the {count} columns. Check data.options.sep and data.columns; for line breaks inside "
     "quotes set data.options.multiLine = true; or set data.skip_malformed = true."
 )
-_JSON_HINT = "Give each line one JSON object (for an array, set data.options.multiLine = true), or set data.skip_malformed = true."
+_JSON_HINT = (
+    "Give each line one JSON object; for an array of them set data.options.multiLine = true; "
+    "or set data.skip_malformed = true."
+)
 
 
 def read_text(

@@ -24,7 +24,7 @@ def _flattened(table: Any, prefix: str = "") -> Any:
     """TOML reads an unquoted `spark.driver.memory` as nested tables."""
     if not isinstance(table, dict):
         return table
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat

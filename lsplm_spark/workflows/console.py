@@ -20,7 +20,8 @@ def show_progress(title: str, iterations: int) -> Iterator[Watcher]:
         def watch(progress: Progress) -> None:
             latest = progress.iterations[-1]
             validation = "none" if latest.validation_logloss is None else f"{latest.validation_logloss:.5f}"
-            line = f"objective {latest.objective:.2f}, validation loss {validation}, features kept {latest.features_kept:,}"
+            line = f"objective {latest.objective:.2f}, validation loss {validation}"
+            line += f", features kept {latest.features_kept:,}"
             if bar.disable:
                 log.info("%s iteration %d: %s", title, latest.number, line)
             else:

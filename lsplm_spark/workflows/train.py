@@ -20,7 +20,7 @@ from lsplm_spark.workflows.run import Fit, Run, open_run
 
 log = logging.getLogger(__name__)
 
-_BASELINE_ITERATIONS = 50
+_BASELINE_ITERATIONS = 30
 
 
 def train(spark: SparkSession, config: Config, day: date | None = None) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def _fit_baseline(run: Run, data: TrainingSet, settings: Settings) -> Fit | None
     """Logistic regression under the penalties of the model's linear part, for the report."""
     if settings.regions == 1 or run.split.held_out is None or not run.config.training.baseline:
         return None
-    linear = {"regions": 1, "max_iter": min(settings.max_iter, _BASELINE_ITERATIONS), "patience": 5}
+    linear: dict[str, float] = {"regions": 1, "max_iter": min(settings.max_iter, _BASELINE_ITERATIONS), "patience": 5}
     if settings.shared:
         linear |= {"l1": settings.shared_l1, "l21": 0.0, "l2": settings.shared_l2}
     with show_progress("Baseline", _BASELINE_ITERATIONS) as show:

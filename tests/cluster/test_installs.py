@@ -1,0 +1,58 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from tests.logs import ROOT, write_config
+from tests.processes import ENVIRONMENT, SCRIPTS
+from tests.test_store import SAMPLE
+
+pytestmark = pytest.mark.slow
+
+
+def run(*command, cwd):
+    """With no environment on PATH, as for a user who has activated none."""
+    return subprocess.check_output(
+        list(map(str, command)), cwd=cwd, env=ENVIRONMENT | {"PATH": os.environ["PATH"]}, text=True
+    )
+
+
+def test_a_wheel_serves_without_pyspark_and_a_wheel_and_a_git_url_train(days, tmp_path):
+    scripts = tmp_path / "env/bin"
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    run("git", "clone", "--quiet", ROOT, "checkout", cwd=tmp_path)
+    run(scripts / "pip", "wheel", "--no-deps", "./checkout", cwd=tmp_path)
+    (wheel,) = tmp_path.glob("*.whl")
+    run(scripts / "pip", "install", "numpy", "numba", "pyarrow", cwd=tmp_path)
+    run(scripts / "pip", "install", "--no-deps", wheel, cwd=tmp_path)
+    serve = f"from lsplm_spark import Scorer; s = Scorer.load({str(SAMPLE / 'store')!r}); print(s.score([dict.fromkeys(s.columns)])[0])"
+    assert 0 < float(run(scripts / "python", "-c", serve, cwd=tmp_path)) < 1
+    for name, source in (("wheel", wheel), ("git", f"git+{ROOT.as_uri()}")):
+        (folder := tmp_path / name).mkdir()
+        run(scripts / "pip", "uninstall", "--yes", "lsplm-spark", cwd=folder)
+        run(scripts / "pip", "install", source, cwd=folder)
+        linear, mixture, best = (
+            float(line.split()[-2]) for line in run(scripts / "lsplm", "demo", cwd=folder).splitlines()[1:4]
+        )
+        assert best < mixture < linear
+        assert "It is live." in run(scripts / "lsplm", "train", write_config(folder, days), cwd=folder)
+
+
+def test_a_model_trained_on_spark_3_scores_the_same_on_spark_4(days, tmp_path):
+    if not os.environ.get("LSPLM_SPARK3"):
+        pytest.skip("LSPLM_SPARK3 does not name an environment with Spark 3.5")
+    programs = Path(os.environ["LSPLM_SPARK3"], "bin/lsplm"), SCRIPTS / "lsplm"
+    run(programs[0], "train", write_config(tmp_path, days), cwd=tmp_path)
+    scores = []
+    for place, program in enumerate(programs):
+        run(program, "score", "--model", "models", "--input", days, "--output", f"out{place}", cwd=tmp_path)
+        scores.append(
+            pq.read_table(tmp_path / f"out{place}").sort_by([("page_view_id", "ascending"), ("position", "ascending")])[
+                "score"
+            ]
+        )
+    np.testing.assert_allclose(*scores, atol=1e-9)

@@ -1,0 +1,71 @@
+"""A scorer written from docs/model-format.md alone. It imports nothing from the package."""
+
+import bisect
+import itertools
+import json
+import math
+
+import numpy as np
+import pyarrow.parquet as pq
+import xxhash
+
+MISSING = [(None, 1.0)]
+
+
+def feature_id(*parts):
+    state = 42
+    for part in parts:
+        state = xxhash.xxh64_intdigest(part.encode(), state)
+    return state - 2**64 * (state >= 2**63)
+
+
+def is_unknown(value):
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def text(value):
+    return None if is_unknown(value) else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def terms(column, row, earlier):
+    kind, value = column["kind"], row.get(column["name"])
+    if kind == "cross":
+        return [
+            ("\x1f".join("\0" if part is None else part for part, _ in parts), math.prod(x for _, x in parts))
+            for parts in itertools.product(*(earlier[source] for source in column["sources"]))
+        ]
+    if kind == "overlap":
+        held, own = ([part for part, _ in earlier[source] if part is not None] for source in column["sources"])
+        return [(str(min(sum(part in held for part in own), 10)), 1.0)] if held else MISSING
+    if is_unknown(value):
+        return MISSING
+    if kind == "list":
+        if isinstance(value, str):
+            value = [part.strip() for part in value.split(column["separator"]) if part.strip()]
+        return [(text(element), len(value) ** -0.5) for element in value]
+    if kind == "map":
+        return [MISSING[0] if is_unknown(number) else (text(key), number) for key, number in value.items()]
+    if kind == "binned":
+        return [(str(bisect.bisect_right(column["edges"], float(value))), 1.0)]
+    if kind == "continuous":
+        return [("", min(max((value - column["mean"]) / column["scale"], -10), 10))]
+    return [(text(value), 1.0)]
+
+
+def score(folder, rows):
+    model = json.loads((folder / "model.json").read_text())
+    weights = {feature["id"]: feature for feature in pq.read_table(folder / "weights.parquet").to_pylist()}
+    scores = []
+    for row in rows:
+        sums, earlier = {part: np.array(values) for part, values in model["intercepts"].items()}, {}
+        for column in model["columns"]:
+            earlier[column["name"]] = terms(column, row, earlier)
+            tag = {"binned": "bin", "map": "number", "continuous": "number"}.get(column["kind"], "value")
+            for part, value in earlier[column["name"]]:
+                key = feature_id(column["name"], "missing") if part is None else feature_id(column["name"], tag, part)
+                for name in sums if key in weights else []:
+                    sums[name] = sums[name] + value * np.array(weights[key][name])
+        gate = np.exp(sums["gate"] - sums["gate"].max())
+        relevance = gate / gate.sum() @ (1 / (1 + np.exp(-sums["experts"] - sums.get("shared", 0))))
+        scores.append(relevance / (1 + np.exp(-sums["position"][0])) if model["position"] else relevance)
+    return scores

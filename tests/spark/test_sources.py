@@ -1,0 +1,115 @@
+import gzip
+from datetime import date
+
+import pytest
+from chispa import assert_df_equality
+
+from lsplm_spark import InputError
+from lsplm_spark.spark.days import Window
+from lsplm_spark.spark.labels import Classes, read_labels
+from lsplm_spark.spark.names import LABEL
+from lsplm_spark.spark.sources import Reading, read_source
+
+LONG = "12345678901234567890"
+CLEAN = f'id,note,y\n007,"a, ""b""",1\n{LONG},,0\n'
+
+
+def read(spark, file, content, **reading):
+    file.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_source(spark, str(file), Reading(**reading)).frame
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "reading"),
+    [
+        ("a.csv", CLEAN, {}),
+        ("a.CSV", "\ufeff" + CLEAN.replace("\n", "\r\n\r\n") + ",,\r\n", {}),
+        ("a.csv.gz", gzip.compress(CLEAN.encode()), {}),
+        ("a.tsv", f'id\tnote\ty\n007\ta, "b"\t1\n{LONG}\t\t0', {}),
+        (
+            "a.data",
+            f'007; a, "b"; 1\n{LONG}; ?; 0',
+            {"columns": ["id", "note", "y"], "options": {"sep": ";", "nullValue": "?"}},
+        ),
+        ("a.csv", CLEAN + "1,2\n1,2,3,4\n", {"skip_malformed": True}),
+        ("a.jsonl", f'{{"id": "007", "note": "a, \\"b\\"", "y": 1}}\n\n{{"id": {LONG}, "y": 0}}', {}),
+    ],
+)
+def test_text_files_keep_the_spelling_of_ids(spark, tmp_path, name, content, reading):
+    expected = spark.createDataFrame([("007", 'a, "b"', "1"), (LONG, None, "0")], "id string, note string, y string")
+    assert_df_equality(read(spark, tmp_path / name, content, **reading), expected, ignore_row_order=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", CLEAN + "9,short\n", r"a\.csv has a malformed line \(1 in all\): '9,short'"),
+        ("a.csv", "id;note;y\n1;2;3", r"data\.options\.sep"),
+        ("a.csv", "Clicks of May,,\n" + CLEAN, "title"),
+        ("a.csv", CLEAN.replace("b", "é").encode("latin-1"), "UTF-8"),
+        ("a.csv", CLEAN.encode("utf-16"), "UTF-8"),
+        ("a.csv", "", "no rows"),
+        ("a.json", '{"id": 1}\n{"id": ', r"a\.json has a malformed line"),
+        ("a.data", CLEAN, r"data\.format"),
+    ],
+)
+def test_an_unclear_file_gets_a_message_that_names_the_cause(spark, tmp_path, name, content, cause):
+    with pytest.raises(InputError, match=cause):
+        read(spark, tmp_path / name, content)
+
+
+def test_orc_and_libsvm_are_known_by_their_names(spark, tmp_path):
+    spark.range(3).write.orc(str(tmp_path / "table"))
+    assert_df_equality(
+        read_source(spark, str(tmp_path / "table"), Reading()).frame,
+        spark.range(3),
+        ignore_nullable=True,
+        ignore_row_order=True,
+    )
+    (row,) = read(spark, tmp_path / "a.libsvm", "-1 3:0.5").collect()
+    assert (row.label, list(row.features.indices), list(row.features.values)) == (-1, [2], [0.5])
+
+
+@pytest.mark.parametrize("day", ["concat('2026-12-0', id)", "20261200 + id", "make_date(2026, 12, int(id))"])
+def test_every_spelling_of_days_gives_the_same_window(spark, tmp_path, day):
+    frame = spark.range(1, 6).where("id != 2").selectExpr("id", f"{day} as dt")
+    frame.write.partitionBy("dt").parquet(str(tmp_path / "parted"))
+    frame.write.parquet(str(tmp_path / "flat"))
+    next(min((tmp_path / "parted").glob("dt=*")).glob("*.parquet")).write_text("not read, so never noticed")
+    for name in ("parted", "flat"):
+        for last, expected in ((date(2026, 12, 4), [3, 4]), (None, [4, 5])):
+            found = read_source(spark, str(tmp_path / name), Reading(), Window("dt", last, 2)).frame
+            assert sorted(row.id for row in found.collect()) == expected
+        with pytest.raises(InputError, match="no rows for dt = 2026-12-02"):
+            read_source(spark, str(tmp_path / name), Reading(), Window("dt", date(2026, 12, 4), 3))
+
+
+def test_a_table_name_is_never_run_as_sql(spark):
+    with pytest.raises(InputError, match="no table name"):
+        read_source(spark, "table:a; drop table b", Reading())
+
+
+@pytest.mark.parametrize(
+    ("values", "positive"),
+    [([1, 0], ()), ([1.0, -1.0], ()), ([True, False], ()), (["TRUE", " false"], ()), (["Yes", "no"], ("yes",))],
+)
+def test_labels_in_any_usual_form(spark, values, positive):
+    frame = spark.createDataFrame([(value,) for value in values], ["y"])
+    assert [row[LABEL] for row in read_labels(frame, "y", None, Classes(positive), "t").frame.collect()] == [
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("values", "classes", "cause"),
+    [
+        (["1", "0", "-1"], Classes(), "not binary"),
+        (["1", None], Classes(), "null in 1 rows"),
+        (["yes", "no", "maybe"], Classes(("yes",)), "not binary"),
+        (["yes", "no."], Classes(("yes",), ("no",)), '"no.", which is neither'),
+    ],
+)
+def test_an_unclear_label_is_never_a_silent_negative(spark, values, classes, cause):
+    with pytest.raises(InputError, match=cause):
+        read_labels(spark.createDataFrame([(value,) for value in values], "y string"), "y", None, classes, "t")

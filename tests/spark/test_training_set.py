@@ -1,0 +1,139 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pyspark.sql import functions as F
+
+from lsplm_spark import InputError, LSPLMClassifier
+from lsplm_spark.core.layout import Layout
+from lsplm_spark.core.objective import Query
+from lsplm_spark.ml.fitting import fit_prepared, prepare
+from lsplm_spark.ml.model import artifact_of
+from lsplm_spark.spark.grouping import group_sessions
+from lsplm_spark.spark.memory import check_memory
+from lsplm_spark.spark.names import SESSION
+from tests import reference
+from tests.logs import COLUMNS
+from tests.page_scorer import feature_id
+
+SCHEMA = "s int, user int, item int, w double, label int"
+
+
+def impressions():
+    """Some sessions have no id, in some the common column varies, and item 99 is too rare to matter."""
+    random = np.random.default_rng(0)
+    rows = [
+        (
+            None if s % 5 == 0 else s,
+            s % 7 + (s % 4 == 0 and k == 2),
+            int(random.integers(12)),
+            k / 2,
+            int(random.random() < 0.3),
+        )
+        for s in range(60)
+        for k in range(5)
+    ]
+    return [*rows, (60, 1, 99, 0.5, 1)]
+
+
+def dense(rows, ids):
+    place = {key: row for row, key in enumerate(ids[1:])}
+    X = np.zeros((len(rows), len(place)))
+    for row, (_, user, item, _, _) in enumerate(rows):
+        X[row, [place[feature_id("user", "value", str(user))], place[feature_id("item", "value", str(item))]]] = 1
+    return X, np.array([row[4] for row in rows]), np.array([row[3] for row in rows])
+
+
+def stage(**params):
+    columns = {"commonCols": ["user"], "ownCols": ["item"], "sessionCol": "s", "weightCol": "w", "numRegions": 3}
+    return LSPLMClassifier(**columns | params)
+
+
+@pytest.mark.parametrize(
+    ("arrange", "params", "grouped"),
+    [
+        (lambda frame: frame.coalesce(1), {"numPartitions": 1}, True),
+        (lambda frame: frame.repartition(7), {"numPartitions": 7}, True),
+        (lambda frame: frame.coalesce(1), {"numPartitions": 9}, True),  # mostly empty, and reduced by a tree
+        (lambda frame: frame.repartition(7, F.col("item") % 2), {"sessionCol": ""}, False),
+    ],
+)
+def test_loss_and_gradient_do_not_depend_on_grouping_or_partitions(spark, arrange, params, grouped):
+    rows = impressions()
+    with prepare(stage(l1=0, l21=0, **params), arrange(spark.createDataFrame(rows, SCHEMA))) as data:
+        ids = data.vocabulary.census.ids
+        weights = np.random.default_rng(1).normal(size=(len(ids), 6)).astype(np.float32)
+        found = data.objective(Query(Layout(3), np.arange(len(ids), dtype=np.int32), weights))
+    plain = weights.astype(float), *dense(rows, ids), 3
+    assert (data.extent.groups < len(rows)) == grouped
+    assert found.training.loss == pytest.approx(reference.loss(*plain), rel=1e-9)
+    np.testing.assert_allclose(found.dense_gradient(len(ids)), reference.gradient(*plain), atol=1e-5)
+
+
+def test_screening_ends_at_a_point_that_is_optimal_over_all_features(spark):
+    rows, classifier = impressions(), stage(numRegions=2, l1=1.5, l21=1.0, tol=2e-3, maxIter=500, numPartitions=1)
+    with prepare(classifier, spark.createDataFrame(rows, SCHEMA)) as data:
+        model = fit_prepared(classifier, data)[0]
+    ids, artifact = [*data.vocabulary.census.ids, feature_id("item", "value", "99")], artifact_of(model)
+    weights = np.zeros((len(ids), 4))
+    weights[[ids.index(key) for key in artifact.ids]] = artifact.weights
+    assert len(set(ids)) == len(ids) == data.vocabulary.seen + 1
+    assert model.summary.stopReason == "converged"
+    slope = reference.gradient(weights, *dense(rows, ids), 2)
+    assert reference.worst_violation(weights, slope, 1.5, 1.0, 0) <= 2e-3 * np.sqrt(data.extent.weight)
+
+
+def test_the_same_input_gives_the_identical_model_and_another_partitioning_a_close_one(spark, days):
+    frame = spark.read.parquet(str(days)).withColumn("held", F.col("page_view_id") % 5 == 0)
+    classifier = LSPLMClassifier(**COLUMNS, validationIndicatorCol="held", numRegions=4, maxIter=25)
+    first, again = classifier.fit(frame), classifier.fit(frame)
+    other = classifier.setNumPartitions(3).fit(frame.repartition(5))
+    np.testing.assert_array_equal(artifact_of(first).ids, artifact_of(again).ids)
+    np.testing.assert_array_equal(artifact_of(first).weights, artifact_of(again).weights)
+    assert artifact_of(other).encoder == artifact_of(first).encoder
+    assert other.summary.objectiveHistory[-1] == pytest.approx(first.summary.objectiveHistory[-1], rel=0.002)
+    assert min(other.summary.validationLossHistory) == pytest.approx(
+        min(first.summary.validationLossHistory), rel=0.002
+    )
+
+
+def test_min_count_and_max_features_keep_the_most_frequent(spark):
+    frame = spark.createDataFrame([(item, n % 2) for item in range(1, 7) for n in range(item)], "item int, label int")
+    for bound, expected in (({"minCount": 4}, "654"), ({"maxFeatures": 2}, "65")):
+        with prepare(LSPLMClassifier(ownCols=["item"], l1=0, l21=0, **bound), frame) as data:
+            assert data.vocabulary.text.to_pylist()[1:] == list(expected)
+
+
+def test_nothing_grows_with_the_iterations_and_nothing_stays_after_a_failure(spark):
+    context, files = spark.sparkContext, []
+    cached = set(context._jsc.getPersistentRDDs())
+    before = len(list(Path(context._temp_dir).iterdir()))
+
+    def watch(progress):
+        files.append(len(list(Path(context._temp_dir).iterdir())))
+        if len(files) == 6:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), prepare(stage(), spark.createDataFrame(impressions(), SCHEMA)) as data:
+        fit_prepared(stage(l1=0.1), data, watch=watch)
+    assert len(set(files)) == 1
+    assert set(context._jsc.getPersistentRDDs()) == cached
+    assert len(list(Path(context._temp_dir).iterdir())) <= before + 1  # the input list is still there
+
+
+def test_a_model_that_cannot_fit_is_refused_with_the_setting_to_change(spark):
+    check_memory(spark.sparkContext, Layout(12), 2, 100_000)
+    with pytest.raises(InputError, match=r"15,000,000 features will not fit.*Raise spark\.driver\.memory"):
+        check_memory(spark.sparkContext, Layout(12), 2, 15_000_000)
+
+
+def test_a_huge_session_and_rows_without_one_are_spread_over_the_tasks(spark):
+    number = F.col("id")
+    session = F.when(number % 3 == 0, -1).when(number % 3 == 1, number % 30_000).cast("string")  # else null
+    frame = spark.range(3_000_000, numPartitions=4).select(session.alias(SESSION))
+    spark.conf.set("spark.sql.adaptive.coalescePartitions.enabled", "false")
+    try:
+        sizes = group_sessions(frame).groupBy(F.spark_partition_id()).count().collect()
+    finally:
+        spark.conf.unset("spark.sql.adaptive.coalescePartitions.enabled")
+    assert max(row["count"] for row in sizes) < 1.3 * 3_000_000 / len(sizes)

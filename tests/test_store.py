@@ -1,0 +1,119 @@
+import contextlib
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from lsplm_spark import InputError, Scorer
+from lsplm_spark.artifact import Artifact
+from lsplm_spark.location import LocalLocation
+from lsplm_spark.store import RESULT, Store, find_model
+from tests.logs import ROOT
+
+SAMPLE = ROOT / "tests/samples/format-1"
+
+
+@pytest.fixture
+def model():
+    return Artifact.load(find_model(LocalLocation(SAMPLE / "store")))
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(LocalLocation(tmp_path))
+
+
+def publish(store, model):
+    version = store.add(model, {RESULT: b"{}"})
+    store.promote(version)
+    return version
+
+
+def test_a_store_of_format_1_gives_the_scores_that_it_gave_when_saved():
+    saved = json.loads((SAMPLE / "expected.json").read_text())
+    np.testing.assert_allclose(Scorer.load(SAMPLE / "store").score(saved["rows"]), saved["scores"], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("file", "spoil", "cause"),
+    [
+        ("weights.parquet", lambda content: content[:-20], "truncated or altered"),
+        ("weights.parquet", lambda content: content[:99] + bytes([content[99] ^ 1]) + content[100:], "altered"),
+        ("model.json", lambda content: content[:-20], "truncated"),
+        ("model.json", lambda content: content.replace(b'"regions": 3', b'"regions": 2'), "altered"),
+        ("model.json", lambda content: content.replace(b'"format_version": 1', b'"format_version": 2'), "Upgrade"),
+    ],
+)
+def test_a_spoilt_or_later_model_gets_an_error_and_never_a_score(tmp_path, file, spoil, cause):
+    shutil.copytree(SAMPLE / "store", tmp_path / "store")
+    (path,) = (tmp_path / "store").rglob(file)
+    path.write_bytes(spoil(path.read_bytes()))
+    with pytest.raises(InputError, match=cause):
+        Scorer.load(tmp_path / "store")
+
+
+def test_rollbacks_walk_back_through_what_was_live(store, model):
+    first, second = publish(store, model), publish(store, model)
+    never_live = store.add(model, {})
+    publish(store, model)
+    with pytest.raises(InputError, match="was not live"):
+        store.rollback(never_live)
+    for expected in (second, first):
+        store.rollback()
+        assert store.live() == expected
+    with pytest.raises(InputError, match="no version that was live before"):
+        store.rollback()
+
+
+def test_retention_spares_the_live_version_the_one_before_and_one_being_published(store, model):
+    _, before, live = (publish(store, model) for _ in range(3))
+    unfinished = store.add(model, {})
+    *_, newest = (store.add(model, {RESULT: b"{}"}) for _ in range(2))
+    store.prune(keep=1)
+    assert store.versions() == [before, live, unfinished, newest]
+
+
+def test_rival_writers_lose_no_promotion_and_readers_always_get_a_whole_model(store, model, tmp_path):
+    publish(store, model)
+    with ThreadPoolExecutor(8) as pool:
+        jobs = [
+            pool.submit(job)
+            for _ in range(20)
+            for job in (lambda: publish(store, model), lambda: Scorer.load(tmp_path))
+        ]
+    assert all(job.result() for job in jobs)
+    pointer = json.loads(max((tmp_path / "live").iterdir()).read_text())
+    assert sorted([*pointer["earlier"], pointer["version"]]) == store.versions()
+    assert len(store.versions()) == 21
+
+
+def test_a_death_at_any_step_of_publishing_leaves_a_store_that_loads(store, model, tmp_path, monkeypatch):
+    steps_left = 0
+
+    def dying(original):
+        def step(self, *arguments):
+            nonlocal steps_left
+            steps_left -= 1
+            if steps_left == 0 and original.__name__ == "write":
+                original(self, arguments[0][: len(arguments[0]) // 2])
+            if steps_left <= 0:  # nothing runs after a death, not even the clean-up
+                raise OSError("died")
+            return original(self, *arguments)
+
+        return step
+
+    publish(store, model)
+    for name in ("write", "move", "delete"):
+        monkeypatch.setattr(LocalLocation, name, dying(getattr(LocalLocation, name)))
+    deaths = 0
+    while steps_left <= 0:
+        steps_left = deaths = deaths + 1
+        with contextlib.suppress(OSError):
+            publish(store, model)
+            store.prune(keep=1)
+        assert Scorer.load(tmp_path).columns
+        for version in store.versions():
+            np.testing.assert_array_equal(Artifact.load(store.folder(version)).weights, model.weights)
+    assert deaths > 8

@@ -1,0 +1,84 @@
+"""The second night, after `first_night`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from sklearn.metrics import log_loss
+
+from lsplm_spark import Scorer
+from lsplm_spark.artifact import Artifact
+from lsplm_spark.core.layout import Layout, Role
+from lsplm_spark.core.objective import Census
+from lsplm_spark.core.start import warm_start
+from lsplm_spark.location import LocalLocation
+from tests.logs import shuffle_labels, write_config
+
+
+@pytest.fixture
+def night(lsplm, first_night, days, tmp_path):
+    shutil.copytree(first_night, tmp_path / "models")
+    config = write_config(tmp_path, shutil.copytree(days, tmp_path / "clicks"))
+    return lambda day, *overrides: lsplm("train", config, "--date", day, "--json", *(f"--set={o}" for o in overrides))
+
+
+def clean_loss(store, days):
+    rows = pq.read_table(days / "dt=2026-12-04")
+    return log_loss(rows["clicked"], Scorer.load(store).score(rows))
+
+
+def test_a_warm_start_goes_live_and_a_backfill_neither_uses_nor_displaces_it(night, lsplm, first_night, tmp_path):
+    (parent,) = (first_night / "versions").iterdir()
+    warm, store = night("2026-12-03").json, tmp_path / "models"
+    starting_auc = json.loads(Path(warm["model"], "report.json").read_text())["iterations"][0]["validation_auc"]
+    assert (warm["promoted"], warm["parent"]) == (True, parent.name)
+    assert starting_auc > 0.6
+    assert Artifact.load(LocalLocation(Path(warm["model"]))).encoder == Artifact.load(LocalLocation(parent)).encoder
+    backfill = night("2026-12-02", "model.max_iter=3")
+    assert (backfill.code, backfill.json["parent"]) == (3, None)
+    assert "later days" in backfill.json["reason"]
+    assert [line.split()[0] for line in lsplm("models", "list", store).out.splitlines() if " live " in line] == [
+        warm["version"]
+    ]
+    assert lsplm("models", "rollback", store).out == f"Live: {parent.name}\n"
+    assert lsplm("models", "promote", store, backfill.json["version"]).out == f"Live: {backfill.json['version']}\n"
+    lsplm("models", "promote", store, "../..").refuses("has no version")
+
+
+@pytest.mark.parametrize("warm", ["true", "false"])
+@pytest.mark.parametrize("spoilt", ["2026-12-03", "2026-12-02"])
+def test_shuffled_labels_never_make_the_live_model_worse(night, first_night, days, tmp_path, spoilt, warm):
+    shuffle_labels(tmp_path / "clicks" / f"dt={spoilt}")
+    outcome = night("2026-12-03", f"training.warm_start={warm}")
+    assert clean_loss(tmp_path / "models", days) <= clean_loss(first_night, days)
+    assert outcome.code == (0 if outcome.json["promoted"] else 3)
+    assert json.loads(Path(outcome.json["model"], "result.json").read_text()) == outcome.json
+    if spoilt == "2026-12-03":
+        assert "gate.min_auc" in outcome.json["reason"]
+
+
+def test_changed_features_start_cold_and_the_report_points_at_a_broken_column(night, tmp_path):
+    (file,) = (tmp_path / "clicks/dt=2026-12-03").iterdir()
+    table = pq.ParquetFile(file).read()
+    pq.write_table(table.drop(["brand"]).append_column("brand", pa.nulls(len(table), pa.int64())), file)
+    outcome = night("2026-12-03", "features.own=['item_id', 'brand', 'position']", "model.max_iter=2")
+    assert "Cold start: the features changed (category, position, price, tags)" in outcome.err
+    assert "worse than the live model's" in outcome.json["reason"]
+    assert any('100% of the values in "brand" are missing, against 0%' in line for line in outcome.json["warnings"])
+
+
+def test_a_warm_start_follows_ids_and_revives_dead_regions():
+    roles = np.array([Role.INTERCEPT, Role.BOTH, Role.BOTH, Role.BOTH], np.int8)
+    census = Census(np.array([0, 30, 99, 10]), roles, np.array([9.0, 3, 3, 3]), np.array([9.0, 3, 3, 3]), 0.2)
+    earlier = np.arange(1, 17, dtype=np.float32).reshape(4, 4)
+    earlier[0, 1] = -50
+    rows, weights = warm_start(census, Layout(2), 0, np.array([0, 10, 20, 30]), earlier, np.array([False, True]))
+    assert rows.tolist() == [0, 1, 2, 3]
+    np.testing.assert_array_equal(weights[:, [0, 2]], [[1, 3], [13, 15], [0, 0], [5, 7]])
+    assert 0 < np.abs(weights[1:, [1, 3]]).min() <= np.abs(weights[1:, [1, 3]]).max() < 2
+    mean_logits = weights[0, :2] + weights[1:, :2].mean(axis=0)
+    assert mean_logits[1] - mean_logits[0] == pytest.approx(-4, abs=1e-4)
