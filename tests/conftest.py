@@ -87,5 +87,9 @@ def first_night(spark, days, tmp_path_factory):
     from lsplm_spark.workflows.train import train
 
     folder = tmp_path_factory.mktemp("first-night")
-    train(spark, load_config(write_config(folder, days), ["training.baseline=true"]), date(2026, 12, 2))
+    train(
+        spark,
+        load_config(write_config(folder, days), ["training.baseline=true", "model.max_iter=15"]),
+        date(2026, 12, 2),
+    )
     return folder / "models"

@@ -14,8 +14,9 @@ from lsplm_spark.core.kernel import Kernel
 from lsplm_spark.core.layout import Layout, Rows, Weights
 from lsplm_spark.core.tally import Tally
 
-# Features that always occur together leave directions that only the penalties curve, so the diagonal leans on those.
-_CURVATURE_SHARE = 0.15
+_REGION_SHARE = 0.15  # of the curvature, as one region's weights feel it
+_DAMPING = 0.01  # rarer features step like one in this share of the rows; stepping faster only memorises rows
+_INTERCEPT_HASTE = 20.0  # intercepts that lag behind let regions die early, which ends in poorer local optima
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,14 @@ class Census:
     @cached_property
     def curvature(self) -> NDArray[np.float64]:
         """(rows,) a share of the loss's second derivative, were every prediction the click rate."""
-        return _CURVATURE_SHARE * self.spread * self.click_rate * (1 - self.click_rate)
+        return _REGION_SHARE * self.spread * self.click_rate * (1 - self.click_rate)
+
+    @cached_property
+    def stiffness(self) -> NDArray[np.float64]:
+        """(rows,) the curvature as the preconditioner takes it."""
+        stiffness = self.curvature + _DAMPING * self.curvature[0]
+        stiffness[0] /= _INTERCEPT_HASTE
+        return stiffness
 
 
 @dataclass(frozen=True)

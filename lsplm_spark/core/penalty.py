@@ -52,6 +52,16 @@ class Penalty:
         """One over an estimate of the objective's second derivatives, given the loss's for each row."""
         return _inverse_curvature(weights, of_loss, self.roles, self.l2, self.l21, self.grouped)
 
+    def aim_at_zero(self, step: Weights, weights: Weights, gradient: Weights, of_loss: NDArray[np.float64]) -> None:
+        """Point the step, in place, straight at zero for each row whose best value is zero by a quadratic model.
+
+        L2,1 alone would shrink such a row for ever without removing it.
+        """
+        at_zero = gradient - of_loss.astype(np.float32)[:, None] * weights
+        doomed = ~self.steepest_descent(np.zeros_like(weights), at_zero)[:, : self.grouped].any(axis=1)
+        doomed &= self.l21[self.roles] > 0
+        step[doomed, : self.grouped] = -weights[doomed, : self.grouped]
+
     def project(self, weights: Weights, step: Weights, length: float) -> Weights:
         """`weights + length * step`, with zero wherever that would cross a kink."""
         return _project(weights, step, np.float32(length), self.roles, self.l1, self.l21, self.grouped)

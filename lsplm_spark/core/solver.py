@@ -80,8 +80,9 @@ class Solver:
             return None
         gradient = self._centred_gradient(point)
         direction = penalty.steepest_descent(point.weights, gradient)
-        diagonal = penalty.inverse_curvature(point.weights, self._census.curvature[point.rows])
+        diagonal = penalty.inverse_curvature(point.weights, self._census.stiffness[point.rows])
         step = keep_signs_of(direction, history.apply(direction, diagonal))
+        penalty.aim_at_zero(step, point.weights, gradient, self._census.curvature[point.rows])
         trial, taken = self._backtrack(point, step, direction)
         if trial is not None:
             change = self._centred_gradient(trial) - gradient + penalty.ridge_gradient(taken)

@@ -9,7 +9,7 @@ from lsplm_spark.core.objective import Census
 
 SEEDED_FEATURES = 10_000  # the most frequent get noise; the others enter from zero
 # The standard deviation of the starting logits. A gate that starts flatter is a saddle, which L1 turns into a trap.
-GATE_SPREAD, EXPERT_SPREAD = 0.3, 0.03
+GATE_SPREAD, EXPERT_SPREAD = 1.0, 0.3
 
 
 def cold_start(census: Census, layout: Layout, seed: int) -> tuple[Rows, Weights]:

@@ -59,7 +59,8 @@ class Extent:
 def hash_rows(frame: DataFrame, encoder: Encoder, partitions: int) -> RDD:
     """Parcels `(kind, (target partition, source partition, number), pickled content)`."""
     schema = "kind int, target int, source int, number int, content binary"
-    parcels = frame.mapInArrow(partial(_hash_partition, encoder, partitions), schema)
+    by_place = frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))  # mapInArrow minds dots and backticks
+    parcels = by_place.mapInArrow(partial(_hash_partition, encoder, partitions, frame.columns), schema)
     return parcels.rdd.map(lambda row: (row[0], tuple(row[1:4]), bytes(row[4])))
 
 
@@ -69,10 +70,13 @@ def deliver(parcels: RDD, kind: int, partitions: int) -> RDD:
     return chosen.repartitionAndSortWithinPartitions(partitions, lambda key: key[0])
 
 
-def _hash_partition(encoder: Encoder, partitions: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _hash_partition(
+    encoder: Encoder, partitions: int, names: list[str], batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
     context = TaskContext.get()
     source = context.partitionId() if context else 0
-    for number, (kind, target, content) in enumerate(_contents(encoder, partitions, source, batches)):
+    named = (batch.rename_columns(names) for batch in batches)
+    for number, (kind, target, content) in enumerate(_contents(encoder, partitions, source, named)):
         key = [pa.array([part], pa.int32()) for part in (kind, target, source, number)]
         columns = [*key, pa.array([pickle.dumps(content, protocol=5)])]
         yield pa.RecordBatch.from_arrays(columns, ["kind", "target", "source", "number", "content"])

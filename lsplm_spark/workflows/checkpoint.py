@@ -24,17 +24,18 @@ _ABANDONED_AFTER = timedelta(days=7)
 
 
 class Checkpoints:
-    """A file's name ends in a fingerprint of the data, the settings and the start, so no other run can take it up."""
+    """A file's name ends in the run's origin and a fingerprint of its data and settings, so no other takes it up."""
 
-    def __init__(self, store: Store, data: TrainingSet, settings: Settings, parent: str | None, every: float) -> None:
-        run = __version__, astuple(data.extent), data.encoder.columns, settings, parent
+    def __init__(self, store: Store, data: TrainingSet, settings: Settings, every: float) -> None:
+        run = __version__, astuple(data.extent), data.encoder.columns, settings
         digest = hashlib.sha256(repr(run).encode() + data.vocabulary.census.ids.tobytes())
         self._suffix = f"-{digest.hexdigest()[:24]}.npz"
         self._store, self._folder = store, store.root / "checkpoints"
         self._every, self._saved_at = every, time.monotonic()
 
-    def resume(self) -> Progress | None:
-        for name in reversed(self._own()):
+    def resume(self, origin: str) -> Progress | None:
+        """`origin` names what the run started from."""
+        for name in reversed(self._own(origin)):
             try:
                 progress = _unpack((self._folder / name).read())
             except (zipfile.BadZipFile, ValueError, EOFError, FileNotFoundError):
@@ -44,10 +45,10 @@ class Checkpoints:
             return progress
         return None
 
-    def save_if_due(self, progress: Progress) -> None:
+    def save_if_due(self, progress: Progress, origin: str) -> None:
         if time.monotonic() - self._saved_at >= self._every:
-            earlier = self._own()
-            self._store.put(self._folder / (new_name() + self._suffix), _pack(progress))
+            earlier = self._own(origin)
+            self._store.put(self._folder / f"{new_name()}-{origin}{self._suffix}", _pack(progress))
             for name in earlier:
                 (self._folder / name).delete()
             self._saved_at = time.monotonic()
@@ -58,8 +59,8 @@ class Checkpoints:
             if name.endswith(self._suffix) or name < stamp(_ABANDONED_AFTER):
                 (self._folder / name).delete()
 
-    def _own(self) -> list[str]:
-        return [name for name in self._folder.names() if name.endswith(self._suffix)]
+    def _own(self, origin: str) -> list[str]:
+        return [name for name in self._folder.names() if name.endswith(origin + self._suffix)]
 
 
 def _pack(progress: Progress) -> memoryview:

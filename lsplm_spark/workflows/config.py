@@ -71,7 +71,7 @@ class Gate(Section):
 
 
 class Tune(Section):
-    trials: int = Field(default=60, ge=1)
+    trials: int = Field(default=40, ge=1)
     minutes: float = Field(default=12, gt=0)
 
 

@@ -31,7 +31,7 @@ def publish(run: Run, candidate: Candidate, extras: dict[str, Any] | None = None
     """`extras` go into the result as they are."""
     fit, store, census = candidate.fit, run.store, candidate.data.vocabulary.census
     found = assess(run, fit.model, candidate.baseline.model if candidate.baseline else None, census.ids[1:])
-    refusals, warnings = _judge(run, candidate, found)
+    refusals, warnings = _judge(run, found)
     model = replace(fit.model, training=fit.model.training | _provenance(run, candidate, found))
     live = run.incumbent.model if run.incumbent else None
     report = build_report(model, fit.solution, census, found.held_out if found else None, live, warnings)
@@ -59,7 +59,7 @@ def publish(run: Run, candidate: Candidate, extras: dict[str, Any] | None = None
     return result
 
 
-def _judge(run: Run, candidate: Candidate, found: Assessment | None) -> tuple[list[str], list[str]]:
+def _judge(run: Run, found: Assessment | None) -> tuple[list[str], list[str]]:
     """Reasons to refuse promotion, and warnings."""
     live, gate = run.store.live(), run.config.gate
     if live and is_newer(run.store, live, run.last_day):
@@ -71,9 +71,6 @@ def _judge(run: Run, candidate: Candidate, found: Assessment | None) -> tuple[li
         return [], [f"The store's first model goes live although {reason}." for reason in refusals]
     if found.against_live is None:
         return refusals, ["The live model was not compared: it cannot score the held-out rows, or may have seen them."]
-    is_later = run.incumbent is not None and run.incumbent.last_day != run.last_day
-    if candidate.parent and is_later and candidate.fit.solution.best.number == 0:
-        refusals.append("training on the new days never improved on the live model's validation loss")
     return refusals + worse_than_live(*found.against_live, gate), []
 
 

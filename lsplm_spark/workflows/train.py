@@ -1,6 +1,7 @@
 """`lsplm train`: one night's run."""
 
 import logging
+import time
 from datetime import date
 from typing import Any
 
@@ -28,21 +29,32 @@ def train(spark: SparkSession, config: Config, day: date | None = None) -> dict[
     with open_run(spark, config, day) as run:
         settings, parent = config.model, _choose_parent(run)
         with prepare(run.classifier(settings), run.split.fitting, parent.model.encoder if parent else None) as data:
-            version = parent.version if parent else None
-            checkpoints = Checkpoints(run.store, data, settings, version, config.training.checkpoint_seconds)
-            start = checkpoints.resume() or (parent.start(data.vocabulary.census, settings.seed) if parent else None)
-            with show_progress("LS-PLM" if settings.regions > 1 else "Logistic regression", settings.max_iter) as show:
-
-                def watch(progress: Progress) -> None:
-                    show(progress)
-                    checkpoints.save_if_due(progress)
-
-                fit = run.fit(data, settings, watch, start)
-            del start  # it holds the optimiser's history
-            baseline = _fit_baseline(run, data, settings)
-        result = publish(run, Candidate(fit, baseline, data, version, fit.solution.iterations[-1].seconds))
-        checkpoints.clear()
+            began = time.perf_counter()
+            fit = _optimise(run, data, parent)
+            if parent and parent.last_day != run.last_day and fit.solution.best.number == 0:
+                log.info("Cold start: the warm start never improved on the live model's validation loss.")
+                parent, fit = None, _optimise(run, data, None)
+            seconds, baseline = time.perf_counter() - began, _fit_baseline(run, data, settings)
+        result = publish(run, Candidate(fit, baseline, data, parent.version if parent else None, seconds))
+        _checkpoints(run, data).clear()
         return result
+
+
+def _optimise(run: Run, data: TrainingSet, parent: Incumbent | None) -> Fit:
+    settings, checkpoints = run.config.model, _checkpoints(run, data)
+    origin = parent.version if parent else "cold"
+    start = checkpoints.resume(origin) or (parent.start(data.vocabulary.census, settings.seed) if parent else None)
+    with show_progress("LS-PLM" if settings.regions > 1 else "Logistic regression", settings.max_iter) as show:
+
+        def watch(progress: Progress) -> None:
+            show(progress)
+            checkpoints.save_if_due(progress, origin)
+
+        return run.fit(data, settings, watch, start)
+
+
+def _checkpoints(run: Run, data: TrainingSet) -> Checkpoints:
+    return Checkpoints(run.store, data, run.config.model, run.config.training.checkpoint_seconds)
 
 
 def _choose_parent(run: Run) -> Incumbent | None:

@@ -80,8 +80,8 @@ class _Search:
         ridge = max(linear.l2, 1.0)
         around_linear = {"shared": True, "shared_l1": max(linear.l1, _WEAKEST), "shared_l2": 1.5 * ridge}
         for first in (
-            {"regions": 4, "l1": 2.0, "l21": 2.0, "l2": ridge / 5, **around_linear},
-            {"regions": 12, "l1": 0.3, "l21": 0.3, "l2": ridge / 3, "shared": False},
+            {"regions": 4, "l1": _WEAKEST, "l21": _WEAKEST, "l2": ridge / 2, "shared": False},
+            {"regions": 12, "l1": 0.3, "l21": 0.3, "l2": ridge / 4, "shared": False},
             {"regions": 4, "l1": _WEAKEST, "l21": 0.3, "l2": 2 * ridge, **around_linear},
             {"regions": 12, "l1": 3.0, "l21": 3.0, "l2": _WEAKEST, "shared": False},
         ):

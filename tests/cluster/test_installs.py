@@ -29,7 +29,8 @@ def test_a_wheel_serves_without_pyspark_and_a_wheel_and_a_git_url_train(days, tm
     (wheel,) = tmp_path.glob("*.whl")
     run(scripts / "pip", "install", "numpy", "numba", "pyarrow", cwd=tmp_path)
     run(scripts / "pip", "install", "--no-deps", wheel, cwd=tmp_path)
-    serve = f"from lsplm_spark import Scorer; s = Scorer.load({str(SAMPLE / 'store')!r}); print(s.score([dict.fromkeys(s.columns)])[0])"
+    serve = f"from lsplm_spark import Scorer; s = Scorer.load({str(SAMPLE / 'store')!r})"
+    serve += "; print(s.score([dict.fromkeys(s.columns)])[0])"
     assert 0 < float(run(scripts / "python", "-c", serve, cwd=tmp_path)) < 1
     for name, source in (("wheel", wheel), ("git", f"git+{ROOT.as_uri()}")):
         (folder := tmp_path / name).mkdir()

@@ -74,7 +74,8 @@ def test_screening_ends_at_a_point_that_is_optimal_over_all_features(spark):
     rows, classifier = impressions(), stage(numRegions=2, l1=1.5, l21=1.0, tol=2e-3, maxIter=500, numPartitions=1)
     with prepare(classifier, spark.createDataFrame(rows, SCHEMA)) as data:
         model = fit_prepared(classifier, data)[0]
-    ids, artifact = [*data.vocabulary.census.ids, feature_id("item", "value", "99")], artifact_of(model)
+    screened = feature_id("item", "value", "99"), feature_id("user", "value", "7")
+    ids, artifact = [*data.vocabulary.census.ids, *screened], artifact_of(model)
     weights = np.zeros((len(ids), 4))
     weights[[ids.index(key) for key in artifact.ids]] = artifact.weights
     assert len(set(ids)) == len(ids) == data.vocabulary.seen + 1

@@ -65,7 +65,7 @@ def test_a_version_records_its_result_and_where_it_came_from(lsplm, first_night)
         ("if(position = 3, null, clicked) as extra", ["data.label=extra"], ["is null in"]),
         ("1 - position as extra", ["data.weight=extra"], ['weight "extra" holds -']),
         (
-            "sequence(1, if(page_view_id % 9999 = 0 and position = 1, 1000000, 1)) as extra",
+            "sequence(1, if(page_view_id % 10000 = 7 and position = 1, 1000000, 1)) as extra",
             ["features.own=['extra']"],
             ["limit is 100,000"],
         ),
@@ -88,8 +88,8 @@ def test_an_interrupted_run_resumes_to_the_same_model_but_never_onto_other_setti
     command += "--set", "training.checkpoint_seconds=0", "--set", "model.max_iter=12"
     save = Checkpoints.save_if_due
 
-    def die_at_seven(self, progress):
-        save(self, progress)
+    def die_at_seven(self, progress, origin):
+        save(self, progress, origin)
         if progress.latest.number == 7:
             raise KeyboardInterrupt
 
