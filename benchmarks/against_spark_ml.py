@@ -14,14 +14,21 @@ from pyspark.ml.classification import FMClassifier, LogisticRegression
 from pyspark.ml.feature import HashingTF, SQLTransformer
 from pyspark.ml.functions import vector_to_array
 from pyspark.sql import DataFrame, SparkSession
-from standard_log import FOLDER, classifier, empty_job_seconds, next_day, show, standard_log, time_iterations
+from standard_log import (
+    FOLDER,
+    classifier,
+    empty_job_seconds,
+    next_day,
+    show,
+    standard_config,
+    standard_log,
+    time_iterations,
+)
 
-from lsplm_spark import synthetic
 from lsplm_spark.ml.fitting import prepare
 from lsplm_spark.spark.labels import Classes, read_labels
 from lsplm_spark.spark.metrics import rank
 from lsplm_spark.spark.session import start_spark
-from lsplm_spark.workflows.config import Config
 from lsplm_spark.workflows.score import Request, evaluate, score
 from lsplm_spark.workflows.train import train
 
@@ -83,10 +90,7 @@ def an_iteration(spark: SparkSession) -> None:
 
 def whole_job(spark: SparkSession) -> None:
     shutil.rmtree(OUT, ignore_errors=True)
-    data = {"train": standard_log(), "label": "clicked", "session": "page_view_id"}
-    features = {"common": synthetic.COMMON, "own": synthetic.OWN}
-    config = Config(data=data, features=features, output={"models": str(OUT / "models")})
-    ours, result = timed(lambda: train(spark, config))
+    ours, result = timed(lambda: train(spark, standard_config()))
     loss = evaluate(spark, Request(result["model"], next_day()))["logloss"]
     show("LS-PLM", {"seconds": ours, **result["seconds"], "iterations": result["iterations"], "test log loss": loss})
     fitting, model = timed(lambda: linear(MOST_ITERATIONS).fit(spark.read.parquet(standard_log())))

@@ -11,10 +11,10 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 from sklearn.metrics import log_loss, roc_auc_score
 
-from lsplm_spark.artifact import Artifact
 from lsplm_spark.core.blocks import LabelledBlock
 from lsplm_spark.core.objective import evaluate_blocks
 from lsplm_spark.core.settings import Settings
+from lsplm_spark.features.encoder import Encoded
 from lsplm_spark.ml.fitting import prepare
 from lsplm_spark.report.findings import IN_USE
 from lsplm_spark.spark.names import LABEL, SESSION
@@ -41,20 +41,24 @@ class Problem:
     def without_validation(self) -> "Problem":
         return _on_blocks(self, [block for block in self.blocks if not block.validation])
 
-    def encode_test(self, model: Artifact):
-        return model.encoder.encode_rows(
-            {name: self.test[name] for name in self.run.config.features.inputs}, self.test[SESSION]
-        )
+    def encode_test(self) -> Encoded:
+        arrays = {name: self.test[name] for name in self.run.config.features.inputs}
+        return self.data.encoder.encode_rows(arrays, self.test[SESSION])
 
     def judge(self, fit: Fit) -> dict[str, float]:
         """On the test rows."""
-        found, chosen = fit.model.predict(self.encode_test(fit.model)), fit.solution.chosen
+        found, chosen = fit.model.predict(self.encode_test()), fit.solution.chosen
         in_use = (np.bincount(found.shares.argmax(axis=1)) >= IN_USE * len(self.test)).sum()
         size = {"regions in use": in_use, "features": chosen.features_kept, "weights": chosen.nonzero_weights}
         return self.quality(found.probability) | size
 
     def quality(self, scores: np.ndarray) -> dict[str, float]:
-        return {"log loss": log_loss(self.test[LABEL], scores), "AUC": roc_auc_score(self.test[LABEL], scores)}
+        y = np.array(self.test[LABEL])
+        return {
+            "log loss": log_loss(y, scores),
+            "AUC": roc_auc_score(y, scores),
+            "predicted/observed": scores.sum() / y.sum(),
+        }
 
     def median_of(self, seeds: int, **changes: object) -> dict[str, float]:
         runs = [self.judge(self.fit(seed=seed, **changes)) for seed in range(seeds)]

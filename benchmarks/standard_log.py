@@ -10,6 +10,7 @@ from pyspark.sql import SparkSession
 from lsplm_spark import LSPLMClassifier, synthetic
 from lsplm_spark.ml.fitting import fit_prepared
 from lsplm_spark.spark.training_set import TrainingSet
+from lsplm_spark.workflows.config import Config
 
 FOLDER = Path(os.environ.get("LSPLM_BENCHMARK_DIR", Path(tempfile.gettempdir(), "lsplm-benchmarks")))
 
@@ -30,6 +31,13 @@ def standard_log() -> str:
 def next_day() -> str:
     """200,000 rows to test on."""
     return log_path("next-day", range(1, 2), 20_000)
+
+
+def standard_config(**data: object) -> Config:
+    """Default settings, with any further keys of `[data]`."""
+    data = {"train": standard_log(), "label": "clicked", "session": "page_view_id", **data}
+    features = {"common": synthetic.COMMON, "own": synthetic.OWN}
+    return Config(data=data, features=features, output={"models": str(FOLDER / "out/models")})
 
 
 def classifier(**params: object) -> LSPLMClassifier:
@@ -71,7 +79,7 @@ def show(title: str, figures: dict[str, float]) -> None:
     print(
         f"{title}: "
         + ", ".join(
-            f"{name} {value:,.4g}" if value < 1e4 else f"{name} {value:,.0f}" for name, value in figures.items()
+            f"{name} {value:,.5g}" if value < 1e4 else f"{name} {value:,.0f}" for name, value in figures.items()
         ),
         flush=True,
     )

@@ -1,0 +1,54 @@
+"""Passes that we need to reach the objective at which the paper's plain optimiser ends, from the same start."""
+
+import contextlib
+from statistics import geometric_mean
+
+from plain_optimiser import run_plain
+from real_data import Problem, adult, load, ranklens
+from standard_log import next_day, standard_config
+
+from lsplm_spark.core.progress import Progress
+from lsplm_spark.spark.session import start_spark
+
+PLAIN_ITERATIONS, OUR_ITERATIONS = 200, 400
+
+
+class Reached(Exception):
+    pass
+
+
+def ratio(name: str, problem: Problem, seed: int) -> float:
+    """Where we never get as low, the ratio is taken at our last pass, and is then only an upper bound."""
+    settings = problem.run.config.model.model_copy(update={"seed": seed, "max_iter": PLAIN_ITERATIONS})
+    passes, target = run_plain(problem.data.objective, problem.data.vocabulary.census, settings.layout(), settings)[-1]
+    seen = []
+
+    def watch(progress: Progress) -> None:
+        seen.append(progress.iterations[-1])
+        if seen[-1].objective <= target:
+            raise Reached
+
+    with contextlib.suppress(Reached):
+        problem.run.fit(problem.data, settings.model_copy(update={"max_iter": OUR_ITERATIONS}), watch)
+    ending = "" if seen[-1].objective <= target else f", and ends {seen[-1].objective / target - 1:.2%} higher"
+    print(f"{name}, seed {seed}: plain {passes} passes to {target:.1f}, ours {seen[-1].passes}{ending}", flush=True)
+    return passes / seen[-1].passes
+
+
+if __name__ == "__main__":
+    spark = start_spark()
+    problems = {
+        "RankLens": (ranklens(spark), 3),
+        "Adult": (adult(spark), 3),
+        "Standard log": (load(spark, standard_config(), next_day()), 1),
+    }
+    spark.stop()
+    ratios = {
+        name: geometric_mean([ratio(name, problem.without_validation(), seed) for seed in range(seeds)])
+        for name, (problem, seeds) in problems.items()
+    }
+    print(
+        *(f"{name} {found:.2f}x" for name, found in ratios.items()),
+        f"geometric mean {geometric_mean(ratios.values()):.2f}x",
+        sep=", ",
+    )
