@@ -44,10 +44,8 @@ def rows() -> None:
 
 def features() -> None:
     """Short histories out of very many ids, so that each id weighs enough to pass the screening."""
-    path, stage = (
-        log_path("wide", range(1), 300_000, ids=10**8 // 4, history=20),
-        classifier(maxIter=20, maxFeatures=4_000_000, l1=0.25, l21=0.25),
-    )
+    path = log_path("wide", range(1), 400_000, ids=50_000_000, history=36)
+    stage = classifier(maxIter=20, maxFeatures=4_000_000)
     with prepare(stage, start_spark().read.parquet(path)) as data:
         solution = fit_prepared(stage, data)[1]
     last = solution.iterations[-1]

@@ -26,11 +26,11 @@ def tokens(row: dict) -> list[str]:
     return found
 
 
-def main(model: str) -> None:
-    scorer, table = Scorer.load(model), pq.read_table(DATA / "ranklens/test.parquet")
+def main(scorer: Scorer, typical_of: Callable[[np.ndarray], float], title: str) -> None:
+    table = pq.read_table(DATA / "ranklens/test.parquet")
     rows = table.select(scorer.columns).to_pylist()
     sizes = np.array([len(tokens({name: row[name] for name in COMMON})) for row in rows])
-    typical = rows[np.abs(sizes - sizes.mean()).argmin()]
+    typical = rows[np.abs(sizes - typical_of(sizes)).argmin()]
     user = {name: typical[name] for name in COMMON}
     candidates = [{name: value for name, value in row.items() if name not in COMMON} for row in rows[:200]]
     whole = [user | candidate for candidate in candidates]
@@ -44,13 +44,13 @@ def main(model: str) -> None:
         "scikit-learn": lambda: linear.predict_proba(hasher.transform(map(tokens, whole))),
     }
     seconds: dict[str, list[float]] = {name: [] for name in ways}
-    for _ in range(10):  # in turns, so that a slow spell hits all alike
+    for _ in range(5):  # in turns, so that a slow spell hits all alike
         for name, way in ways.items():
             for _ in range(100):
                 began = time.perf_counter()
                 way()
                 seconds[name].append(time.perf_counter() - began)
-    print(f"A user with {len(tokens(user))} features, the mean")
+    print(f"A user with {len(tokens(user))} features ({title})")
     for name, times in seconds.items():
         median, slowest = np.percentile(times, [50, 99]) * 1000
         ratio = np.median(times) / np.median(seconds["score_session"])
@@ -58,4 +58,5 @@ def main(model: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(Scorer.load(sys.argv[1]), np.mean, "the mean")
+    main(Scorer.load(sys.argv[1]), lambda sizes: np.percentile(sizes, 90), "the 90th percentile")

@@ -3,6 +3,7 @@
 import os
 import tempfile
 import timeit
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from pyspark.sql import SparkSession
@@ -18,7 +19,8 @@ FOLDER = Path(os.environ.get("LSPLM_BENCHMARK_DIR", Path(tempfile.gettempdir(), 
 def log_path(name: str, days: range, sessions_a_day: int, **shape: int) -> str:
     folder = FOLDER / name
     if not (folder / "_SUCCESS").exists():
-        synthetic.ClickLog(**shape).write(folder, days, sessions_a_day)
+        with ProcessPoolExecutor(1) as apart:  # so that it does not count in this process's peak of memory
+            apart.submit(synthetic.ClickLog(**shape).write, folder, days, sessions_a_day).result()
         (folder / "_SUCCESS").touch()
     return str(folder)
 

@@ -36,9 +36,8 @@ def main(folder: str) -> None:
     chain = [night(day, "chain") for day in range(CHAINED + 1)]
     cold_passes, loss = passes_to(night(1, "cold"))
     print(f"Passes to the cold start's validation loss: cold {cold_passes}, warm {passes_to(chain[1], loss)[0]}")
-    print(
-        f"{sum(bool(result['parent']) for result in chain)} warm starts, {sum(result['promoted'] for result in chain[1:])} promoted"
-    )
+    warm, promoted = (sum(bool(result[key]) for result in chain[1:]) for key in ("parent", "promoted"))
+    print(f"{warm} warm starts, {promoted} promoted")
     for name, result in (("chained", chain[-1]), ("cold", night(CHAINED, "last"))):
         found = evaluate(spark, Request(result["model"], log, FIRST_DAY + timedelta(7 + CHAINED)))
         print(f"The next day's log loss, {name}: {found['logloss']:.5f}")

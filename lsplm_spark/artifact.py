@@ -137,8 +137,9 @@ def _parts(layout: Layout) -> dict[str, slice]:
 
 
 def _column(saved: dict[str, Any]) -> Column:
-    typed: dict[str, Any] = {"kind": Kind(saved["kind"]), "role": Role[saved["role"].upper()]}
-    return Column(**saved | typed | {"edges": tuple(saved["edges"]), "sources": tuple(saved["sources"])})
+    fields = saved | {"kind": Kind(saved["kind"]), "role": Role[saved["role"].upper()]}
+    fields.update(edges=tuple(saved["edges"]), sources=tuple(saved["sources"]))
+    return Column(**fields)
 
 
 def _digest(manifest: dict[str, Any]) -> str:

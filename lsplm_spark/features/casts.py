@@ -28,6 +28,8 @@ def as_text(values: pa.Array, name: str) -> pa.StringArray:
 
 def as_numbers(values: pa.Array, name: str) -> NDArray[np.float64]:
     """Nulls become NaN."""
+    if pa.types.is_floating(values.type) or pa.types.is_integer(values.type):  # a cast costs more than small data
+        return values.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
     try:
         return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     except pa.ArrowNotImplementedError:

@@ -10,6 +10,7 @@ from lsplm_spark.features.casts import as_text
 from lsplm_spark.features.column import Column, Kind
 from lsplm_spark.features.encoder import Encoder
 
+_TEXTS = pa.list_(pa.string())
 _VECTOR = pa.struct(
     {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
 )
@@ -45,13 +46,23 @@ def _array(column: Column, values: list[Any]) -> pa.Array:
         if column.kind is Kind.VECTOR:
             return pa.array([None if _is_null(value) else _vector(column, value) for value in values], _VECTOR)
         try:
-            return pa.array(values, from_pandas=True)
+            return pa.array(values, _likely_type(column, values), from_pandas=True)
         except (pa.ArrowException, OverflowError, TypeError):  # mixed types, such as 7 and "7": each by itself
             return pa.array([_as_texts(column, value) for value in values])
     except InputError:
         raise
     except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
         raise InputError(f'Column "{column.name}" does not hold one {column.kind} a row: {error}') from None
+
+
+def _likely_type(column: Column, values: list[Any]) -> pa.DataType | None:
+    """Naming the type spares Arrow a pass to infer it. A wrong guess fails, and never changes a value."""
+    first = values[0]
+    if type(first) is list and first and type(first[0]) is str:
+        return _TEXTS if all(type(value) is not str for value in values) else None  # Arrow would spell a text out
+    if type(first) is str:
+        return pa.string()
+    return pa.float64() if type(first) is float and column.kind in (Kind.BINNED, Kind.CONTINUOUS) else None
 
 
 def _as_texts(column: Column, value: Any) -> str | list | None:

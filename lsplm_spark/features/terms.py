@@ -1,6 +1,7 @@
 """One column's values as features, before they are hashed."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.casts import as_numbers, as_text, wrong_type
 from lsplm_spark.features.column import MAX_ELEMENTS, Column, Kind
+from lsplm_spark.features.hashing import read_only
 
 CLIP = 10.0  # standard deviations; it keeps infinities and wild outliers from swamping a continuous column
 MAX_VALUE = 1e15  # in a map or a vector
@@ -25,11 +27,17 @@ class Terms:
 
     @classmethod
     def one_a_row(cls, text: pa.StringArray) -> "Terms":
-        return cls(np.ones(len(text), np.int64), text, np.ones(len(text), np.float32))
+        counts, values = _ones(len(text))
+        return cls(counts, text, values)
 
     @property
     def starts(self) -> NDArray[np.int64]:
         return np.cumsum(self.counts) - self.counts
+
+
+@lru_cache(maxsize=8)
+def _ones(rows: int) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+    return read_only(np.ones(rows, np.int64)), read_only(np.ones(rows, np.float32))
 
 
 def terms_of(column: Column, values: pa.Array) -> Terms:

@@ -4,7 +4,6 @@ import logging
 import os
 import shutil
 import sys
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -26,7 +25,6 @@ def start_spark(hive: bool = False, settings: Mapping[str, Setting] | None = Non
         spark.sparkContext.pythonExec = sys.executable
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
         logging.getLogger(name).disabled = True
-    warnings.filterwarnings("ignore", module="pyspark")
     return spark
 
 
