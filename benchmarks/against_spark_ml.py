@@ -3,7 +3,6 @@
 Spark ML gets one HashingTF over all ids, as integers. VectorAssembler would ship large metadata with every task.
 """
 
-import argparse
 import shutil
 import time
 from collections.abc import Callable
@@ -52,9 +51,9 @@ def pipeline(stage: Any) -> Pipeline:
     return Pipeline(stages=[SQLTransformer(statement=_TOKENS), hashing, stage.setLabelCol("clicked")])
 
 
-def linear(iterations: int) -> Pipeline:
+def linear() -> Pipeline:
     return pipeline(
-        LogisticRegression(regParam=LINEAR_L1 / ROWS, elasticNetParam=1, standardization=False, maxIter=iterations)
+        LogisticRegression(regParam=LINEAR_L1 / ROWS, elasticNetParam=1, standardization=False, maxIter=MOST_ITERATIONS)
     )
 
 
@@ -77,27 +76,22 @@ def fit_with_passes(spark: SparkSession, stages: Pipeline, source: str) -> tuple
     return [(job.completionTime().get().getTime() - first) / 1000 for job in passes], model
 
 
-def an_iteration(spark: SparkSession) -> None:
+def compare(spark: SparkSession) -> None:
+    shutil.rmtree(OUT, ignore_errors=True)
     stage = classifier(maxIter=50)
     with prepare(stage, spark.read.parquet(standard_log())) as data:
-        ours = time_iterations(stage, data)
-    show("LS-PLM, seconds", {"preparation": data.seconds, **ours, "an empty job": empty_job_seconds(spark)})
-    ends, model = fit_with_passes(spark, linear(50), "RDDLossFunction")
-    theirs = ends[-1] / model.stages[-1].summary.totalIterations
-    show("Logistic regression", {"iteration": theirs, "passes": len(ends)})
-    print(f"An iteration: {ours['iteration'] / theirs:.2f}x")
-
-
-def whole_job(spark: SparkSession) -> None:
-    shutil.rmtree(OUT, ignore_errors=True)
+        split = time_iterations(stage, data)
+    show("LS-PLM, an iteration", {**split, "an empty job": empty_job_seconds(spark)})
     ours, result = timed(lambda: train(spark, standard_config()))
     loss = evaluate(spark, Request(result["model"], next_day()))["logloss"]
     show("LS-PLM", {"seconds": ours, **result["seconds"], "iterations": result["iterations"], "test log loss": loss})
-    fitting, model = timed(lambda: linear(MOST_ITERATIONS).fit(spark.read.parquet(standard_log())))
+    fitting, (ends, model) = timed(lambda: fit_with_passes(spark, linear(), "RDDLossFunction"))
     theirs = fitting + timed(lambda: model.save(str(OUT / "pipeline")))[0]
-    loss, iterations = their_logloss(model, spark.read.parquet(next_day())), model.stages[-1].summary.totalIterations
-    show("Logistic regression", {"seconds": theirs, "iterations": iterations, "test log loss": loss})
-    print(f"Table to saved model: {ours / theirs:.2f}x")
+    iteration = ends[49] / 50  # their first 50 passes: 50 iterations take at least as long
+    counts = {"iterations": model.stages[-1].summary.totalIterations, "passes": len(ends), "iteration": iteration}
+    loss = their_logloss(model, spark.read.parquet(next_day()))
+    show("Logistic regression", {"seconds": theirs, "optimise": ends[-1], **counts, "test log loss": loss})
+    print(f"An iteration: {split['iteration'] / iteration:.2f}x. Table to saved model: {ours / theirs:.2f}x")
     request, keep = Request(result["model"], standard_log()), ["page_view_id", "clicked"]
     ours = timed(lambda: score(spark, request, str(OUT / "our-scores"), keep))[0]
     theirs = timed(lambda: their_scores(model, spark.read.parquet(standard_log())).write.parquet(str(OUT / "scores")))[
@@ -113,11 +107,6 @@ def factorisation_machine(spark: SparkSession) -> None:
     show("FMClassifier with 8 factors", {"iteration": ends[-1] - ends[-2]})
 
 
-PARTS = {"iteration": an_iteration, "job": whole_job, "fm": factorisation_machine}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(PARTS), default=list(PARTS))
-    session = start_spark()
-    for part in parser.parse_args().only:
-        PARTS[part](session)
+    compare(start_spark())
+    factorisation_machine(start_spark())

@@ -19,7 +19,7 @@ from tests.processes import standalone_cluster
 
 
 def measure(spark: SparkSession, title: str, path: str, **params: object) -> dict[str, float]:
-    stage = classifier(**{"maxIter": 6, **params})
+    stage = classifier(**{"maxIter": 5, **params})
     with prepare(stage, spark.read.parquet(path)) as data:
         figures = time_iterations(stage, data)
         stored = spark.sparkContext._jsc.sc().getRDDStorageInfo()

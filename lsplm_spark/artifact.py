@@ -137,7 +137,8 @@ def _parts(layout: Layout) -> dict[str, slice]:
 
 
 def _column(saved: dict[str, Any]) -> Column:
-    fields = saved | {"kind": Kind(saved["kind"]), "role": Role[saved["role"].upper()]}
+    fields: dict[str, Any] = dict(saved)
+    fields |= {"kind": Kind(saved["kind"]), "role": Role[saved["role"].upper()]}
     fields.update(edges=tuple(saved["edges"]), sources=tuple(saved["sources"]))
     return Column(**fields)
 

@@ -6,7 +6,7 @@ from typing import Any
 from lsplm_spark.core.progress import StopReason
 
 IN_USE = 0.01  # a region is in use when it has the largest share in this much of the traffic
-_OVERFIT_AUC_GAP, _OVERFIT_LOSS_RISE = 0.05, 0.02
+_OVERFIT_AUC_GAP, _OVERFIT_LOSS_RISE = 0.07, 0.02
 _BROKEN_COLUMN = 0.2  # the rise in a column's share of missing or unseen values
 
 
