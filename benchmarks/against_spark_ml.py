@@ -33,7 +33,7 @@ from lsplm_spark.workflows.train import train
 
 ROWS = 2_000_000
 LINEAR_L1 = 30.0  # on the scale of one row's loss
-MOST_ITERATIONS = 200  # Spark ML needs more to converge, so the ratio for the whole job understates our lead
+MOST_ITERATIONS = 1000  # far more than it needs to converge
 OUT = FOLDER / "out"
 _SCALARS = ["user_id", "age_band", "device", "item_id", "category", "brand", "floor(4 * ln(price)) + 100"]
 _IDS = ", ".join(f"{name} + {place}0000000" for place, name in enumerate(_SCALARS, 2))

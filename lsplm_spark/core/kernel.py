@@ -30,7 +30,7 @@ class Kernel:
         self.layout = layout
         self.weights = _aligned_zeros(size or len(weights), layout.padded_width, np.float32)
         self.weights[slice(None) if rows is None else rows, : layout.width] = weights
-        self._lanes = (0,) * layout.padded_width
+        self._lanes, self._regions = (0,) * layout.padded_width, (0,) * layout.regions
         self._position = layout.width - 1 if layout.position else 0
 
     def new_gradient(self) -> NDArray[np.float64]:
@@ -39,7 +39,7 @@ class Kernel:
 
     def evaluate(self, block: LabelledBlock, gradient: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         """The block's loss and click probabilities. A training block also adds to `gradient`."""
-        features, terms = block.features, (self.layout.regions, self.layout.shared, self._position)
+        features, terms = block.features, (self._regions, self.layout.shared, self._position)
         sparse = features.common.arrays, features.own.arrays, features.offsets
         labels = block.clicked, block.importance
         return _evaluate(self.weights, *sparse, *labels, *terms, not block.validation, gradient, self._lanes)
@@ -49,8 +49,8 @@ class Kernel:
         sigmoids, probability = np.empty_like(tile), np.empty(len(tile))
         sparse = block.common.arrays, block.own.arrays, block.offsets
         _forward(self.weights, *sparse, 0, len(block.offsets) - 1, tile, self._lanes)
-        activate(tile, sigmoids, self.layout.regions, self.layout.shared)
-        read_probabilities(tile, sigmoids, self.layout.regions, self._position, probability)
+        activate(tile, sigmoids, self._regions, self.layout.shared)
+        read_probabilities(tile, sigmoids, self._regions, self._position, probability)
         gate = tile[:, self.layout.gate]
         return Prediction(probability, gate / gate.sum(axis=1, keepdims=True), sigmoids[:, self.layout.experts])
 
@@ -119,7 +119,7 @@ def _evaluate(
     offsets: NDArray,
     clicked: NDArray,
     importance: NDArray,
-    regions: int,
+    regions: tuple,
     shared: bool,
     position: int,
     training: bool,

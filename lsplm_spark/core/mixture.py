@@ -1,6 +1,7 @@
 """The model's formula: from a tile of logits to click probabilities, the loss and its derivatives.
 
 A tile is (impressions, padded width), float64, with the columns of `Layout`. Each function works in place.
+`regions` is a tuple of that length, so that the number is known when the loops over regions are compiled.
 """
 
 import math
@@ -29,9 +30,9 @@ def _exponentiate_negated(values: NDArray) -> None:
 
 
 @compiled
-def activate(tile: NDArray, sigmoids: NDArray, regions: int, shared: bool) -> None:
+def activate(tile: NDArray, sigmoids: NDArray, regions: tuple, shared: bool) -> None:
     """Leave the gate's unnormalised shares and the others' `exp(-z)` in `tile`, and `sigmoid(z)` in `sigmoids`."""
-    m = np.uint64(regions)
+    m = len(regions)
     for row in range(len(tile)):
         highest = tile[row, 0]
         for j in range(m):
@@ -47,9 +48,9 @@ def activate(tile: NDArray, sigmoids: NDArray, regions: int, shared: bool) -> No
 
 
 @compiled
-def _mix(tile: NDArray, sigmoids: NDArray, row: int, m: np.uint64) -> tuple[float, float, float]:
+def _mix(tile: NDArray, sigmoids: NDArray, row: int, regions: tuple) -> tuple[float, float, float]:
     """The gate's normaliser, relevance, and one minus relevance, summed apart to stay exact near 1."""
-    total = hit = miss = 0.0
+    m, total, hit, miss = len(regions), 0.0, 0.0, 0.0
     for j in range(m):
         share = tile[row, j] * sigmoids[row, m + j]
         total += tile[row, j]
@@ -59,22 +60,22 @@ def _mix(tile: NDArray, sigmoids: NDArray, row: int, m: np.uint64) -> tuple[floa
 
 
 @compiled
-def read_probabilities(tile: NDArray, sigmoids: NDArray, regions: int, position: int, out: NDArray) -> None:
+def read_probabilities(tile: NDArray, sigmoids: NDArray, regions: tuple, position: int, out: NDArray) -> None:
     """Write an activated tile's click probabilities. `position` is that term's column, or 0 without one."""
     for row in range(len(tile)):
-        relevance = min(_mix(tile, sigmoids, row, np.uint64(regions))[1], 1.0)
+        relevance = min(_mix(tile, sigmoids, row, regions)[1], 1.0)
         out[row] = relevance * sigmoids[row, position] if position else relevance
 
 
 @compiled
 def differentiate(
-    tile: NDArray, sigmoids: NDArray, regions: int, shared: bool, position: int, clicked: NDArray, importance: NDArray
+    tile: NDArray, sigmoids: NDArray, regions: tuple, shared: bool, position: int, clicked: NDArray, importance: NDArray
 ) -> float:
     """Return an activated tile's loss, and overwrite the tile with the loss's derivatives by the logits."""
-    m = np.uint64(regions)
+    m = len(regions)
     loss = 0.0
     for row in range(len(tile)):
-        total, hit, miss = _mix(tile, sigmoids, row, m)
+        total, hit, miss = _mix(tile, sigmoids, row, regions)
         seen = sigmoids[row, position] if position else 1.0
         unseen = seen * tile[row, position] if position else 0.0
         y = 1.0 if clicked[row] else 0.0

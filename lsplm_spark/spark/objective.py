@@ -16,7 +16,7 @@ from lsplm_spark.core.objective import Census, Evaluation, Query, evaluate_block
 from lsplm_spark.core.tally import Tally
 from lsplm_spark.spark.worker import trim_task_overhead
 
-_DIRECT = 8  # up to this many gradients go straight to the driver; a tree's extra stage would cost more
+_FAN_IN = 8  # gradients that one task, or the driver, adds up; each further level of the tree is one more stage
 
 
 @dataclass
@@ -52,9 +52,7 @@ class DistributedObjective:
             return [found]
 
         try:
-            found = self.blocks.mapPartitions(evaluate).treeReduce(
-                operator.add, 1 if self._partitions <= _DIRECT else 2
-            )
+            found = self.blocks.mapPartitions(evaluate).treeReduce(operator.add, _depth(self._partitions))
         finally:
             broadcast.destroy()  # unpersist() would leave the driver's copy on disk
         self._note(query, found, sent - began, time.perf_counter() - began)
@@ -72,8 +70,15 @@ class DistributedObjective:
 
 
 def gradient_bytes_collected(gradient: int, partitions: int) -> int:
-    """What reaches the driver in one pass, at most. Sums from a tree's first level are float64."""
-    return gradient * (partitions if partitions <= _DIRECT else 2 * math.isqrt(partitions))
+    """What reaches the driver in one pass, at most. It follows `treeReduce`, whose partial sums are float64."""
+    scale, results = max(math.ceil(partitions ** (1 / _depth(partitions))), 2), float(partitions)
+    while results > scale + results / scale:
+        results /= scale
+    return gradient * (partitions if results == partitions else 2 * int(results))
+
+
+def _depth(partitions: int) -> int:
+    return max(math.ceil(math.log(partitions, _FAN_IN)), 1)
 
 
 def _summable(found: Evaluation, gradient_bound: float, loss_bound: float) -> Evaluation:
