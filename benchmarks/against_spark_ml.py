@@ -94,9 +94,8 @@ def compare(spark: SparkSession) -> None:
     print(f"An iteration: {split['iteration'] / iteration:.2f}x. Table to saved model: {ours / theirs:.2f}x")
     request, keep = Request(result["model"], standard_log()), ["page_view_id", "clicked"]
     ours = timed(lambda: score(spark, request, str(OUT / "our-scores"), keep))[0]
-    theirs = timed(lambda: their_scores(model, spark.read.parquet(standard_log())).write.parquet(str(OUT / "scores")))[
-        0
-    ]
+    scores = their_scores(model, spark.read.parquet(standard_log()))
+    theirs = timed(lambda: scores.write.parquet(str(OUT / "scores")))[0]
     print(f"Scoring: LS-PLM {ours:.1f} s, Spark ML {theirs:.1f} s, {ours / theirs:.2f}x", flush=True)
 
 

@@ -132,13 +132,6 @@ def _list_versions(store: Store) -> str:
         except InputError:
             training = {"last_day": "(unreadable)"}
         metrics = [number(training.get("validation", {}).get(key)) for key in ("logloss", "auc")]
-        rows.append(
-            [
-                version,
-                "live" * (version == live),
-                training.get("last_day") or "-",
-                *metrics,
-                training.get("parent") or "-",
-            ]
-        )
+        day, parent = (training.get(key) or "-" for key in ("last_day", "parent"))
+        rows.append([version, "live" * (version == live), day, *metrics, parent])
     return table(["version", "", "last day", "log loss", "AUC", "parent"], rows)

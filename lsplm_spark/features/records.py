@@ -59,7 +59,7 @@ def _likely_type(column: Column, values: list[Any]) -> pa.DataType | None:
     """Naming the type spares Arrow a pass to infer it. A wrong guess fails, and never changes a value."""
     first = values[0]
     if type(first) is list and first and type(first[0]) is str:
-        return _TEXTS if all(type(value) is not str for value in values) else None  # Arrow would spell a text out
+        return _TEXTS if str not in map(type, values) else None  # Arrow would spell a text out
     if type(first) is str:
         return pa.string()
     return pa.float64() if type(first) is float and column.kind in (Kind.BINNED, Kind.CONTINUOUS) else None

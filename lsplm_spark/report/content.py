@@ -50,21 +50,10 @@ def build_report(
     live: Artifact | None,
     warnings: list[str],
 ) -> dict[str, Any]:
-    chosen, regions = solution.chosen, _regions(model, census, held_out)
-    baseline = held_out.baseline if held_out else None
+    regions = _regions(model, census, held_out)
+    baseline, samples = (held_out.baseline, held_out.samples) if held_out else (None, [])
     report = {
-        "summary": {
-            "stop_reason": str(solution.stop_reason),
-            "iterations": solution.iterations[-1].number,
-            "best_iteration": chosen.number,
-            "passes": solution.passes,
-            "objective": chosen.objective,
-            "features_kept": chosen.features_kept,
-            "nonzero_weights": chosen.nonzero_weights,
-            "regions_in_use": sum(region["traffic"] >= IN_USE for region in regions) if held_out else None,
-            "validation": held_out.summary() if held_out else {"logloss": None, "auc": None},
-            "baseline": baseline.summary() if baseline else None,
-        },
+        "summary": _summary(solution, regions, held_out),
         "training": {key: model.training[key] for key in ("settings", "first_day", "last_day", "rows", "parent")},
         "iterations": [asdict(iteration) for iteration in solution.iterations],
         "roc": _roc(held_out.ranking) if held_out else [],
@@ -72,11 +61,25 @@ def build_report(
         "calibration": _calibration(held_out.ranking) if held_out else [],
         "columns": [column | _health(column["name"], held_out, live) for column in kept_by_column(model)],
         "regions": regions,
-        "samples": [{"clicked": sample.clicked, **asdict(sample.explanation)} for sample in held_out.samples]
-        if held_out
-        else [],
+        "samples": [{"clicked": sample.clicked, **asdict(sample.explanation)} for sample in samples],
     }
     return report | {"warnings": warnings + find_warnings(report)}
+
+
+def _summary(solution: Solution, regions: list[dict[str, Any]], held_out: HeldOut | None) -> dict[str, Any]:
+    chosen = solution.chosen
+    return {
+        "stop_reason": str(solution.stop_reason),
+        "iterations": solution.iterations[-1].number,
+        "best_iteration": chosen.number,
+        "passes": solution.passes,
+        "objective": chosen.objective,
+        "features_kept": chosen.features_kept,
+        "nonzero_weights": chosen.nonzero_weights,
+        "regions_in_use": sum(region["traffic"] >= IN_USE for region in regions) if held_out else None,
+        "validation": held_out.summary() if held_out else {"logloss": None, "auc": None},
+        "baseline": held_out.baseline.summary() if held_out and held_out.baseline else None,
+    }
 
 
 def kept_by_column(model: Artifact) -> list[dict[str, Any]]:

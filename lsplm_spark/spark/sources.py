@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from datetime import date
-from typing import Literal
+from typing import Any, Literal
 
 from py4j.protocol import Py4JJavaError
 from pydantic import Field
@@ -84,25 +84,25 @@ def _read_path(spark: SparkSession, address: str, reading: Reading, window: Wind
         location, paths = folders[-1], [str(folder) for folder in folders]
         reader = reader.options(basePath=str(location.parent), mergeSchema=True)
     kind = _format_of(location, reading)
-    defaults: dict[str, dict] = {
+    reader = reader.format("csv" if kind in _DELIMITED else kind)
+    reader = reader.options(**_default_options(kind, reading)).options(**reading.options)
+    if kind in _DELIMITED or kind == "json":
+        frame = read_text(reader, paths, kind in _DELIMITED, reading.columns, reading.skip_malformed)
+        return Source(frame, True, window)
+    try:
+        return Source(reader.load(paths), False, window)
+    except Py4JJavaError as error:
+        raise InputError(f"{address} cannot be read as {kind}: {first_line(error)} Set data.format.") from None
+
+
+def _default_options(kind: str, reading: Reading) -> dict[str, Any]:
+    defaults: dict[str, dict[str, Any]] = {
         "csv": CSV_OPTIONS | {"header": not reading.columns},
         "tsv": CSV_OPTIONS | {"header": not reading.columns, "sep": "\t"},
         "json": JSON_OPTIONS,
         "libsvm": {"numFeatures": 2**31 - 1},  # or each file would get the size of its own highest index
     }
-    reader = (
-        reader.format("csv" if kind in _DELIMITED else kind)
-        .options(**defaults.get(kind, {}))
-        .options(**reading.options)
-    )
-    if kind in _DELIMITED or kind == "json":
-        return Source(
-            read_text(reader, paths, kind in _DELIMITED, reading.columns, reading.skip_malformed), True, window
-        )
-    try:
-        return Source(reader.load(paths), False, window)
-    except Py4JJavaError as error:
-        raise InputError(f"{address} cannot be read as {kind}: {first_line(error)} Set data.format.") from None
+    return defaults.get(kind, {})
 
 
 def _format_of(location: Location, reading: Reading) -> str:

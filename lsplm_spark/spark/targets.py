@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from lsplm_spark.errors import InputError
+from lsplm_spark.features.encoder import match_names
 from lsplm_spark.location import Location
 from lsplm_spark.spark.days import Window, day_of, day_of_folder
 from lsplm_spark.spark.hadoop import locate
@@ -92,25 +93,12 @@ def _swap(new: Location, target: Location, old: Location) -> None:
 def _write_table(scores: DataFrame, name: str, day: Window | None) -> None:
     spark = scores.sparkSession
     if not spark.catalog.tableExists(name):
-        database = name.rpartition(".")[0]
-        if database and not spark.catalog.databaseExists(database):
-            raise InputError(f"The database {database} does not exist. Create it first.")
-        writer = _with_one_day(scores, day, None).write.partitionBy(day.column) if day else scores.write
-        writer.format("parquet").saveAsTable(name)
+        _create_table(scores, name, day)
         return
+    _check_table(scores, name, day)
     schema = spark.table(name).schema
-    partitions = [column.name for column in spark.catalog.listColumns(name) if column.isPartition]
-    if [column.lower() for column in partitions] != ([day.column.lower()] if day else []):
-        remedy = (
-            "Pass --date for a table partitioned by the date column alone, and leave it out for one with no partitions."
-        )
-        raise InputError(f"The table {name} is partitioned by {', '.join(partitions) or 'nothing'}. {remedy}")
-    if sorted(map(str.lower, scores.columns)) != sorted(map(str.lower, schema.names)):
-        raise InputError(
-            f"The table {name} has the columns {', '.join(schema.names)}, and the scores have "
-            f"{', '.join(scores.columns)}. Make them agree, with --keep."
-        )
-    scores = _with_one_day(scores, day, schema[partitions[0]].dataType) if day else scores
+    if day:
+        scores = _with_one_day(scores, day, schema[match_names([day.column], schema.names)[day.column]].dataType)
     # insertInto matches by position. Without partitions it also deletes first, so the scores are computed before.
     ordered = scores.select(find_all(scores, schema.names))
     with _settings(spark, _ONLY_THE_PARTITIONS_WRITTEN):
@@ -120,6 +108,29 @@ def _write_table(scores: DataFrame, name: str, day: Window | None) -> None:
             ordered.write.insertInto(name, overwrite=True)
         finally:
             ordered.unpersist()
+
+
+def _create_table(scores: DataFrame, name: str, day: Window | None) -> None:
+    database = name.rpartition(".")[0]
+    if database and not scores.sparkSession.catalog.databaseExists(database):
+        raise InputError(f"The database {database} does not exist. Create it first.")
+    writer = _with_one_day(scores, day, None).write.partitionBy(day.column) if day else scores.write
+    writer.format("parquet").saveAsTable(name)
+
+
+def _check_table(scores: DataFrame, name: str, day: Window | None) -> None:
+    columns = scores.sparkSession.catalog.listColumns(name)
+    names, partitions = [column.name for column in columns], [column.name for column in columns if column.isPartition]
+    if [column.lower() for column in partitions] != ([day.column.lower()] if day else []):
+        raise InputError(
+            f"The table {name} is partitioned by {', '.join(partitions) or 'nothing'}. Pass --date for a table "
+            "partitioned by the date column alone, and leave it out for one with no partitions."
+        )
+    if sorted(map(str.lower, scores.columns)) != sorted(map(str.lower, names)):
+        raise InputError(
+            f"The table {name} has the columns {', '.join(names)}, and the scores have "
+            f"{', '.join(scores.columns)}. Make them agree, with --keep."
+        )
 
 
 def _with_one_day(scores: DataFrame, day: Window, kind: T.DataType | None) -> DataFrame:

@@ -67,13 +67,7 @@ def cache_blocks(
     with ExitStack() as cleanup:
         parcels = hash_rows(group_sessions(frame) if spec.common else frame, encoder, partitions)
         _hold(cleanup, parcels, StorageLevel.DISK_ONLY)
-        extents = parcels.filter(lambda parcel: parcel[0] == EXTENT).map(lambda parcel: pickle.loads(parcel[2]))
-        extent = sum(extents.collect(), Extent())
-        if not 0 < extent.clicks < extent.weight:
-            raise InputError(
-                f"The {extent.rows:,} rows left to train on beside {extent.validation_rows:,} for validation do not "
-                "hold both classes. Give more rows, or hold fewer out."
-            )
+        extent = _measure(parcels)
         counts, blocks = (deliver(parcels, kind, partitions) for kind in (COUNTS, BLOCKS))
         cleanup.callback(counts.cleanShuffleDependencies)
         approve = partial(check_memory, context, settings.layout(encoder.has_position), partitions)
@@ -91,6 +85,17 @@ def cache_blocks(
         )
         objective = DistributedObjective(cached, vocabulary.census)
         yield TrainingSet(encoder, vocabulary, extent, objective, spec.keep_names, time.perf_counter() - began)
+
+
+def _measure(parcels: RDD) -> Extent:
+    extents = parcels.filter(lambda parcel: parcel[0] == EXTENT).map(lambda parcel: pickle.loads(parcel[2]))
+    extent = sum(extents.collect(), Extent())
+    if not 0 < extent.clicks < extent.weight:
+        raise InputError(
+            f"The {extent.rows:,} rows left to train on beside {extent.validation_rows:,} for validation do not "
+            "hold both classes. Give more rows, or hold fewer out."
+        )
+    return extent
 
 
 def _hold(cleanup: ExitStack, rdd: RDD, level: StorageLevel) -> RDD:

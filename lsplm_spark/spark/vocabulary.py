@@ -50,7 +50,10 @@ def choose_features(
     finally:
         shards.unpersist(blocking=True)
     table = table.sort_by([("count", "descending"), ("id", "ascending")])[:size]
+    return _as_vocabulary(table, extent, roles, sum(seen for seen, _ in summaries))
 
+
+def _as_vocabulary(table: pa.Table, extent: Extent, roles: NDArray[np.int8], seen: int) -> Vocabulary:
     def with_intercept(name: str, value: float) -> NDArray:
         return np.insert(table[name].to_numpy(), 0, value)
 
@@ -63,7 +66,7 @@ def choose_features(
         click_rate=extent.clicks / extent.weight,
     )
     text = pa.concat_arrays([pa.nulls(1, pa.string()), *table["text"].chunks])
-    return Vocabulary(census, columns, text, sum(seen for seen, _ in summaries))
+    return Vocabulary(census, columns, text, seen)
 
 
 def _cut(frequencies: list[tuple[NDArray, NDArray]], limit: int) -> tuple[int, float]:

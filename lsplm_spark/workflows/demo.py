@@ -40,10 +40,26 @@ models = {models}
 def demo(spark: SparkSession, folder: Path) -> str:
     """Train on all days but the last, and return a table of the results on that one."""
     folder, last = folder.absolute(), synthetic.FIRST_DAY + timedelta(_DAYS - 1)
+    config, scores = _write_inputs(folder), folder / "scores"
+    lines = [f"{f'Synthetic log, {last}':<28}{'log loss':>10}{'AUC':>8}"]
+    for name, overrides in (("Logistic regression", [*_LINEAR, f"output.models={folder / 'linear'}"]), ("LS-PLM", [])):
+        result = train(spark, load_config(str(config), [*overrides, "training.warm_start=false"]), last - timedelta(1))
+        request = Request(result["model"], str(folder / "clicks"), last)
+        found = evaluate(spark, request)
+        lines.append(f"{name:<28}{found['logloss']:>10.4f}{found['auc']:>8.4f}")
+    score(spark, request, str(scores), ["page_view_id", "item_id", "clicked", "truth"])
+    scored = read_labels(spark.read.parquet(str(scores / f"dt={last}")), "clicked", None, Classes(), "The demo")
+    best = rank(scored.frame, "truth")
+    lines.append(f"{'Best possible':<28}{best.logloss:>10.4f}{best.auc:>8.4f}")
+    lines += ["", f"Configuration: {config}", f"Scores: {scores}", f"Report: {request.model}/report.html"]
+    return "\n".join(lines)
+
+
+def _write_inputs(folder: Path) -> Path:
+    """Write the log and a configuration, and return the latter's path."""
     clicks, config = folder / "clicks", folder / "demo.toml"
-    if folder.is_file() or (
-        not config.exists() and any((folder / name).exists() for name in ("clicks", "models", "scores"))
-    ):
+    taken = any((folder / name).exists() for name in ("clicks", "linear", "models", "scores"))
+    if folder.is_file() or (taken and not config.exists()):
         raise InputError(f"{folder} holds something other than a demo. Choose another folder with --out.")
     folder.mkdir(parents=True, exist_ok=True)
     values = {"clicks": str(clicks), "common": synthetic.COMMON, "own": synthetic.OWN, "models": str(folder / "models")}
@@ -51,22 +67,4 @@ def demo(spark: SparkSession, folder: Path) -> str:
     config.write_text(_CONFIG.format(window=_DAYS - 1, **quoted), encoding="utf-8")
     log.info("Writing a synthetic click log of %d days to %s.", _DAYS, clicks)
     synthetic.ClickLog(ids=_IDS).write(clicks, range(_DAYS), _SESSIONS_A_DAY)
-    lines = [f"{f'Synthetic log, {last}':<28}{'log loss':>10}{'AUC':>8}"]
-    for name, overrides in (("Logistic regression", [*_LINEAR, f"output.models={folder / 'linear'}"]), ("LS-PLM", [])):
-        model = train(spark, load_config(str(config), [*overrides, "training.warm_start=false"]), last - timedelta(1))[
-            "model"
-        ]
-        found = evaluate(spark, Request(model, str(clicks), last))
-        lines.append(f"{name:<28}{found['logloss']:>10.4f}{found['auc']:>8.4f}")
-    score(
-        spark,
-        Request(model, str(clicks), last),
-        str(folder / "scores"),
-        ["page_view_id", "item_id", "clicked", "truth"],
-    )
-    scores = spark.read.parquet(str(folder / "scores" / f"dt={last}"))
-    best = rank(read_labels(scores, "clicked", None, Classes(), "The demo").frame, "truth")
-    lines.append(f"{'Best possible':<28}{best.logloss:>10.4f}{best.auc:>8.4f}")
-    return "\n".join(
-        [*lines, "", f"Configuration: {config}", f"Scores: {folder / 'scores'}", f"Report: {model}/report.html"]
-    )
+    return config

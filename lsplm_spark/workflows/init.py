@@ -66,30 +66,28 @@ def propose_config(spark: SparkSession, data: Data) -> str:
     classes = data.classes if data.positive else _guess_classes(frame, roles[data.label])
     labelled = read_labels(frame, data.label, data.weight, classes, data.train)
     labelled.require_both_classes(data.train)
-    sample = frame.limit(_SAMPLE).cache()
-    try:
-        profiles = _profile(sample, [field for field in frame.schema if field.name not in roles.values()])
-        usable = [profile for profile in profiles if profile.why_left_out is None]
-        if not usable:
-            raise InputError(
-                f"{data.train} has no column that could be a feature. Add columns that repeat across rows."
-            )
-        common = _constant_within(sample, roles[data.session], usable) if data.session else []
-    finally:
-        sample.unpersist()
+    profiles, common = _look_at(frame, list(roles.values()), roles.get(data.session or ""), data.train)
     lines = ["[data]", *(_line(key, value) for key, value in data.model_dump(exclude_unset=True).items())]
     if classes.positive and not data.positive:
         lines.append(_line("positive", classes.positive[0], "the rarer value; check that it means a click"))
     if min(labelled.clicks, labelled.others) < _FEW_CLICKS and "holdout" not in data.model_fields_set:
         lines.append(_line("holdout", 0, "too few rows to hold any out for validation"))
     lines += ["", "[features]", *_feature_lines(profiles, common), "", "[model]"]
-    lines += [
-        _line("regions", 12, "`lsplm tune` searches this and the penalties"),
-        "",
-        "[output]",
-        _line("models", "models"),
-    ]
-    return "\n".join(lines)
+    lines.append(_line("regions", 12, "`lsplm tune` searches this and the penalties"))
+    return "\n".join([*lines, "", "[output]", _line("models", "models")])
+
+
+def _look_at(frame: DataFrame, taken: list[str], session: str | None, what: str) -> tuple[list[_Profile], list[str]]:
+    """A profile of each column that is not `taken`, and the names of those that are constant within a session."""
+    sample = frame.limit(_SAMPLE).cache()
+    try:
+        profiles = _profile(sample, [field for field in frame.schema if field.name not in taken])
+        usable = [profile for profile in profiles if profile.why_left_out is None]
+        if not usable:
+            raise InputError(f"{what} has no column that could be a feature. Add columns that repeat across rows.")
+        return profiles, _constant_within(sample, session, usable) if session else []
+    finally:
+        sample.unpersist()
 
 
 def _feature_lines(profiles: list[_Profile], common: list[str]) -> list[str]:

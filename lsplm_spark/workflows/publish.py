@@ -88,12 +88,7 @@ def _provenance(run: Run, candidate: Candidate, found: Assessment | None) -> dic
     if found is None:
         return facts
     held_out = found.held_out
-    gate = dict(
-        zip(
-            ("candidate", "live"),
-            (ranking.summary() for ranking in found.against_live or [found.on_gate]),
-            strict=False,
-        )
-    )
+    compared = found.against_live or (found.on_gate,)
+    gate = {name: ranking.summary() for name, ranking in zip(("candidate", "live"), compared, strict=False)}
     usual = {"missing": held_out.survey.missing, "unseen": held_out.survey.unseen}
     return facts | {"validation": held_out.summary(), "gate": gate, "gate_shares": held_out.survey.gate_shares, **usual}

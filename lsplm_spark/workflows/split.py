@@ -52,24 +52,18 @@ def split_rows(source: Source, config: Config, carried: list[str], cleanup: Exit
     labelled.require_both_classes(data.train)
     window = source.window
     latest = day_of(find(source.frame, window.column)) == window.days()[-1] if window else F.lit(True)
-    rows = _drawn(labelled.frame.withColumn(LATEST, latest), config, carried, cleanup)
+    training = rows = _drawn(labelled.frame.withColumn(LATEST, latest), config, carried, cleanup)
+    held_out, gate_below = None, 0.5 if data.validation else data.holdout / 2
     if data.validation:
-        frame = read_source(rows.sparkSession, data.validation, data).frame
-        _check_columns(frame, config, data.validation)
-        validation = label_rows(frame, data, labelled.classes, data.validation)
-        validation.require_both_classes(data.validation)
-        training, gate_below = rows, 0.5
-        held_out: DataFrame | None = _drawn(validation.frame.withColumn(LATEST, F.lit(True)), config, carried, cleanup)
-    else:
+        held_out = _drawn(_validation_rows(data.validation, labelled, config), config, carried, cleanup)
+    elif data.holdout:
         is_held = F.col(LATEST) & (F.col(DRAW) < data.holdout)
-        training, gate_below = rows.where(~is_held), data.holdout / 2
-        held_out = rows.where(is_held) if data.holdout else None
-    if held_out is not None:
-        _check_held_out(held_out, gate_below, data)
+        training, held_out = rows.where(~is_held), rows.where(is_held)
     if data.keep_negatives < 1:
         training = sample_negatives(training, data.keep_negatives, spec.own)
     fitting = training.withColumn(VALIDATION, F.lit(False))
     if held_out is not None:
+        _check_held_out(held_out, gate_below, data)
         stopping = held_out.where(F.col(DRAW) >= gate_below).withColumn(VALIDATION, F.lit(True))
         fitting = fitting.unionByName(stopping, allowMissingColumns=True)
     settled = {
@@ -77,6 +71,14 @@ def split_rows(source: Source, config: Config, carried: list[str], cleanup: Exit
         "features": _with_measures_binned(rows, spec) if source.is_text else spec,
     }
     return Split(config.model_copy(update=settled), fitting, held_out, gate_below)
+
+
+def _validation_rows(address: str, training: Labelled, config: Config) -> DataFrame:
+    frame = read_source(training.frame.sparkSession, address, config.data).frame
+    _check_columns(frame, config, address)
+    validation = label_rows(frame, config.data, training.classes, address)
+    validation.require_both_classes(address)
+    return validation.frame.withColumn(LATEST, F.lit(True))
 
 
 def _check_columns(frame: DataFrame, config: Config, what: str) -> None:
