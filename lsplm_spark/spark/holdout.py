@@ -27,7 +27,7 @@ def with_row_draw(frame: DataFrame, features: list[str]) -> DataFrame:
 def sample_negatives(frame: DataFrame, share: float, own: list[str]) -> DataFrame:
     """Keep a share of the rows without a click, with weights that make up for the others.
 
-    Shifting the intercept afterwards, as one does for logistic regression, would be wrong for a mixture.
+    Shifting the intercept by `log(share)` instead, as one does for logistic regression, would be wrong for a mixture.
     """
     kept = frame.where(F.col(LABEL) | (_uniform(F.col(DRAW), _content([*own, LABEL])) < share))
     return kept.withColumn(WEIGHT, F.col(WEIGHT) / F.when(F.col(LABEL), 1.0).otherwise(share))

@@ -11,6 +11,7 @@ from pyspark.sql import types as T
 from lsplm_spark.artifact import Artifact
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import Encoded, Encoder, match_names
+from lsplm_spark.spark.names import named
 
 
 def with_scores(
@@ -47,6 +48,13 @@ def refuse_clashes(present: list[str], added: list[str | None]) -> None:
         if name.lower() in taken:
             raise InputError(f'The input already has a column "{name}". Rename it, or leave it out (with --keep).')
         taken.add(name.lower())
+
+
+def select_inputs(frame: DataFrame, encoder: Encoder, beside: list[str]) -> tuple[DataFrame, dict[str, str]]:
+    """The columns `beside` and the encoder's inputs, under names that are safe in Arrow, and `sources` for those."""
+    found = encoder.input_names(frame.columns)
+    sources = {name: f"c{place}" for place, name in enumerate(found)}
+    return frame.select(*beside, *(named(found[name]).alias(alias) for name, alias in sources.items())), sources
 
 
 def encode_batch(encoder: Encoder, batch: pa.RecordBatch, sources: dict[str, str], session: str | None) -> Encoded:

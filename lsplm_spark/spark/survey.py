@@ -11,8 +11,8 @@ from pyspark.sql import DataFrame
 
 from lsplm_spark.artifact import Artifact
 from lsplm_spark.features.index import FeatureIndex
-from lsplm_spark.spark.names import SESSION, named
-from lsplm_spark.spark.scoring import encode_batch
+from lsplm_spark.spark.names import SESSION
+from lsplm_spark.spark.scoring import encode_batch, select_inputs
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,7 @@ class Survey:
 
 
 def survey(frame: DataFrame, model: Artifact, seen: NDArray[np.int64]) -> Survey:
-    found = model.encoder.input_names(frame.columns)
-    sources = {name: f"c{place}" for place, name in enumerate(found)}
-    narrow = frame.select(SESSION, *(named(found[name]).alias(alias) for name, alias in sources.items()))
+    narrow, sources = select_inputs(frame, model.encoder, [SESSION])
     sums = narrow.mapInArrow(
         partial(_count, model, seen, sources), "counts array<double>, gate array<double>"
     ).collect()

@@ -29,8 +29,8 @@ class Candidate:
 
 def publish(run: Run, candidate: Candidate, extras: dict[str, Any] | None = None) -> dict[str, Any]:
     """`extras` go into the result as they are."""
-    fit, store, census = candidate.fit, run.store, candidate.data.vocabulary.census
-    found = assess(run, fit.model, candidate.baseline.model if candidate.baseline else None, census.ids[1:])
+    fit, store, census = run.finish(candidate.fit), run.store, candidate.data.vocabulary.census
+    found = assess(run, fit.model, run.finish(candidate.baseline).model if candidate.baseline else None, census.ids[1:])
     refusals, warnings = _judge(run, found)
     model = replace(fit.model, training=fit.model.training | _provenance(run, candidate, found))
     live = run.incumbent.model if run.incumbent else None

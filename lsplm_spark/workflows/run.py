@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from pyspark.sql import SparkSession
@@ -16,6 +16,7 @@ from lsplm_spark.ml.classifier import LSPLMClassifier
 from lsplm_spark.ml.fitting import fit_prepared
 from lsplm_spark.ml.model import artifact_of
 from lsplm_spark.ml.params import param_values
+from lsplm_spark.spark.calibration import levelled
 from lsplm_spark.spark.days import Window
 from lsplm_spark.spark.hadoop import locate
 from lsplm_spark.spark.names import LABEL, SESSION, VALIDATION, WEIGHT
@@ -62,6 +63,12 @@ class Run:
     def fit(self, data: TrainingSet, settings: Settings, watch: Watcher, start: Progress | None = None) -> Fit:
         model, solution = fit_prepared(self.classifier(settings), data, start, watch)
         return Fit(settings, artifact_of(model), solution)
+
+    def finish(self, fit: Fit) -> Fit:
+        """The fit as it is published. After sampled negatives, that takes a scan of all training rows."""
+        if self.config.data.keep_negatives == 1:
+            return fit
+        return replace(fit, model=levelled(fit.model, self.split.training))
 
 
 @contextmanager

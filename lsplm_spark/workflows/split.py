@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 class Split:
     config: Config  # with what the data settled: the label's other value, and text columns that hold measures
     fitting: DataFrame  # the rows to train on, and marked VALIDATION those to stop early on
+    training: DataFrame  # the rows to train on, before negatives are sampled
     held_out: DataFrame | None  # the rows to stop early on and the gate's
     gate_below: float  # the gate's rows are the held-out ones whose DRAW is lower
 
@@ -59,9 +60,8 @@ def split_rows(source: Source, config: Config, carried: list[str], cleanup: Exit
     elif data.holdout:
         is_held = F.col(LATEST) & (F.col(DRAW) < data.holdout)
         training, held_out = rows.where(~is_held), rows.where(is_held)
-    if data.keep_negatives < 1:
-        training = sample_negatives(training, data.keep_negatives, spec.own)
-    fitting = training.withColumn(VALIDATION, F.lit(False))
+    sampled = sample_negatives(training, data.keep_negatives, spec.own) if data.keep_negatives < 1 else training
+    fitting = sampled.withColumn(VALIDATION, F.lit(False))
     if held_out is not None:
         _check_held_out(held_out, gate_below, data)
         stopping = held_out.where(F.col(DRAW) >= gate_below).withColumn(VALIDATION, F.lit(True))
@@ -70,7 +70,7 @@ def split_rows(source: Source, config: Config, carried: list[str], cleanup: Exit
         "data": data.model_copy(update={"negative": list(labelled.classes.negative)}),
         "features": _with_measures_binned(rows, spec) if source.is_text else spec,
     }
-    return Split(config.model_copy(update=settled), fitting, held_out, gate_below)
+    return Split(config.model_copy(update=settled), fitting, training, held_out, gate_below)
 
 
 def _validation_rows(address: str, training: Labelled, config: Config) -> DataFrame:

@@ -150,7 +150,7 @@ def test_down_sampled_negatives_stay_calibrated_and_names_can_be_withheld(lsplm,
     result = lsplm(
         "train", write_config(tmp_path, days), "--date", "2026-12-03", "--json", *(f"--set={o}" for o in overrides)
     ).json
-    found = lsplm("evaluate", "--model", result["model"], "--input", days, "--json").json
+    found = lsplm("evaluate", "--model", result["model"], "--input", days, "--date", "2026-12-04", "--json").json
     assert json.loads(Path(result["model"], "model.json").read_text())["training"]["rows"] < 0.25 * 45_000
     assert found["predicted_over_observed"] == pytest.approx(1, abs=0.06)
     assert not any(b"category=" in content for content in contents(tmp_path / "models").values())
