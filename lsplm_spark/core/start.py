@@ -8,16 +8,16 @@ from lsplm_spark.core.layout import Layout, Role, Rows, Weights
 from lsplm_spark.core.objective import Census
 
 SEEDED_FEATURES = 10_000  # the most frequent get noise; the others enter from zero
-# The standard deviation of the starting logits. A gate that starts flatter is a saddle, which L1 turns into a trap.
-GATE_SPREAD, EXPERT_SPREAD = 1.0, 0.3
+_EXPERT_SPREAD = 0.3  # the standard deviation of the experts' starting logits
 
 
 def cold_start(census: Census, layout: Layout, seed: int) -> tuple[Rows, Weights]:
     """Predict the click rate, with noise that tells the regions apart. One region needs no noise."""
     rows = np.arange(min(len(census.ids), 1 + SEEDED_FEATURES * (layout.regions > 1)), dtype=np.int32)
     noise = np.zeros((len(rows), layout.width), np.float32)
-    if len(rows) > 1 and (variance := census.spread[rows[1:]].sum() / census.total_weight):
-        spread = np.repeat([GATE_SPREAD, EXPERT_SPREAD], layout.regions) / np.sqrt(variance)
+    variances = census.spread[rows[1:]] / census.total_weight
+    if variances.any():
+        spread = np.repeat([_gate_spread(variances), _EXPERT_SPREAD], layout.regions) / np.sqrt(variances.sum())
         noise[1:, : 2 * layout.regions] = spread * _noise(census.ids[rows[1:]], 2 * layout.regions, seed)
     weights = noise * layout.usable()[census.roles[rows]]
     Centring(layout, census.means[rows]).compensate(weights, weights)
@@ -45,6 +45,15 @@ def warm_start(
         weights[0, np.flatnonzero(dead)] += mean_logits[~dead].max() - 4
     rows = np.flatnonzero(weights.any(axis=1) | (census.roles == Role.INTERCEPT)).astype(np.int32)
     return rows, weights[rows]
+
+
+def _gate_spread(variances: NDArray) -> float:
+    """The standard deviation of the gate's starting logits. Below 1 it is a saddle, which L1 turns into a trap.
+
+    In few dimensions a random cut is often a useful one, so it starts sharper. In many it is only noise to unlearn.
+    """
+    dimensions = variances.sum() ** 2 / np.square(variances).sum()
+    return float(np.clip(10 / np.sqrt(dimensions), 1, 3))
 
 
 def _noise(ids: NDArray[np.int64], columns: int, seed: int) -> NDArray[np.float64]:
