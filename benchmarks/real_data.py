@@ -36,7 +36,8 @@ class Problem:
     test: pa.RecordBatch
 
     def fit(self, **changes: object) -> Fit:
-        return self.run.fit(self.data, self.run.config.model.model_copy(update=changes), lambda progress: None)
+        settings = self.run.config.model.model_copy(update=changes)
+        return self.run.finish(self.run.fit(self.data, settings, lambda progress: None))
 
     def without_validation(self) -> "Problem":
         return _on_blocks(self, [block for block in self.blocks if not block.validation])
