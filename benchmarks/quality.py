@@ -38,7 +38,7 @@ def peers(problem: Problem) -> None:
     encoded = problem.encode_test()
     X_test = as_matrix(encoded.block.renumber(FeatureIndex(ids).rows_of(encoded.ids)), len(ids))
     ridges = [LogisticRegression(C=1 / l2, max_iter=300).fit(X, y) for l2 in (1, 3, 10, 20, 40)]
-    stopping = {"eval_set": [(X_valid, y_valid)], "callbacks": [lightgbm.early_stopping(30, verbose=False)]}
+    stopping = {"eval_X": X_valid, "eval_y": y_valid, "callbacks": [lightgbm.early_stopping(30, verbose=False)]}
     trees = [
         lightgbm.LGBMClassifier(
             n_estimators=1500, learning_rate=0.08, num_leaves=leaves, colsample_bytree=0.3, verbose=-1
