@@ -2,10 +2,12 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lsplm_spark.errors import InputError
 
+UNKNOWN = "", "-", "?", "na", "n/a", "none", "null", "\\n"  # how exports spell a missing number, in lower case
 _EXACT_BELOW = {16: 2**11, 32: 2**24, 64: 2**53}  # by a float's bits: larger whole numbers may have been rounded
 
 
@@ -30,6 +32,9 @@ def as_numbers(values: pa.Array, name: str) -> NDArray[np.float64]:
     """Nulls become NaN."""
     if pa.types.is_floating(values.type) or pa.types.is_integer(values.type):  # a cast costs more than small data
         return values.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
+    if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
+        values = pc.utf8_trim_whitespace(values)
+        values = pc.if_else(pc.is_in(pc.utf8_lower(values), pa.array(UNKNOWN, values.type)), None, values)
     try:
         return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     except pa.ArrowNotImplementedError:

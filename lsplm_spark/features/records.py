@@ -70,7 +70,7 @@ def _as_texts(column: Column, value: Any) -> str | list | None:
         return None
     if hasattr(value, "__len__") and not isinstance(value, str | bytes):
         return [_as_texts(column, element) for element in value]
-    if column.kind in (Kind.BINNED, Kind.CONTINUOUS):
+    if column.kind in (Kind.BINNED, Kind.CONTINUOUS) and not isinstance(value, str):
         return repr(float(value))
     return str(value) if type(value) in (int, str) else as_text(pa.array([value]), column.name)[0].as_py()
 

@@ -44,6 +44,8 @@ def day_of_folder(folder: str, column: str) -> str | None:
 def latest_day(frame: DataFrame, column: str, what: str) -> date:
     day = day_of(find(frame, column))
     latest = frame.where(day.rlike(_DAY)).agg(F.max(day)).collect()[0][0]
+    if latest is None and frame.isEmpty():
+        raise InputError(f"{what} has no rows. Load the data first.")
     if latest is None:
         raise InputError(f'{what} has no day in "{column}". Write days as 2026-12-01 or 20261201.')
     return date.fromisoformat(latest)

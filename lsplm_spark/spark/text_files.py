@@ -13,8 +13,8 @@ from lsplm_spark.spark.names import named
 log = logging.getLogger(__name__)
 
 _MALFORMED = "__lsplm_malformed"
-NUMBER = r"(?i)^\s*[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)\s*$"
-CSV_OPTIONS = {"escape": '"', "enforceSchema": False, "ignoreLeadingWhiteSpace": True, "ignoreTrailingWhiteSpace": True}
+_UNNAMED = r"_c\d+"  # what Spark calls a column without a name
+CSV_OPTIONS = {"escape": '"', "ignoreLeadingWhiteSpace": True, "ignoreTrailingWhiteSpace": True}
 JSON_OPTIONS = {"primitivesAsString": True}
 _CSV_HINT = (
     "Its fields do not match the {count} columns. Check data.options.sep and data.columns; for line breaks inside "
@@ -30,9 +30,10 @@ def read_text(
     reader: DataFrameReader, paths: list[str], is_csv: bool, columns: list[str], skip_malformed: bool
 ) -> DataFrame:
     reader = reader.options(mode="PERMISSIVE", columnNameOfCorruptRecord=_MALFORMED)
-    fields = [T.StructField(name, T.StringType()) for name in columns] if is_csv and columns else _infer(reader, paths)
-    if is_csv and not columns:
-        _check_header([field.name for field in fields], paths[0])
+    if is_csv:
+        fields = [T.StructField(name, T.StringType()) for name in columns] or _header(reader, paths)
+    else:
+        fields = _infer(reader, paths)
     frame = reader.schema(T.StructType([*fields, T.StructField(_MALFORMED, T.StringType())])).load(paths)
     # Or a line with too few fields passes unnoticed whenever the missing ones are not asked for.
     frame.sparkSession.conf.set("spark.sql.csv.parser.columnPruning.enabled", "false")
@@ -56,15 +57,6 @@ def read_text(
     return frame.where(F.col(_MALFORMED).isNull() & ~blank).drop(_MALFORMED)
 
 
-def fractional_columns(frame: DataFrame, names: list[str]) -> list[str]:
-    """The text columns that hold nothing but numbers, some with a decimal point. They are measures, not ids."""
-    texts = [name for name in names if frame.schema[name].dataType == T.StringType()]
-    if not texts:
-        return []
-    checks = [F.min(named(name).rlike(NUMBER)) & F.max(named(name).contains(".")) for name in texts]
-    return [name for name, found in zip(texts, frame.agg(*checks).collect()[0], strict=True) if found]
-
-
 def _infer(reader: DataFrameReader, paths: list[str]) -> list[T.StructField]:
     """A JSON object inside a row is a map."""
     fields = [
@@ -77,18 +69,43 @@ def _infer(reader: DataFrameReader, paths: list[str]) -> list[T.StructField]:
     ]
     if not fields:
         raise InputError(
-            f"{paths[0]} has no rows that can be read. It is empty, or not UTF-8 text with one row a line."
+            f"{paths[0]} has no rows that can be read. It is empty, or not UTF-8 text with one row a line. "
+            "For a JSON array, set data.options.multiLine = true."
         )
     return fields
 
 
-def _check_header(names: list[str], path: str) -> None:
+def _header(reader: DataFrameReader, paths: list[str]) -> list[T.StructField]:
+    """Where the whole header lands in the first field, the reader is switched to the separator that it holds."""
+    fields = _infer(reader, paths)
+    others = [separator for separator in ",;\t|" if fields[0].name.count(separator) >= len(fields)]
+    if len(others) == 1:
+        fields = _infer(reader.option("sep", others[0]), paths)
+    _check_names([field.name for field in fields], paths[0])
+    _check_same_header(reader.option("header", False).load(paths))
+    reader.option("header", True)
+    return fields
+
+
+def _check_names(names: list[str], path: str) -> None:
     if any("\ufffd" in name or "\0" in name for name in names):
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, or set data.options.encoding.")
-    if len([name for name in names if not re.fullmatch(r"_c\d+", name)]) <= 1 and (
+    if len([name for name in names if not re.fullmatch(_UNNAMED, name)]) <= 1 and (
         len(names) > 1 or re.search(r"[\s,;|=]", names[0])
     ):
         raise InputError(
             f"{path}: the first line, {names[0][:100]!r}, is no header. Set the separator in data.options.sep, "
             "remove any title above the header, or name the columns in data.columns."
         )
+
+
+def _check_same_header(lines: DataFrame) -> None:
+    """Spark reads every file's columns by place. Its own check refuses a header with an unnamed column."""
+    if len(lines.inputFiles()) < 2:
+        return
+    cells = [F.coalesce(F.lower(name), F.lit("")) for name in lines.columns if re.fullmatch(_UNNAMED, name)]
+    lines = lines.select(F.input_file_name().alias("file"), F.concat_ws(",", *cells).alias("line"))
+    file, header = lines.head(1)[0]
+    found = lines.groupBy("file").agg(F.max(F.col("line") == header).alias("found"))
+    if other := found.where(~F.col("found")).first():
+        raise InputError(f"{other.file} has another header than {file}. Give all files the same columns in one order.")

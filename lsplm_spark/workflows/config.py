@@ -39,6 +39,7 @@ class Data(Reading):
     session: Name | None = None
     user: Name | None = None
     weight: Name | None = None
+    ids: list[Name] = Field(default_factory=list)
     date: Name | None = None
     window_days: int = Field(default=7, ge=1, le=3660)
     where: Name | None = None

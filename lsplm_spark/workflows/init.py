@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pyspark.ml.linalg import VectorUDT
@@ -13,9 +13,9 @@ from pyspark.sql import types as T
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
 from lsplm_spark.spark.labels import Classes, read_labels
+from lsplm_spark.spark.measures import NUMBER, find_measures
 from lsplm_spark.spark.names import named
 from lsplm_spark.spark.sources import read_source
-from lsplm_spark.spark.text_files import NUMBER
 from lsplm_spark.workflows.config import Data
 
 _SAMPLE = 200_000
@@ -66,7 +66,7 @@ def propose_config(spark: SparkSession, data: Data) -> str:
     classes = data.classes if data.positive else _guess_classes(frame, roles[data.label])
     labelled = read_labels(frame, data.label, data.weight, classes, data.train)
     labelled.require_both_classes(data.train)
-    profiles, common = _look_at(frame, list(roles.values()), roles.get(data.session or ""), data.train)
+    profiles, common = _look_at(frame, roles, data)
     lines = ["[data]", *(_line(key, value) for key, value in data.model_dump(exclude_unset=True).items())]
     if classes.positive and not data.positive:
         lines.append(_line("positive", classes.positive[0], "the rarer value; check that it means a click"))
@@ -77,15 +77,19 @@ def propose_config(spark: SparkSession, data: Data) -> str:
     return "\n".join([*lines, "", "[output]", _line("models", "models")])
 
 
-def _look_at(frame: DataFrame, taken: list[str], session: str | None, what: str) -> tuple[list[_Profile], list[str]]:
-    """A profile of each column that is not `taken`, and the names of those that are constant within a session."""
+def _look_at(frame: DataFrame, roles: dict[str, str], data: Data) -> tuple[list[_Profile], list[str]]:
+    """A profile of each column without a role, and the names of those that are constant within a session."""
+    ids = match_names(data.ids, frame.columns, data.train).values()
     sample = frame.limit(_SAMPLE).cache()
     try:
-        profiles = _profile(sample, [field for field in frame.schema if field.name not in taken])
+        profiles = _profile(sample, [field for field in frame.schema if field.name not in roles.values()])
+        profiles = [replace(profile, numeric=False) if profile.name in ids else profile for profile in profiles]
         usable = [profile for profile in profiles if profile.why_left_out is None]
         if not usable:
-            raise InputError(f"{what} has no column that could be a feature. Add columns that repeat across rows.")
-        return profiles, _constant_within(sample, session, usable) if session else []
+            raise InputError(f"{data.train} has no column that could be a feature. Add some that repeat across rows.")
+        # What training would refuse is refused now.
+        find_measures(sample, [profile.name for profile in usable if not (profile.piped or profile.name in ids)])
+        return profiles, _constant_within(sample, roles[data.session], usable) if data.session else []
     finally:
         sample.unpersist()
 
@@ -121,7 +125,7 @@ def _profile(sample: DataFrame, fields: list[T.StructField]) -> list[_Profile]:
         found = sample.agg(
             F.count(text),
             F.count_distinct(text),
-            F.min(text.rlike(NUMBER)),
+            F.min(text.rlike(NUMBER)) & F.max(text.rlike(r"\d")),
             F.max(text.contains(".")),
             F.max(text.rlike(r"^0\d|^-?\d{16}")),
             F.min(text.rlike(r"^(19|20)\d\d(-\d\d-\d\d|(0[1-9]|1[0-2])[0-3]\d$)")),

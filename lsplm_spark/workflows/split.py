@@ -16,9 +16,9 @@ from lsplm_spark.spark.days import day_of
 from lsplm_spark.spark.failures import first_line
 from lsplm_spark.spark.holdout import sample_negatives, with_row_draw, with_session_draw
 from lsplm_spark.spark.labels import Classes, Labelled, read_labels
+from lsplm_spark.spark.measures import find_measures
 from lsplm_spark.spark.names import DRAW, LABEL, LATEST, SESSION, USER, VALIDATION, WEIGHT, find, find_all
 from lsplm_spark.spark.sources import Source, read_source
-from lsplm_spark.spark.text_files import fractional_columns
 from lsplm_spark.workflows.config import Config, Data
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ def split_rows(source: Source, config: Config, carried: list[str], cleanup: Exit
         fitting = fitting.unionByName(stopping, allowMissingColumns=True)
     settled = {
         "data": data.model_copy(update={"negative": list(labelled.classes.negative)}),
-        "features": _with_measures_binned(rows, spec) if source.is_text else spec,
+        "features": _with_measures_binned(rows, spec, data.ids) if source.is_text else spec,
     }
     return Split(config.model_copy(update=settled), fitting, training, held_out, gate_below)
 
@@ -118,9 +118,10 @@ def _check_held_out(held_out: DataFrame, gate_below: float, data: Data) -> None:
         )
 
 
-def _with_measures_binned(rows: DataFrame, spec: FeatureSpec) -> FeatureSpec:
-    undecided = [name for name in spec.inputs if name not in [*spec.binned, *spec.continuous, *spec.split]]
-    measures = fractional_columns(rows, undecided)
+def _with_measures_binned(rows: DataFrame, spec: FeatureSpec, ids: list[str]) -> FeatureSpec:
+    decided = [*spec.binned, *spec.continuous, *spec.split]
+    decided += match_names(ids, spec.inputs, "the features, but data.ids lists it").values()
+    measures = find_measures(rows, [name for name in spec.inputs if name not in decided])
     if measures:
         log.info("Cut into bins, since they hold decimal numbers: %s.", ", ".join(measures))
     return spec.model_copy(update={"binned": spec.binned + measures})

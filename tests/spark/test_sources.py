@@ -7,6 +7,7 @@ from chispa import assert_df_equality
 from lsplm_spark import InputError
 from lsplm_spark.spark.days import Window
 from lsplm_spark.spark.labels import Classes, read_labels
+from lsplm_spark.spark.measures import find_measures
 from lsplm_spark.spark.names import LABEL
 from lsplm_spark.spark.sources import Reading, read_source
 
@@ -31,6 +32,8 @@ def read(spark, file, content, **reading):
             f'007; a, "b"; 1\n{LONG}; ?; 0',
             {"columns": ["id", "note", "y"], "options": {"sep": ";", "nullValue": "?"}},
         ),
+        ("a.csv", f'"id";"note";"y"\n007;"a, ""b""";1\n{LONG};;0', {}),
+        ("a.csv", CLEAN, {"options": {"sep": ";"}}),  # as remembered from the training data
         ("a.csv", CLEAN + "1,2\n1,2,3,4\n", {"skip_malformed": True}),
         ("a.jsonl", f'{{"id": "007", "note": "a, \\"b\\"", "y": 1}}\n\n{{"id": {LONG}, "y": 0}}', {}),
     ],
@@ -44,7 +47,8 @@ def test_text_files_keep_the_spelling_of_ids(spark, tmp_path, name, content, rea
     ("name", "content", "cause"),
     [
         ("a.csv", CLEAN + "9,short\n", r"a\.csv has a malformed line \(1 in all\): '9,short'"),
-        ("a.csv", "id;note;y\n1;2;3", r"data\.options\.sep"),
+        ("a.csv", "id note y\n1 2 3", r"data\.options\.sep"),
+        ("a.json", '[\n{"id":\n1}\n]', "multiLine"),
         ("a.csv", "Clicks of May,,\n" + CLEAN, "title"),
         ("a.csv", CLEAN.replace("b", "é").encode("latin-1"), "UTF-8"),
         ("a.csv", CLEAN.encode("utf-16"), "UTF-8"),
@@ -56,6 +60,28 @@ def test_text_files_keep_the_spelling_of_ids(spark, tmp_path, name, content, rea
 def test_an_unclear_file_gets_a_message_that_names_the_cause(spark, tmp_path, name, content, cause):
     with pytest.raises(InputError, match=cause):
         read(spark, tmp_path / name, content)
+
+
+def test_files_may_have_unnamed_columns_but_not_different_headers(spark, tmp_path):
+    (tmp_path / "a.csv").write_text(",id,y,\n0,a,1,\n")
+    (tmp_path / "b.csv").write_text(",ID,y,\n0,b,0,\n")
+    rows = read_source(spark, str(tmp_path), Reading()).frame.select("id", "y").collect()
+    assert sorted(map(tuple, rows)) == [("a", "1"), ("b", "0")]
+    (tmp_path / "c.csv").write_text(",y,id,\n0,1,c,\n")
+    with pytest.raises(InputError, match=r"c\.csv"):
+        read_source(spark, str(tmp_path), Reading())
+
+
+def test_a_measure_is_never_silently_read_as_ids(spark):
+    def measures(*values):
+        return find_measures(spark.createDataFrame([(value,) for value in values], "x string"), ["x"])
+
+    assert measures("1.5", " 2", "n/a", "\\N", None) == ["x"]
+    for ids in (["1", "2", "NA"], ["10.0.0.1", "10.0.0.2"], ["1.2", "1.2.3", "beta"], [None]):
+        assert measures(*ids) == []
+    for unclear in (["1,5", "2"], ["$3.5"], ["3.5", "1,250.75"], ["1.5"] * 20 + ["#DIV/0!"]):
+        with pytest.raises(InputError, match=r"data\.ids"):
+            measures(*unclear)
 
 
 def test_orc_and_libsvm_are_known_by_their_names(spark, tmp_path):

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from lsplm_spark import Scorer
+
 
 def write_csv(file, rows):
     lines = ["Row Id,View,User,Item_ID,Zip,Price,Stock,Genres,When,Outcome"]
@@ -48,6 +50,17 @@ def test_twenty_rows_give_a_model_or_say_why_not(lsplm, tmp_path):
     assert lsplm(*command).code == 0
     assert lsplm("score", "--model", tmp_path / "models", "--input", source, "--output", tmp_path / "out").code == 0
     assert pq.read_table(tmp_path / "out")["Zip"].to_pylist()[:2] == ["00", "01"]
+
+
+def test_a_column_that_looks_like_a_measure_can_be_named_as_ids(lsplm, tmp_path):
+    source, config = tmp_path / "a.csv", tmp_path / "c.toml"
+    source.write_text("os;price;y\n" + "10.1;NA;1\n10.10;2.5;0\n10.1b;3.5;0\n" * 10)
+    lsplm("init", source, "--label", "y").refuses('"os"', "10.1b", "data.ids")
+    config.write_text(lsplm("init", source, "--label", "y", "--set", "data.ids=['OS']").out)
+    settings = f"output.models={tmp_path}/models", "model.regions=1", "model.max_iter=5", "training.baseline=false"
+    assert lsplm("train", config, *(f"--set={setting}" for setting in settings)).code == 0
+    found = Scorer.load(tmp_path / "models").explain({"os": "10.1", "price": "n/a"}).features
+    assert {name for name, _ in found} == {"os=10.1", "price=(missing)"}
 
 
 def test_missing_java_gets_one_line(tmp_path):
