@@ -17,7 +17,7 @@ def draw_boundary() -> None:
     X = np.random.default_rng(0).uniform(-1, 1, (3000, 2))
     y, axis = np.abs(X).sum(axis=1) < 1, np.linspace(-1, 1, 200)
     grid = np.dstack(np.meshgrid(axis, axis)).reshape(-1, 2)
-    figure = Figure(figsize=(9, 3.2), layout="constrained")
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
     data, *panels = figure.subplots(
         1, 3, subplot_kw={"xticks": [], "yticks": [], "aspect": 1, "xlim": (-1, 1), "ylim": (-1, 1)}
     )
