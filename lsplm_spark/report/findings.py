@@ -7,6 +7,7 @@ from lsplm_spark.core.progress import StopReason
 
 IN_USE = 0.01  # a region is in use when it has the largest share in this much of the traffic
 _OVERFIT_AUC_GAP, _OVERFIT_LOSS_RISE = 0.07, 0.02
+_TIE = 0.001  # log losses closer than this share count as equal
 _BROKEN_COLUMN = 0.2  # the rise in a column's share of missing or unseen values
 
 
@@ -23,7 +24,7 @@ def _of_the_model(report: dict[str, Any]) -> Iterator[str]:
             "The model collapsed to one region, so it is little more than logistic regression. "
             "Lower l1 and l21, or run `lsplm tune`."
         )
-    if summary["baseline"] and summary["baseline"]["logloss"] < summary["validation"]["logloss"]:
+    if summary["baseline"] and summary["baseline"]["logloss"] * (1 + _TIE) < summary["validation"]["logloss"]:
         yield "Logistic regression has a lower log loss on the held-out rows. Run `lsplm tune`."
 
 
