@@ -14,7 +14,7 @@ from lsplm_spark import Scorer
 from lsplm_spark.artifact import Artifact
 from lsplm_spark.core.layout import Layout, Role
 from lsplm_spark.core.objective import Census
-from lsplm_spark.core.start import warm_start
+from lsplm_spark.core.start import cold_start, warm_start
 from lsplm_spark.location import LocalLocation
 from tests.logs import shuffle_labels, write_config
 
@@ -79,6 +79,6 @@ def test_a_warm_start_follows_ids_and_revives_dead_regions():
     rows, weights = warm_start(census, Layout(2), 0, np.array([0, 10, 20, 30]), earlier, np.array([False, True]))
     assert rows.tolist() == [0, 1, 2, 3]
     np.testing.assert_array_equal(weights[:, [0, 2]], [[1, 3], [13, 15], [0, 0], [5, 7]])
-    assert 0 < np.abs(weights[1:, [1, 3]]).min() <= np.abs(weights[1:, [1, 3]]).max() < 2
+    np.testing.assert_array_equal(weights[1:, [1, 3]], cold_start(census, Layout(2), 0)[1][1:, [1, 3]])
     mean_logits = weights[0, :2] + weights[1:, :2].mean(axis=0)
     assert mean_logits[1] - mean_logits[0] == pytest.approx(-4, abs=1e-4)
