@@ -75,8 +75,8 @@ def executors() -> None:
 def trick() -> None:
     spark, path = start_spark(), log_path("long", range(1), 10_000, ids=20_000, rows_a_session=30, history=397)
     on, off = (
-        measure(spark, "Trick on", path),
-        measure(spark, "Trick off", path, commonCols=[], ownCols=synthetic.COMMON + synthetic.OWN),
+        measure(spark, "Trick on", path, maxIter=30),
+        measure(spark, "Trick off", path, maxIter=30, commonCols=[], ownCols=synthetic.COMMON + synthetic.OWN),
     )
     show("Off over on", {name: off[name] / on[name] for name in ("kernel", "pass", "MB in memory")})
 
