@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from lsplm_spark import synthetic
 
 ROOT = Path(__file__).parent.parent
+SAMPLE = ROOT / "tests/samples/format-1"
 LOG = synthetic.ClickLog(ids=1000, history=12)
 COLUMNS = {
     "commonCols": synthetic.COMMON,

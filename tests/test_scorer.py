@@ -11,7 +11,7 @@ from scipy.special import logit
 
 from lsplm_spark import InputError, Scorer
 from tests import every_type, page_scorer
-from tests.test_store import SAMPLE
+from tests.logs import SAMPLE
 
 ROWS = every_type.rows(1, 100, novel=True)
 

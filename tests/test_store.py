@@ -10,9 +10,7 @@ from lsplm_spark import InputError, Scorer
 from lsplm_spark.artifact import Artifact
 from lsplm_spark.location import LocalLocation
 from lsplm_spark.store import RESULT, Store, find_model
-from tests.logs import ROOT
-
-SAMPLE = ROOT / "tests/samples/format-1"
+from tests.logs import SAMPLE
 
 
 @pytest.fixture

@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from tests.logs import ROOT, write_config
+from tests.logs import ROOT, SAMPLE, write_config
 from tests.processes import ENVIRONMENT, SCRIPTS
-from tests.test_store import SAMPLE
 
 pytestmark = pytest.mark.slow
 

@@ -21,7 +21,7 @@ from lsplm_spark.features.records import arrays_of
 from lsplm_spark.ml.fitting import prepare
 from lsplm_spark.ml.model import artifact_of
 from tests import every_type
-from tests.test_store import SAMPLE
+from tests.logs import SAMPLE
 
 
 def clicks(frame):

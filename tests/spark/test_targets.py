@@ -13,8 +13,7 @@ from lsplm_spark.spark.hadoop import HadoopLocation, locate
 from lsplm_spark.spark.sources import Reading, read_source
 from lsplm_spark.spark.targets import write_target
 from lsplm_spark.store import Store, find_model
-from tests.logs import contents
-from tests.test_store import SAMPLE
+from tests.logs import SAMPLE, contents
 
 FAILING = "if(id = 2, raise_error('failed'), 0.9D)"
 

@@ -16,7 +16,7 @@ from lsplm_spark.core.layout import Layout, Role
 from lsplm_spark.core.objective import Census
 from lsplm_spark.core.start import cold_start, warm_start
 from lsplm_spark.location import LocalLocation
-from tests.logs import ROOT, shuffle_labels, write_config
+from tests.logs import SAMPLE, shuffle_labels, write_config
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_a_warm_start_goes_live_and_a_backfill_neither_uses_nor_displaces_it(nig
 
 
 def test_a_nightly_store_of_format_1_is_inspected_and_trained_on(lsplm, days, tmp_path):
-    store = shutil.copytree(ROOT / "tests/samples/format-1/nightly-store", tmp_path / "models")
+    store = shutil.copytree(SAMPLE / "nightly-store", tmp_path / "models")
     (saved,) = (store / "versions").iterdir()
     assert "0.7297" in lsplm("inspect", store).out
     result = lsplm("train", write_config(tmp_path, days), "--date", "2026-12-03", "--json").json
