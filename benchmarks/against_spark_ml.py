@@ -24,11 +24,13 @@ from standard_log import (
     time_iterations,
 )
 
-from lsplm_spark.ml.fitting import prepare
-from lsplm_spark.spark.labels import Classes, read_labels
-from lsplm_spark.spark.metrics import rank
-from lsplm_spark.spark.session import start_spark
-from lsplm_spark.workflows.score import Request, evaluate, score
+from lsplm_spark.ml.classifier import prepare_dataset
+from lsplm_spark.spark.evaluate.metrics import rank
+from lsplm_spark.spark.launch import start_spark
+from lsplm_spark.spark.tables.labels import Classes, read_labels
+from lsplm_spark.workflows.evaluate import evaluate
+from lsplm_spark.workflows.parts.request import Request
+from lsplm_spark.workflows.score import score
 from lsplm_spark.workflows.train import train
 
 ROWS = 2_000_000
@@ -79,12 +81,12 @@ def fit_with_passes(spark: SparkSession, stages: Pipeline, source: str) -> tuple
 def compare(spark: SparkSession) -> None:
     shutil.rmtree(OUT, ignore_errors=True)
     stage = classifier(maxIter=50)
-    with prepare(stage, spark.read.parquet(standard_log())) as data:
+    with prepare_dataset(stage, spark.read.parquet(standard_log())) as data:
         split = time_iterations(stage, data)
     show("LS-PLM, an iteration", {**split, "an empty job": empty_job_seconds(spark)})
     ours, result = timed(lambda: train(spark, standard_config()))
-    loss = evaluate(spark, Request(result["model"], next_day()))["logloss"]
-    show("LS-PLM", {"seconds": ours, **result["seconds"], "iterations": result["iterations"], "test log loss": loss})
+    loss = evaluate(spark, Request(result.model, next_day())).logloss
+    show("LS-PLM", {"seconds": ours, **result.seconds, "iterations": result.summary.iterations, "test log loss": loss})
     fitting, (ends, model) = timed(lambda: fit_with_passes(spark, linear(), "RDDLossFunction"))
     theirs = fitting + timed(lambda: model.save(str(OUT / "pipeline")))[0]
     iteration = ends[49] / 50  # their first 50 passes: 50 iterations take at least as long
@@ -92,7 +94,7 @@ def compare(spark: SparkSession) -> None:
     loss = their_logloss(model, spark.read.parquet(next_day()))
     show("Logistic regression", {"seconds": theirs, "optimise": ends[-1], **counts, "test log loss": loss})
     print(f"An iteration: {split['iteration'] / iteration:.2f}x. Table to saved model: {ours / theirs:.2f}x")
-    request, keep = Request(result["model"], standard_log()), ["page_view_id", "clicked"]
+    request, keep = Request(result.model, standard_log()), ["page_view_id", "clicked"]
     ours = timed(lambda: score(spark, request, str(OUT / "our-scores"), keep))[0]
     scores = their_scores(model, spark.read.parquet(standard_log()))
     theirs = timed(lambda: scores.write.parquet(str(OUT / "scores")))[0]

@@ -8,7 +8,7 @@ from real_data import Problem, adult, load, ranklens
 from standard_log import next_day, standard_config
 
 from lsplm_spark.core.progress import Progress
-from lsplm_spark.spark.session import start_spark
+from lsplm_spark.spark.launch import start_spark
 
 PLAIN_ITERATIONS, OUR_ITERATIONS = 200, 400
 
@@ -20,7 +20,7 @@ class Reached(Exception):
 def ratio(name: str, problem: Problem, seed: int) -> float:
     """Where we never get as low, the ratio is taken at our last pass, and is then only an upper bound."""
     settings = problem.run.config.model.model_copy(update={"seed": seed, "max_iter": PLAIN_ITERATIONS})
-    passes, target = run_plain(problem.data.objective, problem.data.vocabulary.census, settings.layout(), settings)[-1]
+    passes, target = run_plain(problem.objective, problem.data.vocabulary.census, settings.layout(), settings)[-1]
     seen = []
 
     def watch(progress: Progress) -> None:
@@ -29,7 +29,7 @@ def ratio(name: str, problem: Problem, seed: int) -> float:
             raise Reached
 
     with contextlib.suppress(Reached):
-        problem.run.fit(problem.data, settings.model_copy(update={"max_iter": OUR_ITERATIONS}), watch)
+        problem.fit(watch, seed=seed, max_iter=OUR_ITERATIONS)
     ending = "" if seen[-1].objective <= target else f", and ends {seen[-1].objective / target - 1:.2%} higher"
     print(f"{name}, seed {seed}: plain {passes} passes to {target:.1f}, ours {seen[-1].passes}{ending}", flush=True)
     return passes / seen[-1].passes

@@ -15,7 +15,7 @@ from standard_log import next_day, show, standard_config
 
 from lsplm_spark.core.blocks import SessionBlock
 from lsplm_spark.features.index import FeatureIndex
-from lsplm_spark.spark.session import start_spark
+from lsplm_spark.spark.launch import start_spark
 
 
 def as_matrix(block: SessionBlock, width: int) -> sparse.csr_matrix:

@@ -12,17 +12,20 @@ from pyspark.sql import SparkSession
 from sklearn.metrics import log_loss, roc_auc_score
 
 from lsplm_spark.core.blocks import LabelledBlock
-from lsplm_spark.core.objective import evaluate_blocks
+from lsplm_spark.core.fit import fit
+from lsplm_spark.core.objective import Objective, evaluate_blocks
 from lsplm_spark.core.settings import Settings
+from lsplm_spark.core.solver import Watcher
 from lsplm_spark.features.encoder import Encoded
-from lsplm_spark.ml.fitting import prepare
 from lsplm_spark.report.findings import IN_USE
+from lsplm_spark.spark.evaluate.calibration import levelled
 from lsplm_spark.spark.names import LABEL, SESSION
-from lsplm_spark.spark.sources import read_source
-from lsplm_spark.spark.training_set import TrainingSet
-from lsplm_spark.workflows.config import Config, load_config
-from lsplm_spark.workflows.run import Fit, Run, open_run
-from lsplm_spark.workflows.split import label_rows
+from lsplm_spark.spark.optimise.training import Fit, as_fit
+from lsplm_spark.spark.prepare.training_set import TrainingSet
+from lsplm_spark.spark.tables.sources import read_source
+from lsplm_spark.spark.tables.split import label_rows
+from lsplm_spark.workflows.parts.config import Config, load_config
+from lsplm_spark.workflows.parts.run import Run, open_run
 
 DATA = Path(os.environ.get("LSPLM_DATA", "data")).absolute()
 CONF = Path(__file__).parent.parent / "conf"
@@ -35,12 +38,19 @@ class Problem:
     blocks: list[LabelledBlock]
     test: pa.RecordBatch
 
-    def fit(self, **changes: object) -> Fit:
-        settings = self.run.config.model.model_copy(update=changes)
-        return self.run.finish(self.run.fit(self.data, settings, lambda progress: None))
+    @property
+    def objective(self) -> Objective:
+        return partial(evaluate_blocks, self.blocks, size=len(self.data.vocabulary.columns))
+
+    def fit(self, watch: Watcher = lambda _: None, **changes: object) -> Fit:
+        settings = Settings(**self.run.config.model.model_dump(exclude_unset=True) | changes)
+        found = as_fit(self.data, settings, fit(self.objective, self.data.vocabulary.census, settings, watch=watch))
+        if self.run.config.data.keep_negatives < 1:
+            return replace(found, model=levelled(found.model, self.run.rows.training))
+        return found
 
     def without_validation(self) -> "Problem":
-        return _on_blocks(self, [block for block in self.blocks if not block.validation])
+        return replace(self, blocks=[block for block in self.blocks if not block.validation])
 
     def encode_test(self) -> Encoded:
         arrays = {name: self.test[name] for name in self.run.config.features.inputs}
@@ -70,11 +80,11 @@ class Problem:
 def load(spark: SparkSession, config: Config, test: str) -> Problem:
     with (
         open_run(spark, config, None) as run,
-        prepare(run.classifier(Settings(l1=0, l21=0)), run.split.fitting) as data,
+        run.prepare(Settings(l1=0, l21=0)) as data,
     ):
-        blocks = data.objective.blocks.collect()
+        blocks = data.blocks.collect()
     rows = label_rows(read_source(spark, test, config.data).frame, config.data, config.data.classes, test).frame
-    return _on_blocks(Problem(run, data, [], rows.toArrow().combine_chunks().to_batches()[0]), blocks)
+    return Problem(run, data, blocks, rows.toArrow().combine_chunks().to_batches()[0])
 
 
 def ranklens(spark: SparkSession, name: str = "ranklens", overrides: Sequence[str] = ()) -> Problem:
@@ -88,8 +98,3 @@ def adult(spark: SparkSession) -> Problem:
         load_config(str(CONF / "adult.toml"), [f"data.train={DATA}/adult/adult.data"]),
         f"{DATA}/adult/adult.test",
     )
-
-
-def _on_blocks(problem: Problem, blocks: list[LabelledBlock]) -> Problem:
-    objective = partial(evaluate_blocks, blocks, size=len(problem.data.vocabulary.columns))
-    return replace(problem, data=replace(problem.data, objective=objective), blocks=blocks)

@@ -11,8 +11,10 @@ from pyspark.sql import SparkSession
 from standard_log import classifier, log_path, show, standard_log, time_iterations
 
 from lsplm_spark import synthetic
-from lsplm_spark.ml.fitting import fit_prepared, prepare
-from lsplm_spark.spark.session import start_spark
+from lsplm_spark.ml.classifier import prepare_dataset
+from lsplm_spark.ml.params import settings_of
+from lsplm_spark.spark.launch import start_spark
+from lsplm_spark.spark.optimise.training import optimise
 
 sys.path.append(str(Path(__file__).parent.parent))
 from tests.processes import standalone_cluster
@@ -20,7 +22,7 @@ from tests.processes import standalone_cluster
 
 def measure(spark: SparkSession, title: str, path: str, **params: object) -> dict[str, float]:
     stage = classifier(**{"maxIter": 5, **params})
-    with prepare(stage, spark.read.parquet(path)) as data:
+    with prepare_dataset(stage, spark.read.parquet(path)) as data:
         figures = time_iterations(stage, data)
         stored = spark.sparkContext._jsc.sc().getRDDStorageInfo()
         figures |= {
@@ -46,8 +48,8 @@ def features() -> None:
     """Short histories out of very many ids, so that each id weighs enough to pass the screening."""
     path = log_path("wide", range(1), 400_000, ids=50_000_000, history=36)
     stage = classifier(maxIter=20, maxFeatures=4_000_000)
-    with prepare(stage, start_spark().read.parquet(path)) as data:
-        solution = fit_prepared(stage, data)[1]
+    with prepare_dataset(stage, start_spark().read.parquet(path)) as data:
+        solution = optimise(data, settings_of(stage)).solution
     last = solution.iterations[-1]
     figures = {
         "features": len(data.vocabulary.columns) - 1,

@@ -2,16 +2,23 @@
 
 import os
 import tempfile
+import time
 import timeit
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import numpy as np
 from pyspark.sql import SparkSession
 
 from lsplm_spark import LSPLMClassifier, synthetic
-from lsplm_spark.ml.fitting import fit_prepared
-from lsplm_spark.spark.training_set import TrainingSet
-from lsplm_spark.workflows.config import Config
+from lsplm_spark.core.blocks import LabelledBlock
+from lsplm_spark.core.fit import fit
+from lsplm_spark.core.objective import Evaluation, Query, evaluate_blocks
+from lsplm_spark.ml.params import settings_of
+from lsplm_spark.spark.optimise.objective import DistributedObjective
+from lsplm_spark.spark.prepare.training_set import TrainingSet
+from lsplm_spark.workflows.parts.config import Config
 
 FOLDER = Path(os.environ.get("LSPLM_BENCHMARK_DIR", Path(tempfile.gettempdir(), "lsplm-benchmarks")))
 
@@ -48,27 +55,40 @@ def classifier(**params: object) -> LSPLMClassifier:
 
 
 def time_iterations(stage: LSPLMClassifier, data: TrainingSet) -> dict[str, float]:
-    """Seconds an iteration, every line-search evaluation included, and where they go."""
-    fit_prepared(stage.copy().setParams(maxIter=1), data)  # compiles on the workers
-    watch = data.objective.stopwatch = type(data.objective.stopwatch)()
-    solution = fit_prepared(stage, data)[1]
-    last = solution.iterations[-1]
-    seconds = {
-        "iteration": last.seconds,
-        "kernel": watch.kernel,
-        "reading blocks": watch.task - watch.kernel,
-        "traffic and Spark": watch.whole - watch.task,
-        "of which broadcast": watch.broadcast,
-        "driver": last.seconds - watch.whole,
-    }
-    a_pass = {
-        "pass": watch.whole,
-        "executor": watch.task,
-        "MB out": watch.bytes_out / 1e6,
-        "MB back": watch.bytes_back / 1e6,
-    }
-    counts = {"passes": watch.passes, "features": len(data.vocabulary.columns) - 1, "kept": last.features_kept}
-    return {k: v / last.number for k, v in seconds.items()} | {k: v / watch.passes for k, v in a_pass.items()} | counts
+    """Seconds an iteration, every line-search evaluation included, and where those of a pass go."""
+    census, settings, passes = data.vocabulary.census, settings_of(stage), []
+    objective = DistributedObjective(data.blocks, census)
+
+    def clocked(query: Query) -> Evaluation:
+        began, found = time.perf_counter(), objective(query)
+        passes.append((time.perf_counter() - began, query.weights.nbytes / 1e6, found.gradient.size * 4 / 1e6))
+        return found
+
+    fit(objective, census, settings.model_copy(update={"max_iter": 1}))  # compiles on the workers
+    solution = fit(clocked, census, settings)
+    query, size, last = (
+        Query(solution.layout, solution.best.rows, solution.best.weights),
+        len(census.ids),
+        solution.iterations[-1],
+    )
+
+    def in_a_task(blocks: Iterable[LabelledBlock]) -> list[tuple[float, float]]:
+        began, computing = time.perf_counter(), []
+
+        def watched() -> Iterator[LabelledBlock]:
+            for block in blocks:
+                handed_over = time.perf_counter()
+                yield block
+                computing.append(time.perf_counter() - handed_over)
+
+        evaluate_blocks(watched(), query, size)
+        return [(time.perf_counter() - began - sum(computing), sum(computing))]
+
+    whole, out, back = np.mean(passes, axis=0)
+    reading, kernel = np.mean(data.blocks.mapPartitions(in_a_task).collect(), axis=0)
+    a_pass = {"pass": whole, "executor": reading + kernel, "kernel": kernel, "MB out": out, "MB back": back}
+    counts = {"passes": len(passes), "features": size - 1, "kept": last.features_kept}
+    return {"iteration": last.seconds / last.number, **a_pass, **counts}
 
 
 def empty_job_seconds(spark: SparkSession) -> float:

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from standard_log import log_path, standard_config
 
-from lsplm_spark.spark.session import start_spark
+from lsplm_spark.spark.launch import start_spark
 from lsplm_spark.synthetic import FIRST_DAY
-from lsplm_spark.workflows.config import Output, Training
-from lsplm_spark.workflows.score import Request, evaluate
+from lsplm_spark.workflows.evaluate import evaluate
+from lsplm_spark.workflows.parts.config import Output, Training
+from lsplm_spark.workflows.parts.request import Request
 from lsplm_spark.workflows.train import train
 
 CHAINED = 14
@@ -31,7 +32,7 @@ def main(folder: str) -> None:
 
     def night(day: int, store: str) -> dict:
         changes = {"output": Output(models=f"{folder}/{store}"), "training": Training(baseline=False)}
-        return train(spark, config.model_copy(update=changes), FIRST_DAY + timedelta(6 + day))
+        return train(spark, config.model_copy(update=changes), FIRST_DAY + timedelta(6 + day)).to_json()
 
     chain = [night(day, "chain") for day in range(CHAINED + 1)]
     cold_passes, loss = passes_to(night(1, "cold"))
@@ -40,7 +41,7 @@ def main(folder: str) -> None:
     print(f"{warm} warm starts, {promoted} promoted")
     for name, result in (("chained", chain[-1]), ("cold", night(CHAINED, "last"))):
         found = evaluate(spark, Request(result["model"], log, FIRST_DAY + timedelta(7 + CHAINED)))
-        print(f"The next day's log loss, {name}: {found['logloss']:.5f}")
+        print(f"The next day's log loss, {name}: {found.logloss:.5f}")
 
 
 if __name__ == "__main__":

@@ -9,12 +9,13 @@ if TYPE_CHECKING:
     from lsplm_spark.local import LocalClassifier
     from lsplm_spark.ml.classifier import LSPLMClassifier
     from lsplm_spark.ml.model import LSPLMModel
-    from lsplm_spark.scorer import Scorer
+    from lsplm_spark.serving.scorer import Scorer
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "LSPLMClassifier", "LSPLMModel", "LocalClassifier", "Scorer"]
 
-_HOMES = {"LSPLMClassifier": "ml.classifier", "LSPLMModel": "ml.model", "LocalClassifier": "local", "Scorer": "scorer"}
+_HOMES = {"LSPLMClassifier": "ml.classifier", "LSPLMModel": "ml.model", "LocalClassifier": "local"}
+_HOMES["Scorer"] = "serving.scorer"
 
 
 def __getattr__(name: str) -> Any:

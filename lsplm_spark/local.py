@@ -11,13 +11,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, validate_data
 
 from lsplm_spark.core.blocks import LabelledBlock, SessionBlock, SparseRows
+from lsplm_spark.core.fit import fit
 from lsplm_spark.core.kernel import Kernel
 from lsplm_spark.core.layout import Role
 from lsplm_spark.core.objective import Census, evaluate_blocks
-from lsplm_spark.core.progress import Progress
 from lsplm_spark.core.settings import Settings
-from lsplm_spark.core.solver import Solver
-from lsplm_spark.core.start import cold_start
 from lsplm_spark.errors import InputError
 
 _DEFAULT = Settings()
@@ -65,9 +63,8 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
             blocks.append(self._labelled(held_out[0], held_out[1], None, validation=True))
         census, columns = _take_census(blocks[0], self.n_features_in_)
         blocks = [block.renumber(np.argsort(columns).astype(np.int32)) for block in blocks]
-        layout = settings.layout()
-        start = Progress.at(*cold_start(census, layout, settings.seed))
-        solution = Solver(partial(evaluate_blocks, blocks, size=len(columns)), census, layout, settings, start).run()
+        solution = fit(partial(evaluate_blocks, blocks, size=len(columns)), census, settings)
+        layout = solution.layout
         weights = np.zeros((len(columns), layout.width), np.float32)
         weights[columns[solution.best.rows]] = solution.best.weights
         self._layout, self._weights = layout, weights

@@ -25,7 +25,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     """A real local Spark with its embedded Hive metastore. Commands that run in this process share it."""
-    from lsplm_spark.spark.session import start_spark
+    from lsplm_spark.spark.launch import start_spark
 
     home = tmp_path_factory.mktemp("spark")
     settings = {
@@ -83,7 +83,7 @@ def days(tmp_path_factory):
 @pytest.fixture(scope="session")
 def first_night(spark, days, tmp_path_factory):
     """A store with one model, trained up to 2026-12-02. Copy it before changing it."""
-    from lsplm_spark.workflows.config import load_config
+    from lsplm_spark.workflows.parts.config import load_config
     from lsplm_spark.workflows.train import train
 
     folder = tmp_path_factory.mktemp("first-night")

@@ -8,6 +8,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from lsplm_spark import InputError, LocalClassifier
 
@@ -73,3 +74,8 @@ def test_it_works_in_a_pipeline_a_grid_search_and_clone():
 def test_bad_input_names_its_cause(settings, y, weights, cause):
     with pytest.raises(InputError, match=cause):
         LocalClassifier(**settings).fit([[0.0], [1.0]], y, weights)
+
+
+@parametrize_with_checks([LocalClassifier(regions=1, max_iter=1000, tolerance=1e-7), LocalClassifier(regions=3)])
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)

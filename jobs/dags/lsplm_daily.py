@@ -42,7 +42,7 @@ with DAG(
 
     @task
     def check_promotion(store: str, day: str) -> None:
-        """Fails, with no retry, when the gate refused: that marks the run and fires the usual alerts."""
+        """Fails, with no retry, when the model was not promoted: that marks the run and fires the usual alerts."""
         result = json.loads((ObjectStoragePath(store) / "days" / day / "result.json").read_text())
         if not result["promoted"]:
             raise AirflowFailException(f"{result['version']} was not promoted: {result['reason']}")

@@ -12,7 +12,7 @@ from lsplm_spark.errors import InputError, SetupError
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     # Only now, so that --help does not wait for Spark and Numba to load.
-    from lsplm_spark.cli.commands import COMMANDS
+    from lsplm_spark.cli import commands
     from lsplm_spark.spark.failures import first_line, readable_failures
 
     log, handler = logging.getLogger("lsplm_spark"), logging.StreamHandler()
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.addHandler(handler)
     try:
         with readable_failures():
-            return COMMANDS[arguments.command](arguments)
+            return getattr(commands, f"run_{arguments.command}")(arguments)
     except (InputError, SetupError) as error:
         print(f"lsplm: {error}", file=sys.stderr)
         return BAD_INPUT if isinstance(error, InputError) else FAILED

@@ -1,24 +1,28 @@
-"""Each command: from its arguments to a workflow, and from the result to standard output. Returns the exit code."""
+"""`run_<command>` goes from the arguments to a workflow, prints the result, and returns the exit code."""
 
 import json
 from argparse import Namespace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import tomlkit
 from pyspark.sql import SparkSession
 
-from lsplm_spark.artifact import read_manifest
 from lsplm_spark.cli.arguments import DONE, NOT_PROMOTED
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.errors import InputError
-from lsplm_spark.location import LocalLocation, Location
+from lsplm_spark.model.location import LocalLocation, Location
+from lsplm_spark.model.store import Store, find_model
 from lsplm_spark.report.text import describe_model, describe_run, number, table
 from lsplm_spark.spark.hadoop import locate
-from lsplm_spark.spark.session import start_spark
-from lsplm_spark.spark.sources import table_name
-from lsplm_spark.store import Store, find_model
-from lsplm_spark.workflows import bundle, demo, init, score, train, tune
-from lsplm_spark.workflows.config import Data, SparkSettings, load_config, read_toml, validated, with_overrides
+from lsplm_spark.spark.launch import start_spark
+from lsplm_spark.spark.tables.settings import Data
+from lsplm_spark.spark.tables.sources import table_name
+from lsplm_spark.workflows import bundle, demo, evaluate, init, score, train, tune
+from lsplm_spark.workflows.parts.config import SparkSettings, load_config, read_toml, validated, with_overrides
+from lsplm_spark.workflows.parts.request import Request
+from lsplm_spark.workflows.publish.publication import Result
 
 
 def run_demo(arguments: Namespace) -> int:
@@ -40,8 +44,11 @@ def run_train(arguments: Namespace) -> int:
     config = load_config(arguments.conf, arguments.set)
     spark = _spark_for(config.data.train, config.data.validation, settings=config.spark)
     result = (tune.tune if arguments.command == "tune" else train.train)(spark, config, arguments.date)
-    print(json.dumps(result) if arguments.json else _describe_result(result))
-    return DONE if result["promoted"] else NOT_PROMOTED
+    print(json.dumps(result.to_json()) if arguments.json else _describe_result(result))
+    return DONE if result.promoted else NOT_PROMOTED
+
+
+run_tune = run_train
 
 
 def run_score(arguments: Namespace) -> int:
@@ -52,7 +59,7 @@ def run_score(arguments: Namespace) -> int:
 
 
 def run_evaluate(arguments: Namespace) -> int:
-    found = score.evaluate(*_request(arguments))
+    found = asdict(evaluate.evaluate(*_request(arguments)))
     print(json.dumps(found) if arguments.json else table(list(found), [list(map(number, found.values()))]))
     return DONE
 
@@ -81,19 +88,6 @@ def run_bundle(arguments: Namespace) -> int:
     return DONE
 
 
-COMMANDS = {
-    "demo": run_demo,
-    "init": run_init,
-    "train": run_train,
-    "tune": run_train,
-    "score": run_score,
-    "evaluate": run_evaluate,
-    "inspect": run_inspect,
-    "models": run_models,
-    "bundle": run_bundle,
-}
-
-
 def _spark_for(*addresses: str | None, settings: dict[str, Any] | None = None) -> SparkSession:
     return start_spark(any(address and table_name(address) for address in addresses), settings)
 
@@ -103,24 +97,24 @@ def _locate(address: str) -> Location:
     return locate(start_spark(), address) if ":/" in address else LocalLocation(Path(address))
 
 
-def _request(arguments: Namespace, output: str | None = None) -> tuple[SparkSession, score.Request]:
+def _request(arguments: Namespace, output: str | None = None) -> tuple[SparkSession, Request]:
     document = read_toml(arguments.conf) if arguments.conf else {}
     if arguments.conf and not (isinstance(document.get("data"), dict) or "spark" in document):
         raise InputError(f"{arguments.conf} has no [data] section. Put the keys under one.")
     settings = validated(SparkSettings, {"spark": document.get("spark", {})}, arguments.conf).spark
-    request = score.Request(
+    request = Request(
         arguments.model, arguments.input, arguments.date, document.get("data"), not arguments.without_position
     )
     return _spark_for(arguments.input, output, settings=settings), request
 
 
-def _describe_result(result: dict[str, Any]) -> str:
-    lines = [describe_run(result), *(f"Warning: {warning}" for warning in result["warnings"])]
-    lines += [f"Model: {result['model']}", f"Report: {result['model']}/report.html"]
-    lines.append("It is live." if result["promoted"] else f"Not promoted: {result['reason']}.")
-    if "trials" in result:
-        keys = tune.tuned_keys(Settings(**result["settings"]))
-        lines += ["", "[model]", *(f"{key} = {json.dumps(result['settings'][key])}" for key in keys)]
+def _describe_result(result: Result) -> str:
+    lines = [describe_run(result.summary), *(f"Warning: {warning}" for warning in result.warnings)]
+    lines += [f"Model: {result.model}", f"Report: {result.model}/report.html"]
+    lines.append("It is live." if result.promoted else f"Not promoted: {result.reason}.")
+    if result.trials:
+        block = {key: result.settings[key] for key in tune.tuned_keys(Settings(**result.settings))}
+        lines += ["", tomlkit.dumps({"model": block}).strip()]
     return "\n".join(lines)
 
 
@@ -128,10 +122,11 @@ def _list_versions(store: Store) -> str:
     live, rows = store.live(), []
     for version in store.versions():
         try:
-            training = read_manifest(store.folder(version))["training"]
+            run = store.training_of(version).run
         except InputError:
-            training = {"last_day": "(unreadable)"}
-        metrics = [number(training.get("validation", {}).get(key)) for key in ("logloss", "auc")]
-        day, parent = (training.get(key) or "-" for key in ("last_day", "parent"))
-        rows.append([version, "live" * (version == live), day, *metrics, parent])
+            run = None
+        facts = ["(unreadable)", "-", "-", "-"]
+        if run:
+            facts = [run.last_day or "-", number(run.validation.logloss), number(run.validation.auc), run.parent or "-"]
+        rows.append([version, "live" * (version == live), *facts])
     return table(["version", "", "last day", "log loss", "AUC", "parent"], rows)

@@ -1,1 +1,1 @@
-"""The model and its optimiser, on NumPy and Numba."""
+"""The model and its optimiser, on NumPy and Numba. `fit.fit` turns a loss over blocks of rows into weights."""

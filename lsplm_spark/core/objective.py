@@ -1,6 +1,5 @@
 """What the solver sees of the data: a function from weights to loss and gradient."""
 
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +27,7 @@ class Census:
     sums: NDArray[np.float64]  # (rows,) the sum of weight * value
     energy: NDArray[np.float64]  # (rows,) the sum of weight * value ** 2
     click_rate: float
+    position: bool = False  # whether the model has a position term
 
     @property
     def total_weight(self) -> float:
@@ -74,8 +74,6 @@ class Evaluation:
     validation: Tally
     touched: Rows  # positions in `Query.rows`, or with `everywhere` in all rows
     gradient: NDArray[np.floating]  # (len(touched), width)
-    kernel_seconds: float
-    task_seconds: float
 
     def __add__(self, other: "Evaluation") -> "Evaluation":
         present = np.zeros(max(self.touched.max(initial=0), other.touched.max(initial=0)) + 1, bool)
@@ -84,10 +82,7 @@ class Evaluation:
         gradient = np.zeros((len(touched), self.gradient.shape[1]))
         _add_rows(gradient, slots[self.touched], self.gradient)
         _add_rows(gradient, slots[other.touched], other.gradient)
-        seconds = self.kernel_seconds + other.kernel_seconds, self.task_seconds + other.task_seconds
-        return Evaluation(
-            self.training + other.training, self.validation + other.validation, touched, gradient, *seconds
-        )
+        return Evaluation(self.training + other.training, self.validation + other.validation, touched, gradient)
 
     def dense_gradient(self, rows: int) -> Weights:
         dense = np.zeros((rows, self.gradient.shape[1]), np.float32)
@@ -100,7 +95,6 @@ Objective = Callable[[Query], Evaluation]
 
 def evaluate_blocks(blocks: Iterable[LabelledBlock], query: Query, size: int) -> Evaluation:
     """One pass over blocks whose indices lie below `size`."""
-    began, kernel_seconds = time.perf_counter(), 0.0
     if query.everywhere or len(query.rows) == size:
         kernel, slots = Kernel(query.layout, query.weights, query.rows, size), None
     else:
@@ -108,12 +102,9 @@ def evaluate_blocks(blocks: Iterable[LabelledBlock], query: Query, size: int) ->
         slots[query.rows] = np.arange(len(query.rows))
     gradient, tallies = kernel.new_gradient(), [Tally(), Tally()]
     for block in blocks:
-        start = time.perf_counter()
         loss, probability = kernel.evaluate(block if slots is None else block.renumber(slots), gradient)
         tallies[block.validation] += Tally.of(loss, probability, block.clicked, block.importance)
-        kernel_seconds += time.perf_counter() - start
-    touched, gradient = _touched_rows(gradient, query.layout.width)
-    return Evaluation(tallies[0], tallies[1], touched, gradient, kernel_seconds, time.perf_counter() - began)
+    return Evaluation(tallies[0], tallies[1], *_touched_rows(gradient, query.layout.width))
 
 
 @compiled

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from lsplm_spark.core.layout import Rows, Weights
+from lsplm_spark.core.layout import Layout, Rows, Weights
 from lsplm_spark.core.lbfgs import History
 
 
@@ -58,6 +58,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Solution:
+    layout: Layout
     best: Iterate
     iterations: list[Iteration]
     stop_reason: StopReason

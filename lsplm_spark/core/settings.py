@@ -1,13 +1,11 @@
 """The settings of one training run, under the same rules wherever they come from."""
 
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from lsplm_spark.core.layout import MAX_REGIONS, Layout
 from lsplm_spark.errors import InputError
-
-Strength = Annotated[float, Field(ge=0)]
 
 
 class Section(BaseModel):
@@ -35,20 +33,26 @@ def describe(problem: Any) -> str:
 
 
 class Settings(Section):
-    """The `[model]` section of a configuration. docs/configuration.md explains each key."""
+    """The `[model]` section of a configuration. The estimators take their defaults and their help from here."""
 
-    regions: int = Field(default=12, ge=1, le=MAX_REGIONS)
-    l1: Strength = 1.0
-    l21: Strength = 1.0
-    l2: Strength = 0.0
-    shared: bool = False
-    shared_l1: Strength = 0.0
-    shared_l2: Strength = 10.0
-    max_iter: int = Field(default=200, ge=1)
-    max_minutes: float | None = Field(default=None, gt=0)
-    patience: int = Field(default=15, ge=1)
-    tolerance: Strength = 1e-4
-    seed: int = Field(default=0, ge=0, lt=2**63)
+    regions: int = Field(default=12, ge=1, le=MAX_REGIONS, description="regions, from 1 (logistic regression) to 64")
+    l1: float = Field(
+        default=1.0, ge=0, description="L1 penalty, on the scale of one row's loss; it removes single weights"
+    )
+    l21: float = Field(default=1.0, ge=0, description="L2,1 penalty; it removes whole features")
+    l2: float = Field(default=0.0, ge=0, description="L2 penalty; it shrinks all weights")
+    shared: bool = Field(default=False, description="whether a shared linear term is added to every expert")
+    shared_l1: float = Field(default=0.0, ge=0, description="L1 penalty of the shared term")
+    shared_l2: float = Field(default=10.0, ge=0, description="L2 penalty of the shared term")
+    max_iter: int = Field(default=200, ge=1, description="the largest number of iterations")
+    max_minutes: float | None = Field(default=None, gt=0, description="the time limit of the optimiser, in minutes")
+    patience: int = Field(
+        default=15, ge=1, description="iterations without a better validation loss before early stopping"
+    )
+    tolerance: float = Field(
+        default=1e-4, ge=0, description="the gradient that counts as converged, per root of total weight"
+    )
+    seed: int = Field(default=0, ge=0, lt=2**63, description="the seed of the random starting weights")
 
     def layout(self, position: bool = False) -> Layout:
         return Layout(self.regions, self.shared and self.regions > 1, position)

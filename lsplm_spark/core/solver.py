@@ -48,7 +48,7 @@ class Solver:
         self._passes = progress.iterations[-1].passes if progress.iterations else 0
         self._began = time.perf_counter() - (progress.iterations[-1].seconds if progress.iterations else 0)
 
-    def run(self, watch: Watcher = lambda progress: None) -> Solution:
+    def run(self, watch: Watcher) -> Solution:
         """Iterate to a stop. `watch` is called after each iteration."""
         progress = self._progress
         point = self._evaluate(progress.latest.rows, progress.latest.weights, review=not progress.iterations)
@@ -72,7 +72,7 @@ class Solver:
             progress.best = progress.latest
         elif reason is StopReason.CONVERGED:
             reason = StopReason.EARLY_STOPPED
-        return Solution(progress.best, progress.iterations, reason, self._passes)
+        return Solution(self._layout, progress.best, progress.iterations, reason, self._passes)
 
     def _advance(self, point: Point) -> Point | None:
         history, penalty = self._progress.history, point.penalty

@@ -1,5 +1,7 @@
 """Where the optimiser starts: seeded noise, or an earlier model."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +11,16 @@ from lsplm_spark.core.objective import Census
 
 SEEDED_FEATURES = 10_000  # the most frequent get noise; the others enter from zero
 _EXPERT_SPREAD = 0.3  # the standard deviation of the experts' starting logits
+_DEAD = 0.02  # a region is dead below this fraction of an even share of the gate
+
+
+@dataclass(frozen=True)
+class Parent:
+    """An earlier model to start from. Row 0 stands for the intercepts."""
+
+    ids: NDArray[np.int64]  # (rows,)
+    weights: Weights  # (rows, width)
+    gate_shares: list[float]  # each region's mean share of the gate; empty if unknown
 
 
 def cold_start(census: Census, layout: Layout, seed: int) -> tuple[Rows, Weights]:
@@ -28,13 +40,12 @@ def cold_start(census: Census, layout: Layout, seed: int) -> tuple[Rows, Weights
     return rows, weights
 
 
-def warm_start(
-    census: Census, layout: Layout, seed: int, ids: NDArray[np.int64], earlier: Weights, dead: NDArray
-) -> tuple[Rows, Weights]:
-    """Carry weights over by feature id, and seed the `dead` regions afresh. `ids[0]` stands for the intercepts."""
+def warm_start(census: Census, layout: Layout, seed: int, parent: Parent) -> tuple[Rows, Weights]:
+    """Carry weights over by feature id, and seed dead regions afresh."""
+    dead = np.array(parent.gate_shares or [1.0]) < _DEAD / layout.regions
     weights = np.zeros((len(census.ids), layout.width), np.float32)
-    _, here, there = np.intersect1d(census.ids, ids, assume_unique=True, return_indices=True)
-    weights[here] = earlier[there]
+    _, here, there = np.intersect1d(census.ids, parent.ids, assume_unique=True, return_indices=True)
+    weights[here] = parent.weights[there]
     if dead.any():
         rows, fresh = cold_start(census, layout, seed)
         columns = np.flatnonzero(np.tile(dead, 2))

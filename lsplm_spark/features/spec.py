@@ -13,22 +13,28 @@ MAX_FEATURES = 50_000_000
 
 
 class FeatureSpec(Section):
-    """The `[features]` section of a configuration. docs/configuration.md explains each key."""
+    """The `[features]` section of a configuration. The Spark estimator takes its defaults and help from here."""
 
-    common: list[str] = Field(default_factory=list)
-    own: list[str] = Field(default_factory=list)
-    binned: list[str] = Field(default_factory=list)
-    continuous: list[str] = Field(default_factory=list)
-    bins: int = Field(default=16, ge=2, le=256)
-    split: dict[str, str] = Field(default_factory=dict)
-    crosses: list[list[str]] = Field(default_factory=list)
-    overlaps: list[tuple[str, str]] = Field(default_factory=list)
-    gate_only: list[str] = Field(default_factory=list)
-    experts_only: list[str] = Field(default_factory=list)
-    position: list[str] = Field(default_factory=list)
-    min_count: int = Field(default=1, ge=1)
-    max_features: int = Field(10_000_000, ge=1, le=MAX_FEATURES)
-    keep_names: bool = True
+    common: list[str] = Field(default=[], description="columns that are the same in all rows of a session")
+    own: list[str] = Field(default=[], description="columns that vary from row to row")
+    binned: list[str] = Field(default=[], description="columns cut into quantile bins; floating-point ones always are")
+    continuous: list[str] = Field(default=[], description="columns that enter as one standardised number")
+    bins: int = Field(default=16, ge=2, le=256, description="the number of bins of a binned column")
+    split: dict[str, str] = Field(
+        default={}, description="text columns that hold several values, each with its separator"
+    )
+    crosses: list[list[str]] = Field(default=[], description="lists of columns whose values are combined")
+    overlaps: list[tuple[str, str]] = Field(
+        default=[], description="[common, own] pairs whose shared elements are counted"
+    )
+    gate_only: list[str] = Field(default=[], description="columns that feed only the gate")
+    experts_only: list[str] = Field(default=[], description="columns that feed only the experts")
+    position: list[str] = Field(default=[], description="columns that feed only the position's factor")
+    min_count: int = Field(default=1, ge=1, description="features in fewer training rows than this are left out")
+    max_features: int = Field(
+        default=10_000_000, ge=1, le=MAX_FEATURES, description="only the most frequent features are kept"
+    )
+    keep_names: bool = Field(default=True, description="whether the model stores its features' readable names")
 
     @property
     def inputs(self) -> list[str]:

@@ -10,13 +10,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.utils import is_remote
 
-from lsplm_spark.artifact import Artifact
 from lsplm_spark.core.progress import Solution
 from lsplm_spark.errors import SetupError
 from lsplm_spark.ml.params import LSPLMParams, optional
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.store import find_model
+from lsplm_spark.spark.evaluate.scoring import refuse_clashes, with_scores
 from lsplm_spark.spark.hadoop import locate
-from lsplm_spark.spark.scoring import refuse_clashes, with_scores
-from lsplm_spark.store import find_model
 
 _SCORE = "__lsplm_score"
 
@@ -75,7 +75,8 @@ class LSPLMModel(Model, LSPLMParams, MLReadable["LSPLMModel"], MLWritable):
             self.getPredictionCol(): (score > self.getThreshold()).cast("double"),
         }
         refuse_clashes(dataset.columns, list(outputs))
-        scored = score_column(self, dataset, _SCORE)
+        model = self._artifact if self.getOrDefault("usePosition") else self._artifact.without_position()
+        scored = with_scores(dataset, model, optional(self, "sessionCol"), _SCORE, optional(self, "regionCol"))
         return scored.withColumns({name: column for name, column in outputs.items() if name}).drop(_SCORE)
 
     def write(self) -> MLWriter:
@@ -86,16 +87,6 @@ class LSPLMModel(Model, LSPLMParams, MLReadable["LSPLMModel"], MLWritable):
     def read(cls) -> MLReader["LSPLMModel"]:
         require_classic("Loading a model")
         return _Reader()
-
-
-def artifact_of(model: LSPLMModel) -> Artifact:
-    return model._artifact
-
-
-def score_column(model: LSPLMModel, frame: DataFrame, name: str, keep: list[str] | None = None) -> DataFrame:
-    """`transform` with a plain double column of click probabilities in place of the vectors."""
-    artifact = model._artifact if model.getOrDefault("usePosition") else model._artifact.without_position()
-    return with_scores(frame, artifact, optional(model, "sessionCol"), name, optional(model, "regionCol"), keep)
 
 
 def require_classic(what: str) -> None:
@@ -113,7 +104,7 @@ class _Writer(MLWriter):
 
     def saveImpl(self, path: str) -> None:
         DefaultParamsWriter.saveMetadata(self._model, path, self.sc)
-        artifact_of(self._model).save(locate(self.sparkSession, path))
+        self._model._artifact.save(locate(self.sparkSession, path))
 
 
 class _Reader(MLReader[LSPLMModel]):
@@ -126,7 +117,5 @@ class _Reader(MLReader[LSPLMModel]):
             model._resetUid(metadata["uid"])
             DefaultParamsReader.getAndSetParams(model, metadata)
             return model
-        session = (
-            artifact.training["configuration"]["data"]["session"] if "configuration" in artifact.training else None
-        )
+        session = run.configuration["data"]["session"] if (run := artifact.training.run) else None
         return model.setParams(numRegions=artifact.layout.regions, sessionCol=session or "")

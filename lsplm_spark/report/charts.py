@@ -28,9 +28,8 @@ def chart(title: str, x_title: str, series: dict[str, Points]) -> Chart | None:
     xs, ys = (_ticks(values) for values in zip(*(point for points in series.values() for point in points), strict=True))
 
     def place(x: float, y: float) -> tuple[float, float]:
-        return round(np.interp(x, (xs[0], xs[-1]), (LEFT, RIGHT)), 1), round(
-            np.interp(y, (ys[0], ys[-1]), (BOTTOM, TOP)), 1
-        )
+        across, up = np.interp(x, (xs[0], xs[-1]), (LEFT, RIGHT)), np.interp(y, (ys[0], ys[-1]), (BOTTOM, TOP))
+        return round(across, 1), round(up, 1)
 
     lines = [(name, " ".join("{},{}".format(*place(*point)) for point in points)) for name, points in series.items()]
     return Chart(

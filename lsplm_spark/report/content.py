@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lsplm_spark.artifact import Artifact
 from lsplm_spark.core.objective import Census
 from lsplm_spark.core.progress import Solution
 from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.assessment import Assessment, Ranking
+from lsplm_spark.model.training import Metrics, RunRecord
 from lsplm_spark.report.findings import IN_USE, find_warnings
-from lsplm_spark.scorer import Explanation
-from lsplm_spark.spark.metrics import Ranking
-from lsplm_spark.spark.survey import Survey
 
 REPORT = "report.json"
 _TELLING = 5
@@ -21,65 +20,62 @@ _ROC_POINTS, _CALIBRATION_GROUPS = 100, 10
 
 
 @dataclass(frozen=True)
-class Sample:
-    clicked: bool
-    explanation: Explanation
+class Summary:
+    stop_reason: str
+    iterations: int
+    best_iteration: int
+    passes: int
+    objective: float
+    features_kept: int
+    nonzero_weights: int
+    regions_in_use: int | None
+    validation: Metrics
+    baseline: Metrics | None  # of logistic regression
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Summary":
+        metrics: dict[str, Any] = {key: Metrics(**saved[key]) for key in ("validation", "baseline") if saved[key]}
+        return cls(**saved | metrics)
 
 
-@dataclass(frozen=True)
-class HeldOut:
-    """What was measured on the held-out rows."""
-
-    ranking: Ranking
-    gauc: float | None
-    baseline: Ranking | None  # of logistic regression
-    regions: NDArray[np.float64]  # (regions, 2) the weight of rows where each has the largest share, and of clicks
-    survey: Survey
-    seen_by_live: Survey | None  # the same rows through the live model's eyes
-    samples: list[Sample]
-
-    def summary(self) -> dict[str, Any]:
-        return self.ranking.summary() | {"gauc": self.gauc}
+def summarise(solution: Solution, found: Assessment | None) -> Summary:
+    chosen = solution.chosen
+    return Summary(
+        stop_reason=str(solution.stop_reason),
+        iterations=solution.iterations[-1].number,
+        best_iteration=chosen.number,
+        passes=solution.passes,
+        objective=chosen.objective,
+        features_kept=chosen.features_kept,
+        nonzero_weights=chosen.nonzero_weights,
+        regions_in_use=int((found.regions[:, 0] / found.ranking.weight >= IN_USE).sum()) if found else None,
+        validation=found.ranking.metrics(found.gauc) if found else Metrics(),
+        baseline=found.baseline.metrics() if found and found.baseline else None,
+    )
 
 
 def build_report(
     model: Artifact,
     solution: Solution,
     census: Census,
-    held_out: HeldOut | None,
-    live: Artifact | None,
+    found: Assessment | None,
+    live: RunRecord | None,
     warnings: list[str],
 ) -> dict[str, Any]:
-    regions = _regions(model, census, held_out)
-    baseline, samples = (held_out.baseline, held_out.samples) if held_out else (None, [])
+    baseline, samples = (found.baseline, found.samples) if found else (None, [])
+    training = model.training.to_json()
     report = {
-        "summary": _summary(solution, regions, held_out),
-        "training": {key: model.training[key] for key in ("settings", "first_day", "last_day", "rows", "parent")},
+        "summary": asdict(summarise(solution, found)),
+        "training": {key: training[key] for key in ("settings", "first_day", "last_day", "rows", "parent")},
         "iterations": [asdict(iteration) for iteration in solution.iterations],
-        "roc": _roc(held_out.ranking) if held_out else [],
+        "roc": _roc(found.ranking) if found else [],
         "baseline_roc": _roc(baseline) if baseline else [],
-        "calibration": _calibration(held_out.ranking) if held_out else [],
-        "columns": [column | _health(column["name"], held_out, live) for column in kept_by_column(model)],
-        "regions": regions,
-        "samples": [{"clicked": sample.clicked, **asdict(sample.explanation)} for sample in samples],
+        "calibration": _calibration(found.ranking) if found else [],
+        "columns": [column | _health(column["name"], found, live) for column in kept_by_column(model)],
+        "regions": _regions(model, census, found),
+        "samples": [{"clicked": clicked, **asdict(explanation)} for clicked, explanation in samples],
     }
     return report | {"warnings": warnings + find_warnings(report)}
-
-
-def _summary(solution: Solution, regions: list[dict[str, Any]], held_out: HeldOut | None) -> dict[str, Any]:
-    chosen = solution.chosen
-    return {
-        "stop_reason": str(solution.stop_reason),
-        "iterations": solution.iterations[-1].number,
-        "best_iteration": chosen.number,
-        "passes": solution.passes,
-        "objective": chosen.objective,
-        "features_kept": chosen.features_kept,
-        "nonzero_weights": chosen.nonzero_weights,
-        "regions_in_use": sum(region["traffic"] >= IN_USE for region in regions) if held_out else None,
-        "validation": held_out.summary() if held_out else {"logloss": None, "auc": None},
-        "baseline": held_out.baseline.summary() if held_out and held_out.baseline else None,
-    }
 
 
 def kept_by_column(model: Artifact) -> list[dict[str, Any]]:
@@ -97,23 +93,24 @@ def kept_by_column(model: Artifact) -> list[dict[str, Any]]:
     ]
 
 
-def _health(name: str, held_out: HeldOut | None, live: Artifact | None) -> dict[str, float | None]:
+def _health(name: str, found: Assessment | None, live: RunRecord | None) -> dict[str, float | None]:
     """Unseen values are those outside the live model's training data, or without a live model outside this one's."""
-    if held_out is None:
-        return dict.fromkeys(["missing", "unseen", "missing_before", "unseen_before"])
-    compared = live is not None and held_out.seen_by_live is not None and name in held_out.seen_by_live.missing
-    now = held_out.seen_by_live if compared and held_out.seen_by_live else held_out.survey
-    before = live.training if compared and live else {}
-    usual = {f"{key}_before": before.get(key, {}).get(name) for key in ("missing", "unseen")}
-    return {"missing": now.missing[name], "unseen": now.unseen[name], **usual}
+    shares: dict[str, float | None] = dict.fromkeys(["missing", "unseen", "missing_before", "unseen_before"])
+    if found is None:
+        return shares
+    now = found.health
+    if live and found.health_for_live and name in found.health_for_live.missing:
+        now = found.health_for_live
+        shares |= {"missing_before": live.missing.get(name), "unseen_before": live.unseen.get(name)}
+    return shares | {"missing": now.missing[name], "unseen": now.unseen[name]}
 
 
-def _regions(model: Artifact, census: Census, held_out: HeldOut | None) -> list[dict[str, Any]]:
+def _regions(model: Artifact, census: Census, found: Assessment | None) -> list[dict[str, Any]]:
     """A feature is telling by its weight times its standard deviation."""
     layout, weights = model.layout, model.weights[1:]
     deviation = np.sqrt(census.spread[FeatureIndex(census.ids).rows_of(model.ids[1:])] / census.total_weight)
     usual_gate = weights[:, layout.gate] @ np.array(
-        held_out.survey.gate_shares if held_out else [1 / layout.regions] * layout.regions, np.float32
+        found.health.gate_shares if found else [1 / layout.regions] * layout.regions, np.float32
     )
     shared = weights[:, layout.shared_term].sum(axis=1)
 
@@ -124,11 +121,11 @@ def _regions(model: Artifact, census: Census, held_out: HeldOut | None) -> list[
     regions = []
     for region in range(layout.regions):
         gate, expert = weights[:, region] - usual_gate, weights[:, layout.regions + region] + shared
-        weight, clicks = held_out.regions[region].tolist() if held_out else (0.0, 0.0)
+        weight, clicks = found.regions[region].tolist() if found else (0.0, 0.0)
         regions.append(
             {
                 "region": region,
-                "traffic": weight / held_out.ranking.weight if held_out else None,
+                "traffic": weight / found.ranking.weight if found else None,
                 "click_rate": clicks / weight if weight else None,
                 "gate": telling(gate, gate),
                 "expert": telling(np.abs(expert), expert),

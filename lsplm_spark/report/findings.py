@@ -25,7 +25,7 @@ def _of_the_model(report: dict[str, Any]) -> Iterator[str]:
             "Lower l1 and l21, or run `lsplm tune`."
         )
     if summary["baseline"] and summary["baseline"]["logloss"] * (1 + _TIE) < summary["validation"]["logloss"]:
-        yield "Logistic regression has a lower log loss on the held-out rows. Run `lsplm tune`."
+        yield "Logistic regression has a lower log loss on the validation set. Run `lsplm tune`."
 
 
 def _of_the_run(report: dict[str, Any]) -> Iterator[str]:
@@ -35,7 +35,7 @@ def _of_the_run(report: dict[str, Any]) -> Iterator[str]:
         or last["validation_logloss"] > best["validation_logloss"] * (1 + _OVERFIT_LOSS_RISE)
     ):
         yield (
-            "The model is overfitting: it learns things of the training rows that do not hold on new ones. "
+            "The model is overfitting: it does much better on the training set than on the validation set. "
             "The best iteration was kept. Raise the penalties, or run `lsplm tune`."
         )
     if report["summary"]["stop_reason"] == StopReason.LINE_SEARCH_FAILED:

@@ -28,6 +28,6 @@ def _charts(report: dict[str, Any]) -> list[charts.Chart | None]:
     return [
         charts.chart("Log loss", "iteration", by_iteration("logloss")),
         charts.chart("AUC", "iteration", by_iteration("auc")),
-        charts.chart("ROC curve: share of clicks found", "share of other rows taken", roc),
+        charts.chart("ROC curve: true positive rate", "false positive rate", roc),
         charts.chart("Calibration: observed click rate", "predicted click rate", calibration),
     ]

@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
-from lsplm_spark.artifact import Artifact
-from lsplm_spark.location import Location
-from lsplm_spark.report.content import REPORT, kept_by_column
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.location import Location
+from lsplm_spark.report.content import REPORT, Summary, kept_by_column
 
 
 def number(value: float | None) -> str:
@@ -25,26 +24,22 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
-def describe_run(summary: dict[str, Any]) -> str:
+def describe_run(summary: Summary) -> str:
     lines = [
-        f"Stopped after {summary['iterations']} iterations ({summary['stop_reason'].replace('_', ' ')}); "
-        f"kept {summary['features_kept']:,} features and {summary['nonzero_weights']:,} weights."
+        f"Training stopped after {summary.iterations} iterations ({summary.stop_reason.replace('_', ' ')}). "
+        f"The model keeps {summary.features_kept:,} features and {summary.nonzero_weights:,} weights."
     ]
-    models = {"this model": summary["validation"], "logistic regression": summary["baseline"]}
+    models = {"this model": summary.validation, "logistic regression": summary.baseline}
     rows = [
-        [name, number(found["logloss"]), number(found["auc"])]
-        for name, found in models.items()
-        if found and found["logloss"]
+        [name, number(found.logloss), number(found.auc)] for name, found in models.items() if found and found.logloss
     ]
-    return "\n".join(lines + ([table(["held-out rows", "log loss", "AUC"], rows)] if rows else []))
+    return "\n".join(lines + ([table(["validation set", "log loss", "AUC"], rows)] if rows else []))
 
 
 def describe_model(folder: Location) -> str:
     """A model that `fit` saved has no report, and shows its columns alone."""
     model = Artifact.load(folder)
-    settings = ", ".join(
-        f"{key} = {value}" for key, value in model.training.get("settings", {}).items() if value is not None
-    )
+    settings = ", ".join(f"{key} = {value}" for key, value in model.training.settings.items() if value is not None)
     rows = [
         [column["name"], column["kind"], number(column["features"]), number(column["weights"])]
         for column in kept_by_column(model)
@@ -59,9 +54,9 @@ def describe_model(folder: Location) -> str:
         for region in report["regions"]
         if region["traffic"] != 0
     ]
-    regions = table(["region", "traffic", "click rate", "rows come here for", "clicks here depend on"], rows)
+    regions = table(["region", "traffic", "click rate", "top gate features", "top expert features"], rows)
     warnings = [f"Warning: {_printable(warning)}" for warning in report["warnings"]]
-    return "\n\n".join([heading, describe_run(report["summary"]), columns, regions, *warnings])
+    return "\n\n".join([heading, describe_run(Summary.from_json(report["summary"])), columns, regions, *warnings])
 
 
 def _printable(text: str) -> str:

@@ -1,1 +1,1 @@
-"""Everything that runs on Spark."""
+"""What runs on Spark, in the order of the data: `tables`, `prepare`, `optimise`, `evaluate`."""

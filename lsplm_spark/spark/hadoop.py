@@ -7,7 +7,7 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from lsplm_spark.location import LocalLocation, Location
+from lsplm_spark.model.location import LocalLocation, Location
 
 
 def locate(spark: SparkSession, address: str) -> Location:

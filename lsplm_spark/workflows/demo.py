@@ -1,40 +1,26 @@
 """`lsplm demo`: LS-PLM beside logistic regression and the best possible, on a synthetic log."""
 
-import json
 import logging
 from datetime import timedelta
 from pathlib import Path
 
+import tomlkit
 from pyspark.sql import SparkSession
 
 from lsplm_spark import synthetic
 from lsplm_spark.errors import InputError
-from lsplm_spark.spark.labels import Classes, read_labels
-from lsplm_spark.spark.metrics import rank
-from lsplm_spark.workflows.config import load_config
-from lsplm_spark.workflows.score import Request, evaluate, score
+from lsplm_spark.spark.evaluate.metrics import rank
+from lsplm_spark.spark.tables.labels import Classes, read_labels
+from lsplm_spark.workflows.evaluate import evaluate
+from lsplm_spark.workflows.parts.config import load_config
+from lsplm_spark.workflows.parts.request import Request
+from lsplm_spark.workflows.score import score
 from lsplm_spark.workflows.train import train
 
 log = logging.getLogger(__name__)
 
 _DAYS, _SESSIONS_A_DAY, _IDS = 4, 10_000, 50_000
 _LINEAR = ["model.regions=1", "model.l1=10", "model.l21=0"]
-_CONFIG = """\
-[data]
-train = {clicks}
-label = "clicked"
-session = "page_view_id"
-user = "user_id"
-date = "dt"
-window_days = {window}
-
-[features]
-common = {common}
-own = {own}
-
-[output]
-models = {models}
-"""
 
 
 def demo(spark: SparkSession, folder: Path) -> str:
@@ -44,9 +30,9 @@ def demo(spark: SparkSession, folder: Path) -> str:
     lines = [f"{f'Synthetic log, {last}':<28}{'log loss':>10}{'AUC':>8}"]
     for name, overrides in (("Logistic regression", [*_LINEAR, f"output.models={folder / 'linear'}"]), ("LS-PLM", [])):
         result = train(spark, load_config(str(config), [*overrides, "training.warm_start=false"]), last - timedelta(1))
-        request = Request(result["model"], str(folder / "clicks"), last)
+        request = Request(result.model, str(folder / "clicks"), last)
         found = evaluate(spark, request)
-        lines.append(f"{name:<28}{found['logloss']:>10.4f}{found['auc']:>8.4f}")
+        lines.append(f"{name:<28}{found.logloss:>10.4f}{found.auc:>8.4f}")
     score(spark, request, str(scores), ["page_view_id", "item_id", "clicked", "truth"])
     scored = read_labels(spark.read.parquet(str(scores / f"dt={last}")), "clicked", None, Classes(), "The demo")
     best = rank(scored.frame, "truth")
@@ -62,9 +48,13 @@ def _write_inputs(folder: Path) -> Path:
     if folder.is_file() or (taken and not config.exists()):
         raise InputError(f"{folder} holds something other than a demo. Choose another folder with --out.")
     folder.mkdir(parents=True, exist_ok=True)
-    values = {"clicks": str(clicks), "common": synthetic.COMMON, "own": synthetic.OWN, "models": str(folder / "models")}
-    quoted = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
-    config.write_text(_CONFIG.format(window=_DAYS - 1, **quoted), encoding="utf-8")
+    data = {"train": str(clicks), "label": "clicked", "session": "page_view_id", "user": "user_id", "date": "dt"}
+    document = {
+        "data": data | {"window_days": _DAYS - 1},
+        "features": {"common": synthetic.COMMON, "own": synthetic.OWN},
+        "output": {"models": str(folder / "models")},
+    }
+    config.write_text(tomlkit.dumps(document), encoding="utf-8")
     log.info("Writing a synthetic click log of %d days to %s.", _DAYS, clicks)
     synthetic.ClickLog(ids=_IDS).write(clicks, range(_DAYS), _SESSIONS_A_DAY)
     return config

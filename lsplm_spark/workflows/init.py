@@ -1,10 +1,10 @@
 """`lsplm init`: a first configuration from a look at the data."""
 
-import json
 import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+import tomlkit
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -12,11 +12,11 @@ from pyspark.sql import types as T
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
-from lsplm_spark.spark.labels import Classes, read_labels
-from lsplm_spark.spark.measures import NUMBER, find_measures
 from lsplm_spark.spark.names import named
-from lsplm_spark.spark.sources import read_source
-from lsplm_spark.workflows.config import Data
+from lsplm_spark.spark.tables.labels import Classes, read_labels
+from lsplm_spark.spark.tables.numeric_text import NUMBER, find_numeric
+from lsplm_spark.spark.tables.settings import Data
+from lsplm_spark.spark.tables.sources import read_source
 
 _SAMPLE = 200_000
 _FEW_VALUES = 20  # whole numbers with no more distinct values than this are categories
@@ -39,7 +39,7 @@ class _Profile:
     piped: bool
 
     @property
-    def is_measure(self) -> bool:
+    def is_number(self) -> bool:
         if isinstance(self.kind, T.FractionalType) or (self.numeric and self.fractional):
             return True
         return self.numeric and self.distinct > _FEW_VALUES and not (self.spelt_as_id or _ID_NAME.search(self.name))
@@ -67,14 +67,14 @@ def propose_config(spark: SparkSession, data: Data) -> str:
     labelled = read_labels(frame, data.label, data.weight, classes, data.train)
     labelled.require_both_classes(data.train)
     profiles, common = _look_at(frame, roles, data)
-    lines = ["[data]", *(_line(key, value) for key, value in data.model_dump(exclude_unset=True).items())]
+    given = data.model_dump(exclude_unset=True)
     if classes.positive and not data.positive:
-        lines.append(_line("positive", classes.positive[0], "the rarer value; check that it means a click"))
+        given["positive"] = _noted(classes.positive[0], "the rarer value; check that it means a click")
     if min(labelled.clicks, labelled.others) < _FEW_CLICKS and "holdout" not in data.model_fields_set:
-        lines.append(_line("holdout", 0, "too few rows to hold any out for validation"))
-    lines += ["", "[features]", *_feature_lines(profiles, common), "", "[model]"]
-    lines.append(_line("regions", 12, "`lsplm tune` searches this and the penalties"))
-    return "\n".join([*lines, "", "[output]", _line("models", "models")])
+        given["holdout"] = _noted(0, "too few rows to hold any out for validation")
+    model = {"regions": _noted(12, "`lsplm tune` searches this and the penalties")}
+    sections = {"data": given, "features": _features(profiles, common), "model": model, "output": {"models": "models"}}
+    return tomlkit.dumps(sections).strip()
 
 
 def _look_at(frame: DataFrame, roles: dict[str, str], data: Data) -> tuple[list[_Profile], list[str]]:
@@ -88,24 +88,25 @@ def _look_at(frame: DataFrame, roles: dict[str, str], data: Data) -> tuple[list[
         if not usable:
             raise InputError(f"{data.train} has no column that could be a feature. Add some that repeat across rows.")
         # What training would refuse is refused now.
-        find_measures(sample, [profile.name for profile in usable if not (profile.piped or profile.name in ids)])
+        find_numeric(sample, [profile.name for profile in usable if not (profile.piped or profile.name in ids)])
         return profiles, _constant_within(sample, roles[data.session], usable) if data.session else []
     finally:
         sample.unpersist()
 
 
-def _feature_lines(profiles: list[_Profile], common: list[str]) -> list[str]:
-    usable = [profile for profile in profiles if profile.why_left_out is None]
-    return [
-        "# Remove any column that is only known after the click.",
-        _line("common", common, "the same in all rows of a session"),
-        _line("own", [profile.name for profile in usable if profile.name not in common]),
-        _line(
-            "binned", [profile.name for profile in usable if profile.is_measure], "numbers; all other columns are ids"
-        ),
-        _line("split", {profile.name: "|" for profile in usable if profile.piped}, "text that holds several values"),
-        *(f"# Left out: {_toml(profile.name)} ({why})" for profile in profiles if (why := profile.why_left_out)),
-    ]
+def _features(profiles: list[_Profile], common: list[str]) -> Any:
+    usable, table = [profile for profile in profiles if profile.why_left_out is None], tomlkit.table()
+    split = tomlkit.inline_table()
+    split.update({profile.name: "|" for profile in usable if profile.piped})
+    table.add(tomlkit.comment("Remove any column that is only known after the click."))
+    table["common"] = _noted(common, "the same in all rows of a session")
+    table["own"] = [profile.name for profile in usable if profile.name not in common]
+    table["binned"] = _noted([profile.name for profile in usable if profile.is_number], "numbers; the others are ids")
+    table["split"] = _noted(split, "text that holds several values")
+    for profile in profiles:
+        if why := profile.why_left_out:
+            table.add(tomlkit.comment(f"Left out: {tomlkit.string(profile.name).as_string()} ({why})"))
+    return table
 
 
 def _guess_classes(frame: DataFrame, label: str) -> Classes:
@@ -146,11 +147,5 @@ def _constant_within(sample: DataFrame, session: str, profiles: list[_Profile]) 
     return [profile.name for profile, constant in zip(profiles, found, strict=True) if constant]
 
 
-def _line(key: str, value: Any, comment: str = "") -> str:
-    return f"{key} = {_toml(value)}" + (f"  # {comment}" if comment else "")
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_toml(key)} = {_toml(entry)}" for key, entry in value.items()) + "}"
-    return json.dumps(value, ensure_ascii=False)
+def _noted(value: Any, comment: str) -> Any:
+    return tomlkit.item(value).comment(comment)

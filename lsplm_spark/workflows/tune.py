@@ -11,11 +11,11 @@ from pyspark.sql import SparkSession
 from lsplm_spark.core.progress import Progress
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.errors import InputError
-from lsplm_spark.ml.fitting import prepare
-from lsplm_spark.spark.training_set import TrainingSet
-from lsplm_spark.workflows.config import Config
-from lsplm_spark.workflows.publish import Candidate, publish
-from lsplm_spark.workflows.run import Fit, Run, open_run
+from lsplm_spark.spark.optimise.training import Fit, as_fit, optimise
+from lsplm_spark.spark.prepare.training_set import TrainingSet
+from lsplm_spark.workflows.parts.config import Config
+from lsplm_spark.workflows.parts.run import Run, open_run
+from lsplm_spark.workflows.publish.publication import Candidate, Result, publish
 
 log = logging.getLogger(__name__)
 
@@ -24,20 +24,19 @@ _WEAKEST = 0.01  # a drawn L1 or L2 below twice this means none
 _GRACE = 25  # iterations before a trial can be cut short
 
 
-def tune(spark: SparkSession, config: Config, day: date | None = None) -> dict[str, Any]:
-    """Publish the best of the search. Returns what `result.json` holds, with the winner's `settings`."""
+def tune(spark: SparkSession, config: Config, day: date | None = None) -> Result:
+    """Publish the best of the search."""
     deadline = time.monotonic() + 60 * config.tune.minutes
     with open_run(spark, config, day) as run:
-        if run.split.held_out is None:
+        if run.rows.validation is None:
             raise InputError("Tuning needs validation rows. Set data.validation, or data.holdout above 0.")
         widest = Settings(regions=max(*REGIONS, config.model.regions), l1=0, l21=0, shared=True)
-        with prepare(run.classifier(widest), run.split.fitting) as data:
+        with run.prepare(widest) as data:
             search = _Search(run, data, deadline)
             began = time.perf_counter()
             linear = search.logistic_regression()
             winner = min(linear, search.mixture(linear.settings) or linear, key=_loss)
-        candidate = Candidate(winner, linear, data, None, time.perf_counter() - began)
-        return publish(run, candidate, {"trials": search.trials})
+        return publish(run, Candidate(winner, linear, data, None, time.perf_counter() - began, search.trials))
 
 
 def _loss(fit: Fit) -> float:
@@ -47,7 +46,7 @@ def _loss(fit: Fit) -> float:
 
 class _Search:
     def __init__(self, run: Run, data: TrainingSet, deadline: float) -> None:
-        self._run, self._data, self._deadline = run, data, deadline
+        self._data, self._deadline = data, deadline
         self._base, self._budget = run.config.model, run.config.tune.trials
         self.trials: list[dict[str, Any]] = []
 
@@ -115,10 +114,10 @@ class _Search:
                     raise optuna.TrialPruned
 
         minutes = min(max(self._deadline - time.monotonic(), 1) / 60, settings.max_minutes or float("inf"))
-        fit = self._run.fit(self._data, settings.model_copy(update={"max_minutes": minutes}), watch)
+        fit = optimise(self._data, settings.model_copy(update={"max_minutes": minutes}), watch=watch)
         record["logloss"] = _loss(fit)
         log.info("Trial %d (%s): validation loss %.5f", len(self.trials), shown, _loss(fit))
-        return Fit(settings, fit.model, fit.solution)
+        return as_fit(self._data, settings, fit.solution)
 
 
 def _draw(trial: optuna.Trial, ridge: float) -> dict[str, Any]:

@@ -4,8 +4,10 @@ from scipy import sparse
 
 from lsplm_spark import LocalClassifier, local
 from lsplm_spark.core import working_set
+from lsplm_spark.core.layout import Layout, Role
 from lsplm_spark.core.lbfgs import History
 from lsplm_spark.core.objective import evaluate_blocks
+from lsplm_spark.core.penalty import Penalty
 from lsplm_spark.core.settings import Settings
 from tests import reference
 
@@ -70,6 +72,22 @@ def test_l21_removes_whole_features_and_l1_removes_single_weights(rows):
     assert few < many / 2
     assert min(full, still_full) > 0.95
     assert thinner < thin < 0.8
+
+
+def test_a_row_whose_best_value_is_zero_steps_straight_there():
+    penalty = Penalty.of(
+        Settings(regions=2, l1=0, l21=1), Layout(2), np.array([Role.INTERCEPT, Role.BOTH, Role.BOTH], np.int8)
+    )
+    weights, step = np.full((3, 4), 0.1, np.float32), np.full((3, 4), -0.01, np.float32)
+    # At zero the loss's slope would be 0.3 - 0.1 and 0.9 - 0.1 in four columns: norms of 0.4 and 1.6, against l21 = 1.
+    penalty.aim_at_zero(step, weights, np.repeat(np.float32([[0.3], [0.3], [0.9]]), 4, axis=1), np.ones(3))
+    np.testing.assert_allclose(weights + step, np.repeat([[0.09], [0], [0.09]], 4, axis=1), atol=1e-7)
+
+
+def test_the_solver_leaves_no_row_shrinking_for_ever(rows):
+    kept = weights_of(LocalClassifier(3, 0, 3, max_iter=10).fit(*rows))[1:].any(axis=1)
+    assert kept[:4].all()  # the features that decide the label
+    assert kept.sum() < 30  # of 120; by shrinking alone nearly all would stay
 
 
 def test_early_stopping_returns_the_best_iterate(rows):

@@ -18,8 +18,7 @@ from lsplm_spark import InputError, LSPLMClassifier, LSPLMModel, Scorer, synthet
 from lsplm_spark.features.column import Column, Kind
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.records import arrays_of
-from lsplm_spark.ml.fitting import prepare
-from lsplm_spark.ml.model import artifact_of
+from lsplm_spark.ml.classifier import prepare_dataset
 from tests import every_type
 from tests.logs import SAMPLE
 
@@ -66,7 +65,7 @@ def test_spark_and_the_scorer_agree_on_every_column_type(spark, tmp_path):
         model.transform(frame).select("s", "liked", "tags", "cost", "day"),
         frame.select("s", "liked", "tags", "cost", "day"),
     )
-    artifact = artifact_of(model)
+    artifact = model._artifact
     for name, unused in (("user", slice(3, 8)), ("word", slice(0, 3)), ("slot", slice(0, 7))):
         weights = artifact.weights[1:][artifact.columns[1:] == list(artifact.encoder.by_name).index(name)]
         assert weights.any()
@@ -127,7 +126,7 @@ for kind, path in ((TrainValidationSplitModel, "split"), (CrossValidatorModel, "
 
 def test_a_vector_of_2_to_the_24_takes_rows_only_for_the_indices_in_use(spark):
     rows = [(Vectors.sparse(2**24, [n % 1000 * 16_001], [1.0]), n % 3 // 2) for n in range(3000)]
-    with prepare(LSPLMClassifier(), spark.createDataFrame(rows, ["features", "label"])) as data:
+    with prepare_dataset(LSPLMClassifier(), spark.createDataFrame(rows, ["features", "label"])) as data:
         assert len(data.vocabulary.census.ids) == 1001
 
 

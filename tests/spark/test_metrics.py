@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
-from lsplm_spark.spark.metrics import grouped_auc, rank
+from lsplm_spark.spark.evaluate.metrics import grouped_auc, rank
 from lsplm_spark.spark.names import LABEL, USER, WEIGHT
 
 

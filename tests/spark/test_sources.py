@@ -5,11 +5,12 @@ import pytest
 from chispa import assert_df_equality
 
 from lsplm_spark import InputError
-from lsplm_spark.spark.days import Window
-from lsplm_spark.spark.labels import Classes, read_labels
-from lsplm_spark.spark.measures import find_measures
 from lsplm_spark.spark.names import LABEL
-from lsplm_spark.spark.sources import Reading, read_source
+from lsplm_spark.spark.tables.days import DayRange
+from lsplm_spark.spark.tables.labels import Classes, read_labels
+from lsplm_spark.spark.tables.numeric_text import find_numeric
+from lsplm_spark.spark.tables.settings import Reading
+from lsplm_spark.spark.tables.sources import read_source
 
 LONG = "12345678901234567890"
 CLEAN = f'id,note,y\n007,"a, ""b""",1\n{LONG},,0\n'
@@ -74,7 +75,7 @@ def test_files_may_have_unnamed_columns_but_not_different_headers(spark, tmp_pat
 
 def test_a_measure_is_never_silently_read_as_ids(spark):
     def measures(*values):
-        return find_measures(spark.createDataFrame([(value,) for value in values], "x string"), ["x"])
+        return find_numeric(spark.createDataFrame([(value,) for value in values], "x string"), ["x"])
 
     assert measures("1.5", " 2", "n/a", "\\N", None) == ["x"]
     for ids in (["1", "2", "NA"], ["10.0.0.1", "10.0.0.2"], ["1.2", "1.2.3", "beta"], [None]):
@@ -104,10 +105,10 @@ def test_every_spelling_of_days_gives_the_same_window(spark, tmp_path, day):
     next(min((tmp_path / "parted").glob("dt=*")).glob("*.parquet")).write_text("not read, so never noticed")
     for name in ("parted", "flat"):
         for last, expected in ((date(2026, 12, 4), [3, 4]), (None, [4, 5])):
-            found = read_source(spark, str(tmp_path / name), Reading(), Window("dt", last, 2)).frame
+            found = read_source(spark, str(tmp_path / name), Reading(), DayRange("dt", last, 2)).frame
             assert sorted(row.id for row in found.collect()) == expected
         with pytest.raises(InputError, match="no rows for dt = 2026-12-02"):
-            read_source(spark, str(tmp_path / name), Reading(), Window("dt", date(2026, 12, 4), 3))
+            read_source(spark, str(tmp_path / name), Reading(), DayRange("dt", date(2026, 12, 4), 3))
 
 
 def test_a_table_name_is_never_run_as_sql(spark):

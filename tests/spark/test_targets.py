@@ -6,13 +6,14 @@ import pytest
 from chispa import assert_df_equality
 
 from lsplm_spark import InputError
-from lsplm_spark.artifact import Artifact
-from lsplm_spark.location import LocalLocation
-from lsplm_spark.spark.days import Window
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.location import LocalLocation
+from lsplm_spark.model.store import Store, find_model
 from lsplm_spark.spark.hadoop import HadoopLocation, locate
-from lsplm_spark.spark.sources import Reading, read_source
-from lsplm_spark.spark.targets import write_target
-from lsplm_spark.store import Store, find_model
+from lsplm_spark.spark.tables.days import DayRange
+from lsplm_spark.spark.tables.settings import Reading
+from lsplm_spark.spark.tables.sources import read_source
+from lsplm_spark.spark.tables.targets import write_target
 from tests.logs import SAMPLE, contents
 
 FAILING = "if(id = 2, raise_error('failed'), 0.9D)"
@@ -35,7 +36,7 @@ def test_rescoring_a_day_changes_no_other_and_a_failure_changes_nothing(spark, t
         spark.sql("create table by_number (score double, id long, dt int) using parquet partitioned by (dt)")
 
     def write(day, score="0.5D"):
-        write_target(scores(spark, day, score), address, Window("dt", date(2026, 12, day)))
+        write_target(scores(spark, day, score), address, DayRange("dt", date(2026, 12, day)))
 
     write(1)
     first = contents(folder)
@@ -45,7 +46,7 @@ def test_rescoring_a_day_changes_no_other_and_a_failure_changes_nothing(spark, t
         write(2, FAILING)
     assert first
     assert first.items() <= contents(folder).items()
-    second = read_source(spark, address, Reading(), Window("dt", date(2026, 12, 2))).frame.select("id", "score")
+    second = read_source(spark, address, Reading(), DayRange("dt", date(2026, 12, 2))).frame.select("id", "score")
     assert_df_equality(second, scores(spark, 2, "0.25D").drop("dt"), ignore_nullable=True, ignore_row_order=True)
     with pytest.raises(InputError, match="partitioned"):
         write_target(scores(spark, 1), address, None)

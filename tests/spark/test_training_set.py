@@ -7,11 +7,13 @@ from pyspark.sql import functions as F
 from lsplm_spark import InputError, LSPLMClassifier
 from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.objective import Query
-from lsplm_spark.ml.fitting import fit_prepared, prepare
-from lsplm_spark.ml.model import artifact_of
-from lsplm_spark.spark.grouping import group_sessions
-from lsplm_spark.spark.memory import check_memory
+from lsplm_spark.ml.classifier import prepare_dataset
+from lsplm_spark.ml.params import settings_of
 from lsplm_spark.spark.names import SESSION
+from lsplm_spark.spark.optimise.memory import check_memory
+from lsplm_spark.spark.optimise.objective import DistributedObjective
+from lsplm_spark.spark.optimise.training import optimise
+from lsplm_spark.spark.prepare.grouping import group_sessions
 from tests import reference
 from tests.logs import COLUMNS
 from tests.page_scorer import feature_id
@@ -60,10 +62,12 @@ def stage(**params):
 )
 def test_loss_and_gradient_do_not_depend_on_grouping_or_partitions(spark, arrange, params, grouped):
     rows = impressions()
-    with prepare(stage(l1=0, l21=0, **params), arrange(spark.createDataFrame(rows, SCHEMA))) as data:
+    with prepare_dataset(stage(l1=0, l21=0, **params), arrange(spark.createDataFrame(rows, SCHEMA))) as data:
         ids = data.vocabulary.census.ids
         weights = np.random.default_rng(1).normal(size=(len(ids), 6)).astype(np.float32)
-        found = data.objective(Query(Layout(3), np.arange(len(ids), dtype=np.int32), weights))
+        found = DistributedObjective(data.blocks, data.vocabulary.census)(
+            Query(Layout(3), np.arange(len(ids), dtype=np.int32), weights)
+        )
     plain = weights.astype(float), *dense(rows, ids), 3
     assert (data.extent.groups < len(rows)) == grouped
     assert found.training.loss == pytest.approx(reference.loss(*plain), rel=1e-9)
@@ -72,14 +76,14 @@ def test_loss_and_gradient_do_not_depend_on_grouping_or_partitions(spark, arrang
 
 def test_screening_ends_at_a_point_that_is_optimal_over_all_features(spark):
     rows, classifier = impressions(), stage(numRegions=2, l1=1.5, l21=1.0, tol=2e-3, maxIter=500, numPartitions=1)
-    with prepare(classifier, spark.createDataFrame(rows, SCHEMA)) as data:
-        model = fit_prepared(classifier, data)[0]
+    with prepare_dataset(classifier, spark.createDataFrame(rows, SCHEMA)) as data:
+        fit = optimise(data, settings_of(classifier))
     screened = feature_id("item", "value", "99"), feature_id("user", "value", "7")
-    ids, artifact = [*data.vocabulary.census.ids, *screened], artifact_of(model)
+    ids, artifact = [*data.vocabulary.census.ids, *screened], fit.model
     weights = np.zeros((len(ids), 4))
     weights[[ids.index(key) for key in artifact.ids]] = artifact.weights
     assert len(set(ids)) == len(ids) == data.vocabulary.seen + 1
-    assert model.summary.stopReason == "converged"
+    assert fit.solution.stop_reason == "converged"
     slope = reference.gradient(weights, *dense(rows, ids), 2)
     assert reference.worst_violation(weights, slope, 1.5, 1.0, 0) <= 2e-3 * np.sqrt(data.extent.weight)
 
@@ -89,19 +93,36 @@ def test_the_same_input_gives_the_identical_model_and_another_partitioning_a_clo
     classifier = LSPLMClassifier(**COLUMNS, validationIndicatorCol="held", numRegions=4, maxIter=25)
     first, again = classifier.fit(frame), classifier.fit(frame)
     other = classifier.setNumPartitions(3).fit(frame.repartition(5))
-    np.testing.assert_array_equal(artifact_of(first).ids, artifact_of(again).ids)
-    np.testing.assert_array_equal(artifact_of(first).weights, artifact_of(again).weights)
-    assert artifact_of(other).encoder == artifact_of(first).encoder
+    np.testing.assert_array_equal(first._artifact.ids, again._artifact.ids)
+    np.testing.assert_array_equal(first._artifact.weights, again._artifact.weights)
+    assert other._artifact.encoder == first._artifact.encoder
     assert other.summary.objectiveHistory[-1] == pytest.approx(first.summary.objectiveHistory[-1], rel=0.002)
     assert min(other.summary.validationLossHistory) == pytest.approx(
         min(first.summary.validationLossHistory), rel=0.002
     )
 
 
+def test_partial_gradients_add_up_to_the_same_bits_in_any_order(spark):
+    """Row weights of very different sizes, so that plain floating-point sums would depend on the order."""
+    scales = 10.0 ** np.random.default_rng(0).uniform(-14, 3, 12)
+    rows = [(s, s % 2, k, float(scale), (s + k) % 2) for s, scale in enumerate(scales) for k in range(3)]
+    frame = spark.createDataFrame(spark.sparkContext.parallelize(rows, 12), SCHEMA)
+    with prepare_dataset(stage(l1=0, l21=0, numPartitions=12), frame) as data:
+        census = data.vocabulary.census
+        weights = np.random.default_rng(1).normal(size=(len(census.ids), 6)).astype(np.float32)
+        query, blocks = Query(Layout(3), np.arange(len(weights), dtype=np.int32), weights), data.blocks.collect()
+        found = [
+            DistributedObjective(spark.sparkContext.parallelize(order, len(order)), census)(query)
+            for order in (blocks, blocks[::-1], blocks[1::2] + blocks[::2])
+        ]
+    assert len(blocks) == 12
+    assert len({(each.training.loss, each.gradient.tobytes()) for each in found}) == 1
+
+
 def test_min_count_and_max_features_keep_the_most_frequent(spark):
     frame = spark.createDataFrame([(item, n % 2) for item in range(1, 7) for n in range(item)], "item int, label int")
     for bound, expected in (({"minCount": 4}, "654"), ({"maxFeatures": 2}, "65")):
-        with prepare(LSPLMClassifier(ownCols=["item"], l1=0, l21=0, **bound), frame) as data:
+        with prepare_dataset(LSPLMClassifier(ownCols=["item"], l1=0, l21=0, **bound), frame) as data:
             assert data.vocabulary.text.to_pylist()[1:] == list(expected)
 
 
@@ -115,8 +136,11 @@ def test_nothing_grows_with_the_iterations_and_nothing_stays_after_a_failure(spa
         if len(files) == 6:
             raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt), prepare(stage(), spark.createDataFrame(impressions(), SCHEMA)) as data:
-        fit_prepared(stage(l1=0.1), data, watch=watch)
+    with (
+        pytest.raises(KeyboardInterrupt),
+        prepare_dataset(stage(), spark.createDataFrame(impressions(), SCHEMA)) as data,
+    ):
+        optimise(data, settings_of(stage(l1=0.1)), watch=watch)
     assert len(set(files)) == 1
     assert set(context._jsc.getPersistentRDDs()) == cached
     assert len(list(Path(context._temp_dir).iterdir())) <= before + 1  # the input list is still there

@@ -11,11 +11,11 @@ import pytest
 from sklearn.metrics import log_loss
 
 from lsplm_spark import Scorer
-from lsplm_spark.artifact import Artifact
 from lsplm_spark.core.layout import Layout, Role
 from lsplm_spark.core.objective import Census
-from lsplm_spark.core.start import cold_start, warm_start
-from lsplm_spark.location import LocalLocation
+from lsplm_spark.core.start import Parent, cold_start, warm_start
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.location import LocalLocation
 from tests.logs import SAMPLE, shuffle_labels, write_config
 
 
@@ -80,12 +80,27 @@ def test_changed_features_start_cold_and_the_report_points_at_a_broken_column(ni
     assert any('100% of the values in "brand" are missing, against 0%' in line for line in outcome.json["warnings"])
 
 
+def test_new_ids_in_a_column_are_warned_of_as_unseen(night, tmp_path):
+    (file,) = (tmp_path / "clicks/dt=2026-12-03").iterdir()
+    table = pq.ParquetFile(file).read()
+    pq.write_table(table.drop(["brand"]).append_column("brand", pa.array(table["brand"].to_numpy() + 999)), file)
+    warnings = [line for line in night("2026-12-03", "model.max_iter=2").json["warnings"] if "unseen" in line]
+    assert [line.partition(" when")[0] for line in warnings] == ['100% of the values in "brand" are unseen, against 0%']
+
+
+def test_a_warm_start_that_never_improves_gives_way_to_a_cold_one(night):
+    outcome = night("2026-12-03", "model.l1=1e6", "model.max_iter=3")  # each step can only remove what was learnt
+    assert "Warm start from" in outcome.err
+    assert "Cold start: the warm start never improved" in outcome.err
+    assert outcome.json["parent"] is None
+
+
 def test_a_warm_start_follows_ids_and_revives_dead_regions():
     roles = np.array([Role.INTERCEPT, Role.BOTH, Role.BOTH, Role.BOTH], np.int8)
     census = Census(np.array([0, 30, 99, 10]), roles, np.array([9.0, 3, 3, 3]), np.array([9.0, 3, 3, 3]), 0.2)
     earlier = np.arange(1, 17, dtype=np.float32).reshape(4, 4)
     earlier[0, 1] = -50
-    rows, weights = warm_start(census, Layout(2), 0, np.array([0, 10, 20, 30]), earlier, np.array([False, True]))
+    rows, weights = warm_start(census, Layout(2), 0, Parent(np.array([0, 10, 20, 30]), earlier, [0.999, 0.001]))
     assert rows.tolist() == [0, 1, 2, 3]
     np.testing.assert_array_equal(weights[:, [0, 2]], [[1, 3], [13, 15], [0, 0], [5, 7]])
     np.testing.assert_array_equal(weights[1:, [1, 3]], cold_start(census, Layout(2), 0)[1][1:, [1, 3]])

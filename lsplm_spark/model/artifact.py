@@ -1,0 +1,152 @@
+"""A trained model and its two files. docs/model-format.md specifies them."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from lsplm_spark.core.kernel import Kernel, Prediction
+from lsplm_spark.core.layout import Layout, Role, Weights
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.column import Column, Kind
+from lsplm_spark.features.encoder import Encoded, Encoder
+from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.model.location import Location
+from lsplm_spark.model.training import TrainingRecord
+
+FORMAT_VERSION = 1
+MANIFEST, WEIGHTS = "model.json", "weights.parquet"
+_PARTS = "gate", "experts", "shared", "position"
+_RESTORE = "Copy the model again, or roll back to an earlier version."
+
+
+@dataclass(frozen=True, eq=False)
+class Artifact:
+    """All that scoring needs. Row 0 holds the intercepts; the others are the features that are not zero."""
+
+    encoder: Encoder
+    layout: Layout
+    ids: NDArray[np.int64]  # (rows,)
+    weights: Weights  # (rows, width)
+    columns: NDArray[np.int32]  # (rows,) places in `encoder.columns`
+    names: pa.StringArray  # (rows,) null where names are not kept
+    training: TrainingRecord
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return Kernel(self.layout, self.weights)
+
+    @cached_property
+    def index(self) -> FeatureIndex:
+        return FeatureIndex(self.ids)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("kernel", "index")}
+
+    def predict(self, encoded: Encoded) -> Prediction:
+        return self.kernel.predict(encoded.block.renumber(self.index.rows_of(encoded.ids)))
+
+    def without_position(self) -> "Artifact":
+        """The model of relevance alone."""
+        if not self.layout.position:
+            return self
+        encoder, layout = self.encoder.without_position(), replace(self.layout, position=False)
+        stays = np.array([column.role is not Role.POSITION for column in self.encoder.columns])
+        rows = np.flatnonzero(stays[self.columns] | (np.arange(len(self.ids)) == 0))
+        columns = (np.cumsum(stays) - 1)[self.columns[rows]]
+        weights = self.weights[rows, : layout.width]
+        return Artifact(encoder, layout, self.ids[rows], weights, columns, self.names.take(rows), self.training)
+
+    def feature_name(self, row: int) -> str:
+        """The readable name, or the column and the id where names are not kept."""
+        return self.names[row].as_py() or f"{self.encoder.columns[self.columns[row]].name}#{self.ids[row]}"
+
+    def save(self, folder: Location) -> None:
+        """The manifest goes last, so a folder that has one is whole."""
+        sink = pa.BufferOutputStream()
+        pq.write_table(self._table(), sink)
+        weights = sink.getvalue().to_pybytes()
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            **asdict(self.layout),
+            "intercepts": {part: self.weights[0, columns].tolist() for part, columns in _parts(self.layout).items()},
+            "columns": [asdict(column) | {"role": column.role.name.lower()} for column in self.encoder.columns],
+            "training": self.training.to_json(),
+            "weights_sha256": hashlib.sha256(weights).hexdigest(),
+        }
+        (folder / WEIGHTS).write(weights)
+        (folder / MANIFEST).write(json.dumps(manifest | {"sha256": _digest(manifest)}, indent=1).encode())
+
+    @classmethod
+    def load(cls, folder: Location) -> "Artifact":
+        manifest, content = read_manifest(folder), _read(folder / WEIGHTS)
+        if hashlib.sha256(content).hexdigest() != manifest["weights_sha256"]:
+            raise InputError(f"{folder / WEIGHTS} is truncated or altered: its checksum differs. {_RESTORE}")
+        table = pq.ParquetFile(pa.BufferReader(content)).read()
+        layout = Layout(manifest["regions"], manifest["shared"], manifest["position"])
+        encoder = Encoder(tuple(map(_column, manifest["columns"])))
+        weights = np.empty((len(table) + 1, layout.width), np.float32)
+        for part, columns in _parts(layout).items():
+            weights[0, columns] = manifest["intercepts"][part]
+            weights[1:, columns] = pc.list_flatten(table[part]).to_numpy().reshape(weights[1:, columns].shape)
+        places = pc.index_in(table["column"], pa.array(list(encoder.by_name))).to_numpy()
+        names = pa.concat_arrays([pa.nulls(1, pa.string()), *table["name"].chunks])
+        ids = np.insert(table["id"].to_numpy(), 0, 0)
+        training = TrainingRecord.from_json(manifest["training"])
+        return cls(encoder, layout, ids, weights, np.insert(places, 0, 0), names, training)
+
+    def _table(self) -> pa.Table:
+        column = pa.array(list(self.encoder.by_name)).take(self.columns[1:])
+        table = {"id": self.ids[1:], "column": column, "name": self.names[1:]}
+        for part, columns in _parts(self.layout).items():
+            values = self.weights[1:, columns]
+            table[part] = pa.ListArray.from_arrays(np.arange(len(values) + 1) * values.shape[1], values.ravel())
+        return pa.table(table)
+
+
+def read_manifest(folder: Location) -> dict[str, Any]:
+    file = folder / MANIFEST
+    content = _read(file)
+    try:
+        manifest = json.loads(content)
+        later, digest = manifest["format_version"] > FORMAT_VERSION, manifest.pop("sha256", None)
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{file} is truncated or is no model's manifest. {_RESTORE}") from None
+    if later:
+        raise InputError(
+            f"{file} has format version {manifest['format_version']}, and this lsplm-spark reads up to "
+            f"{FORMAT_VERSION}. Upgrade the package."
+        )
+    if digest != _digest(manifest):
+        raise InputError(f"{file} was altered: its checksum differs. {_RESTORE}")
+    return manifest
+
+
+def _parts(layout: Layout) -> dict[str, slice]:
+    parts = layout.gate, layout.experts, layout.shared_term, layout.position_term
+    return {name: columns for name, columns in zip(_PARTS, parts, strict=True) if columns.stop > columns.start}
+
+
+def _column(saved: dict[str, Any]) -> Column:
+    fields: dict[str, Any] = dict(saved)
+    fields |= {"kind": Kind(saved["kind"]), "role": Role[saved["role"].upper()]}
+    fields.update(edges=tuple(saved["edges"]), sources=tuple(saved["sources"]))
+    return Column(**fields)
+
+
+def _digest(manifest: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
+
+
+def _read(file: Location) -> bytes:
+    try:
+        return file.read()
+    except FileNotFoundError:
+        raise InputError(f"{file} is missing. {_RESTORE}") from None

@@ -1,0 +1,34 @@
+"""Why one row got its score."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lsplm_spark.core.blocks import SessionBlock, SparseRows
+from lsplm_spark.features.encoder import Encoded
+from lsplm_spark.model.artifact import Artifact
+
+
+@dataclass(frozen=True)
+class Explanation:
+    probability: float
+    region_shares: list[float]  # the gate
+    region_probabilities: list[float]
+    features: list[tuple[str, float]]  # by name, what each adds to the log-odds; largest effect first
+
+
+def explain(model: Artifact, encoded: Encoded, top: int) -> Explanation:
+    """`encoded` holds one row."""
+    block = encoded.block.renumber(model.index.rows_of(encoded.ids))
+    features, slots = np.unique(np.concatenate([block.common.indices, block.own.indices]), return_inverse=True)
+    values = np.bincount(slots, np.concatenate([block.common.values, block.own.values])).astype(np.float32)
+    # One session that holds the whole row. Impression 0 adds nothing, and each other one cancels a feature.
+    whole = SparseRows(np.array([0, len(features)], np.int32), features, values)
+    cancelled = SparseRows(np.insert(np.arange(len(features) + 1, dtype=np.int32), 0, 0), features, -values)
+    found = model.kernel.predict(SessionBlock(whole, cancelled, np.array([0, len(features) + 1], np.int32)))
+    probability = np.clip(found.probability, 1e-15, 1 - 1e-15)
+    logits = np.log(probability / (1 - probability))
+    effects = logits[0] - logits[1:]
+    order = np.argsort(-np.abs(effects), kind="stable")[:top]
+    named = [(model.feature_name(features[place]), float(effects[place])) for place in order]
+    return Explanation(float(found.probability[0]), found.shares[0].tolist(), found.experts[0].tolist(), named)

@@ -1,0 +1,1 @@
+"""Optimise: cached blocks and settings go into `training.optimise`, and a trained model comes out."""

@@ -1,0 +1,91 @@
+"""The memory plan: what a model of a given size needs, held against what the cluster was given."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+from pyspark import SparkContext
+
+from lsplm_spark.core.layout import Layout
+from lsplm_spark.errors import InputError
+from lsplm_spark.spark.optimise.objective import gradient_bytes_collected
+
+log = logging.getLogger(__name__)
+
+_MIB = 2**20
+_MAX_MESSAGE = 2**31 - 1  # PySpark sends no larger object
+_INTERPRETER = 200 * _MIB  # Python with NumPy, Arrow and Numba loaded
+_SMALLER = "or lower features.max_features or model.regions"
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    """Bytes at the peak, which is a pass that returns the gradient of all rows. docs/performance.md derives them."""
+
+    gradient: int
+    collected: int
+    driver_jvm: int
+    driver_python: int
+    task_python: int
+
+    @classmethod
+    def of(cls, features: int, layout: Layout, partitions: int) -> "MemoryPlan":
+        gradient = features * (4 * layout.width + 4)
+        collected = gradient_bytes_collected(gradient, partitions)
+        task = _INTERPRETER + features * 4 * (2 * layout.padded_width + 2 * layout.width)
+        return cls(gradient, collected, 2 * collected, _INTERPRETER + collected + 4 * gradient + 100 * features, task)
+
+
+def check_memory(context: SparkContext, layout: Layout, partitions: int, features: int) -> None:
+    """Log the plan, and refuse one that cannot fit."""
+    plan = MemoryPlan.of(features, layout, partitions)
+    log.info(
+        "Memory plan for %s features: driver JVM %s, driver Python %s, each task's Python %s.",
+        f"{features:,}",
+        *map(_size, (plan.driver_jvm, plan.driver_python, plan.task_python)),
+    )
+    shortfalls = [
+        f"{what} needs {_size(needed)} and has {_size(given)}. {remedy}, {_SMALLER}."
+        for what, needed, given, remedy in _demands(context, plan, partitions)
+        if given and needed > given
+    ]
+    if shortfalls:
+        raise InputError(f"A model of {features:,} features will not fit. " + " ".join(shortfalls))
+
+
+def _demands(context: SparkContext, plan: MemoryPlan, partitions: int) -> list[tuple[str, int, int, str]]:
+    """What needs memory, how much, how much it has (0 for no limit), and the remedy."""
+    conf, jvm = context.getConf(), context._jvm
+    assert jvm is not None
+
+    def setting(key: str, default: str, unit: str = "Mb") -> int:
+        parse: Any = getattr(jvm.org.apache.spark.network.util.JavaUtils, f"byteStringAs{unit}")
+        return parse(conf.get(key, default)) * (_MIB if unit == "Mb" else 1)
+
+    master = str(context.master)
+    local = master.startswith("local")
+    python = plan.driver_python + local * min(partitions, context.defaultParallelism) * plan.task_python
+    result_limit = setting("spark.driver.maxResultSize", "1g", "Bytes")
+    demands = [
+        ("One gradient", plan.gradient, _MAX_MESSAGE, "PySpark cannot send more: raise features.min_count"),
+        ("A pass's result", plan.collected, result_limit, "Raise spark.driver.maxResultSize"),
+        ("The driver's JVM", plan.driver_jvm, jvm.Runtime.getRuntime().maxMemory(), "Raise spark.driver.memory"),
+        ("Python on the driver's machine", python, psutil.virtual_memory().total, "Use a larger machine"),
+    ]
+    if not local:
+        heap = setting("spark.executor.memory", "1g")
+        demands.append(("An executor's JVM", 2 * plan.gradient, heap, "Raise spark.executor.memory"))
+        if master.startswith(("yarn", "k8s")):  # only these kill a container that outgrows its share
+            factor = float(conf.get("spark.executor.memoryOverheadFactor", "0.1" if "yarn" in master else "0.4"))
+            overhead = setting("spark.executor.memoryOverhead", "0") or max(int(factor * heap), 384 * _MIB)
+            tasks = int(conf.get("spark.executor.cores", "1")) // int(conf.get("spark.task.cpus", "1"))
+            given = overhead + setting("spark.executor.pyspark.memory", "0")
+            demands.append(
+                ("An executor's Python", tasks * plan.task_python, given, "Raise spark.executor.memoryOverhead")
+            )
+    return demands
+
+
+def _size(size: int) -> str:
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / _MIB:.1f} MiB"

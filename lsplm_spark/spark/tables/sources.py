@@ -1,0 +1,98 @@
+"""Reading a source: a path on any file system that Spark reaches, or `table:db.name`."""
+
+import re
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import Any
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import AnalysisException, IllegalArgumentException
+from pyspark.sql import DataFrame, SparkSession
+
+from lsplm_spark.errors import InputError
+from lsplm_spark.model.location import Location
+from lsplm_spark.spark.failures import first_line
+from lsplm_spark.spark.hadoop import locate
+from lsplm_spark.spark.tables.days import DayRange, day_of_folder, latest_day, require_days, select_days
+from lsplm_spark.spark.tables.settings import Reading
+from lsplm_spark.spark.tables.text_files import CSV_OPTIONS, JSON_OPTIONS, read_text
+
+_TABLE = "table:"
+_FORMATS = {"parquet": "parquet", "orc": "orc", "csv": "csv", "tsv": "tsv", "libsvm": "libsvm", "svm": "libsvm"}
+_FORMATS |= dict.fromkeys(["json", "jsonl", "ndjson"], "json")
+_DELIMITED = {"csv", "tsv"}
+_OPTIONS: dict[str, Any] = {"csv": CSV_OPTIONS, "tsv": CSV_OPTIONS | {"sep": "\t"}, "json": JSON_OPTIONS}
+_OPTIONS["libsvm"] = {"numFeatures": 2**31 - 1}  # or each file would get the size of its own highest index
+
+
+@dataclass(frozen=True)
+class Source:
+    frame: DataFrame
+    is_text: bool  # then no column has a type of its own
+    window: DayRange | None  # with its last day filled in
+
+
+def table_name(address: str) -> str | None:
+    """None for a path."""
+    if not address.startswith(_TABLE):
+        return None
+    name = address.removeprefix(_TABLE)
+    if not re.fullmatch(r"\w+(\.\w+){0,2}", name):
+        raise InputError(f'"{name}" is no table name. Write table:db.name, with letters, digits and underscores.')
+    return name
+
+
+def read_source(spark: SparkSession, address: str, reading: Reading, window: DayRange | None = None) -> Source:
+    """With a window, only its days are read."""
+    try:
+        if name := table_name(address):
+            if not spark.catalog.tableExists(name):
+                raise InputError(f"The table {name} does not exist. Check its name and the metastore's settings.")
+            source = Source(spark.table(name), False, window)
+        else:
+            source = _read_path(spark, address, reading, window)
+    except (AnalysisException, IllegalArgumentException) as error:
+        raise InputError(f"{address} cannot be read: {first_line(error)} Check data.format and data.options.") from None
+    if (window := source.window) is None:
+        return source
+    window = replace(window, last=window.last or latest_day(source.frame, window.column, address))
+    return Source(select_days(source.frame, window, address), source.is_text, window)
+
+
+def visible(location: Location) -> list[str]:
+    """What Spark would read in a folder."""
+    return [name for name in location.names() if not name.startswith(("_", "."))]
+
+
+def _read_path(spark: SparkSession, address: str, reading: Reading, window: DayRange | None) -> Source:
+    location, paths, reader = locate(spark, address), [address], spark.read
+    if not location.exists() and not re.search(r"[*?\[{]", address):
+        raise InputError(f"{address} does not exist. Check the path; a table is written table:db.name.")
+    days = {name: day for name in visible(location) if window and (day := day_of_folder(name, window.column))}
+    if window and days:  # other days' folders are not even listed, and the schema is the window's own
+        window = replace(window, last=window.last or date.fromisoformat(max(days.values())))
+        require_days(window, set(days.values()), address)
+        folders = [location / name for name, day in days.items() if day in window.days()]
+        location, paths = folders[-1], [str(folder) for folder in folders]
+        reader = reader.options(basePath=str(location.parent), mergeSchema=True)
+    kind = _format_of(location, reading)
+    reader = reader.format("csv").option("header", not reading.columns) if kind in _DELIMITED else reader.format(kind)
+    reader = reader.options(**_OPTIONS.get(kind, {})).options(**reading.options)
+    if kind in _DELIMITED or kind == "json":
+        frame = read_text(reader, paths, kind in _DELIMITED, reading.columns, reading.skip_malformed)
+        return Source(frame, True, window)
+    try:
+        return Source(reader.load(paths), False, window)
+    except Py4JJavaError as error:
+        raise InputError(f"{address} cannot be read as {kind}: {first_line(error)} Set data.format.") from None
+
+
+def _format_of(location: Location, reading: Reading) -> str:
+    """A telling file name wins over `data.format`, which a model remembers from other files."""
+    while names := visible(location):
+        location = location / names[0]
+    suffixes = location.name.lower().split(".")[1:]
+    named = next((_FORMATS[suffix] for suffix in reversed(suffixes) if suffix in _FORMATS), None)
+    if reading.format and (named is None or {named, reading.format} <= _DELIMITED):
+        return reading.format
+    return named or ("csv" if reading.columns else "parquet")

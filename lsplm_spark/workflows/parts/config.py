@@ -1,0 +1,119 @@
+"""The configuration file. docs/configuration.md explains each key."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from lsplm_spark.core.settings import Section, Settings, describe
+from lsplm_spark.errors import InputError, suggest
+from lsplm_spark.features.spec import FeatureSpec
+from lsplm_spark.spark.tables.settings import Data, Name
+
+Checked = TypeVar("Checked", bound=Section)
+
+
+def _flattened(table: Any, prefix: str = "") -> Any:
+    """TOML reads an unquoted `spark.driver.memory` as nested tables."""
+    if not isinstance(table, dict):
+        return table
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+class Training(Section):
+    warm_start: bool | None = None
+    baseline: bool = True
+    checkpoint_seconds: float = Field(default=300, ge=0)
+    partitions: int | None = Field(default=None, ge=1, le=100_000)
+
+
+class Promotion(Section):
+    min_auc: float = Field(default=0.55, ge=0, le=1)
+    logloss_margin: float = Field(default=0.01, ge=0)
+    auc_margin: float = Field(default=0.01, ge=0)
+    calibration_margin: float = Field(default=0.1, ge=0)
+
+
+class Tune(Section):
+    trials: int = Field(default=40, ge=1)
+    minutes: float = Field(default=12, gt=0)
+
+
+class Output(Section):
+    models: Name = "models"
+    keep_versions: int | None = Field(default=None, ge=1)
+
+
+class SparkSettings(Section):
+    spark: Annotated[dict[str, str | bool | int | float], BeforeValidator(_flattened)] = Field(default_factory=dict)
+
+
+class Config(SparkSettings):
+    data: Data
+    features: FeatureSpec
+    model: Settings = Settings()
+    training: Training = Training()
+    promotion: Promotion = Field(default=Promotion(), alias="gate")
+    tune: Tune = Tune()
+    output: Output = Output()
+
+
+def load_config(path: str, overrides: Sequence[str] = ()) -> Config:
+    return validated(Config, with_overrides(read_toml(path), overrides), path)
+
+
+def read_toml(path: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path of the configuration.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Text needs straight quotes, and numbers a point."
+        ) from None
+
+
+def with_overrides(document: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """Apply each `section.key=value`. A value is TOML where it parses as that, and plain text otherwise."""
+    for override in overrides:
+        place, equals, text = override.partition("=")
+        *sections, key = place.strip().split(".")
+        table = document
+        for section in sections:
+            table = table.setdefault(section, {}) if isinstance(table, dict) else table
+        if not (equals and sections and isinstance(table, dict)):
+            raise InputError(f"--set {override} is not of the form section.key=value, such as model.l1=0.5.")
+        try:
+            table[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            table[key] = text
+    return document
+
+
+def validated(kind: type[Checked], document: dict[str, Any], origin: str) -> Checked:
+    """All errors at once, each with its place."""
+    try:
+        return kind.model_validate(document)
+    except ValidationError as error:
+        raise InputError("\n".join(f"{origin}: {_explain(kind, problem)}" for problem in error.errors())) from None
+
+
+def _explain(kind: Any, problem: Any) -> str:
+    if problem["type"] != "extra_forbidden":
+        return describe(problem)
+    *sections, key = problem["loc"]
+    for section in sections:
+        kind = keys_of(kind)[section].annotation
+    return f"{'.'.join(problem['loc'])} is not a known key. {suggest(key.lower(), keys_of(kind))}"
+
+
+def keys_of(kind: type[Section]) -> dict[str, Any]:
+    """A section's fields, by the names that users write."""
+    return {field.alias or name: field for name, field in kind.model_fields.items()}

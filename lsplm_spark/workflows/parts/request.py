@@ -1,0 +1,49 @@
+"""A stored model and the source that it is to be applied to."""
+
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+from pyspark.ml.util import DefaultParamsReader
+from pyspark.sql import SparkSession
+
+from lsplm_spark.errors import InputError
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.store import find_model
+from lsplm_spark.spark.hadoop import locate
+from lsplm_spark.spark.tables.days import DayRange
+from lsplm_spark.spark.tables.settings import Data
+from lsplm_spark.spark.tables.sources import Source, read_source
+from lsplm_spark.workflows.parts.config import validated
+
+
+@dataclass(frozen=True)
+class Request:
+    model: str
+    input: str
+    day: date | None = None
+    data: dict[str, Any] | None = None  # keys of `[data]` that override what the model remembers
+    use_position: bool = True
+
+
+def open_request(spark: SparkSession, request: Request) -> tuple[Artifact, Data, Source]:
+    folder = find_model(locate(spark, request.model))
+    model = Artifact.load(folder)
+    remembered = model.training.run.configuration["data"] if model.training.run else {"train": request.input}
+    if "label" not in remembered:  # an estimator's model has only its Params to go by
+        saved = (
+            DefaultParamsReader.loadMetadata(request.model, spark.sparkContext)
+            if (folder / "metadata").exists()
+            else {}
+        )
+        remembered = remembered | {"label": saved.get("paramMap", {}).get("labelCol", "label")}
+    given = request.data or {}
+    data = validated(Data, remembered | given, "--conf, [data]")
+    if "negative" not in given and data.positive != remembered.get("positive", []):
+        data = data.model_copy(update={"negative": []})
+    if request.day and not data.date:
+        raise InputError("--date needs the name of the date column. Set data.date in a file, and pass it as --conf.")
+    source = read_source(
+        spark, request.input, data, DayRange(data.date, request.day) if data.date and request.day else None
+    )
+    return model if request.use_position else model.without_position(), data, source

@@ -1,0 +1,46 @@
+"""What `train` and `tune` have in common before the first pass."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from datetime import date
+
+from pyspark.sql import SparkSession
+
+from lsplm_spark.core.settings import Settings
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.model.store import Store
+from lsplm_spark.spark.hadoop import locate
+from lsplm_spark.spark.optimise.training import needs_of
+from lsplm_spark.spark.prepare.training_set import TrainingSet, prepare
+from lsplm_spark.spark.tables.split import Split, read_window
+from lsplm_spark.workflows.parts.config import Config
+from lsplm_spark.workflows.parts.live import Live, is_newer, load_live
+
+
+@dataclass(frozen=True)
+class Run:
+    config: Config  # with what the rows settled
+    rows: Split
+    store: Store
+    live: Live | None  # None too if it has seen later days than these
+
+    def prepare(self, settings: Settings, encoder: Encoder | None = None) -> AbstractContextManager[TrainingSet]:
+        frame, spec = self.rows.fitting, self.config.features
+        needs = needs_of(
+            frame.sparkSession.sparkContext, settings, bool(spec.position), self.config.training.partitions
+        )
+        return prepare(frame, spec, needs, encoder)
+
+
+@contextmanager
+def open_run(spark: SparkSession, config: Config, day: date | None) -> Iterator[Run]:
+    store = Store(locate(spark, config.output.models))
+    if store.root.exists() and not store.root.is_folder():
+        raise InputError(f"output.models: {store.root} is a file. Name a folder.")
+    live = load_live(store)
+    carried = [column.name for column in live.model.encoder.inputs] if live else []
+    with read_window(spark, config.data, config.features, day, carried) as rows:
+        live = None if live and is_newer(store, live.version, rows.last_day) else live
+        yield Run(config.model_copy(update={"data": rows.data, "features": rows.features}), rows, store, live)
