@@ -76,6 +76,13 @@ def test_bad_input_names_its_cause(settings, y, weights, cause):
         LocalClassifier(**settings).fit([[0.0], [1.0]], y, weights)
 
 
-@parametrize_with_checks([LocalClassifier(regions=1, max_iter=1000, tolerance=1e-7), LocalClassifier(regions=3)])
+def weights_are_not_repeats(estimator):
+    if estimator.l1 is not None:
+        return {}
+    reason = "learnt penalties ignore the scale of the weights, and begin by learning row by row"
+    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+
+
+@parametrize_with_checks([LocalClassifier(), LocalClassifier(3, l1=1)], expected_failed_checks=weights_are_not_repeats)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)

@@ -113,7 +113,7 @@ def _describe_result(result: Result) -> str:
     lines += [f"Model: {result.model}", f"Report: {result.model}/report.html"]
     lines.append("It is live." if result.promoted else f"Not promoted: {result.reason}.")
     if result.trials:
-        block = {key: result.settings[key] for key in tune.tuned_keys(Settings(**result.settings))}
+        block = tune.tuned_keys(Settings(**result.settings))
         lines += ["", tomlkit.dumps({"model": block}).strip()]
     return "\n".join(lines)
 

@@ -70,6 +70,16 @@ class LabelledBlock:
     def renumber(self, slots: NDArray[np.int32]) -> "LabelledBlock":
         return replace(self, features=self.features.renumber(slots))
 
+    def in_units(self, units: NDArray[np.float32]) -> "LabelledBlock":
+        """Divide the values of index `i` by `units[i]`, and the row weights by `units[0]`."""
+        features = self.features
+        common, own = (
+            replace(side, values=side.values / units[side.indices]) for side in (features.common, features.own)
+        )
+        return replace(
+            self, features=SessionBlock(common, own, features.offsets), importance=self.importance / units[0]
+        )
+
 
 @compiled
 def _renumber(starts: NDArray, indices: NDArray, values: NDArray, slots: NDArray) -> tuple[NDArray, NDArray, NDArray]:

@@ -1,20 +1,48 @@
 """The one training driver, behind the command line, `LSPLMClassifier` and `LocalClassifier`."""
 
-from lsplm_spark.core.objective import Census, Objective
+from dataclasses import replace
+
+import numpy as np
+
+from lsplm_spark.core.census import Census
+from lsplm_spark.core.objective import Objective
+from lsplm_spark.core.problem import Problem, Watcher
 from lsplm_spark.core.progress import Progress, Solution
 from lsplm_spark.core.settings import Settings
-from lsplm_spark.core.solver import Solver, Watcher
+from lsplm_spark.core.solver import Solver
+from lsplm_spark.core.stages import Stages
 from lsplm_spark.core.start import Parent, cold_start, warm_start
-
-Start = Parent | Progress | None  # an earlier model, a checkpoint, or seeded noise
+from lsplm_spark.core.units import census_in, in_raw_units, units_of
 
 
 def fit(
-    objective: Objective, census: Census, settings: Settings, start: Start = None, watch: Watcher = lambda _: None
+    objective: Objective,
+    census: Census,
+    settings: Settings,
+    parent: Parent | None = None,
+    checkpoint: Progress | None = None,
+    watch: Watcher = lambda _: None,
 ) -> Solution:
-    """Minimise the penalised loss. `watch` is called after each iteration."""
-    layout = settings.layout(census.position)
-    if isinstance(start, Parent):
-        start = Progress.at(*warm_start(census, layout, settings.seed, start))
-    start = start or Progress.at(*cold_start(census, layout, settings.seed))
-    return Solver(objective, census, layout, settings, start).run(watch)
+    """Minimise the penalised loss, from seeded noise or from an earlier model. `watch` sees each iteration."""
+    if not settings.automatic:
+        layout, seed = settings.layout(census.position), settings.seed
+        progress = checkpoint or Progress.at(
+            *(warm_start(census, layout, seed, parent) if parent else cold_start(census, layout, seed))
+        )
+        progress.stage = "LS-PLM" if layout.regions > 1 else "Logistic regression"
+        return Solver(Problem(objective, census, layout, settings, progress, watch)).run()
+    if (units := units_of(census)) is None:
+        return Stages(objective, census, settings, watch, parent, checkpoint).run()
+    if parent:
+        _, here, there = np.intersect1d(census.ids[1:], parent.ids[1:], assume_unique=True, return_indices=True)
+        parent = replace(parent, weights=parent.weights.copy())
+        parent.weights[there + 1] *= units[here + 1, None]
+    stages = Stages(
+        lambda query: objective(replace(query, units=units)),
+        census_in(units, census),
+        settings,
+        watch,
+        parent,
+        checkpoint,
+    )
+    return in_raw_units(units, stages.run())

@@ -28,34 +28,35 @@ class Kernel:
     def __init__(self, layout: Layout, weights: Weights, rows: Rows | None = None, size: int | None = None) -> None:
         """With `rows`, the weights are those rows of a matrix of `size` rows that is otherwise zero."""
         self.layout = layout
-        self.weights = _aligned_zeros(size or len(weights), layout.padded_width, np.float32)
+        self.weights = aligned_zeros(size or len(weights), layout.padded_width, np.float32)
         self.weights[slice(None) if rows is None else rows, : layout.width] = weights
-        self._lanes, self._regions = (0,) * layout.padded_width, (0,) * layout.regions
-        self._position = layout.width - 1 if layout.position else 0
+        self.lanes = (0,) * layout.padded_width
+        self.terms = (0,) * layout.regions, layout.shared, layout.width - 1 if layout.position else 0
 
     def new_gradient(self) -> NDArray[np.float64]:
         """(rows, padded width) zeros for `evaluate`. The padding ends up holding nothing of use."""
-        return _aligned_zeros(len(self.weights), self.layout.padded_width, np.float64)
+        return aligned_zeros(len(self.weights), self.layout.padded_width, np.float64)
 
-    def evaluate(self, block: LabelledBlock, gradient: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        """The block's loss and click probabilities. A training block also adds to `gradient`."""
-        features, terms = block.features, (self._regions, self.layout.shared, self._position)
+    def evaluate(self, block: LabelledBlock, gradient: NDArray[np.float64] | None) -> tuple[float, NDArray[np.float64]]:
+        """The block's loss and click probabilities. Its gradient is added to `gradient`."""
+        features, target = block.features, (False, np.empty((0, 0))) if gradient is None else (True, gradient)
         sparse = features.common.arrays, features.own.arrays, features.offsets
         labels = block.clicked, block.importance
-        return _evaluate(self.weights, *sparse, *labels, *terms, not block.validation, gradient, self._lanes)
+        return _evaluate(self.weights, *sparse, *labels, *self.terms, *target, self.lanes)
 
     def predict(self, block: SessionBlock) -> Prediction:
         tile = np.empty((block.impressions, self.layout.padded_width))
         sigmoids, probability = np.empty_like(tile), np.empty(len(tile))
         sparse = block.common.arrays, block.own.arrays, block.offsets
-        _forward(self.weights, *sparse, 0, len(block.offsets) - 1, tile, self._lanes)
-        activate(tile, sigmoids, self._regions, self.layout.shared)
-        read_probabilities(tile, sigmoids, self._regions, self._position, probability)
+        forward(self.weights, *sparse, 0, len(block.offsets) - 1, tile, self.lanes)
+        regions, shared, position = self.terms
+        activate(tile, sigmoids, regions, shared)
+        read_probabilities(tile, sigmoids, regions, position, probability)
         gate = tile[:, self.layout.gate]
         return Prediction(probability, gate / gate.sum(axis=1, keepdims=True), sigmoids[:, self.layout.experts])
 
 
-def _aligned_zeros(rows: int, width: int, dtype: DTypeLike) -> NDArray:
+def aligned_zeros(rows: int, width: int, dtype: DTypeLike) -> NDArray:
     """Zeros that start on a cache line, so that a row spans as few lines as it can."""
     flat = np.zeros(rows * width + 16, dtype)
     skip = -flat.ctypes.data % 64 // flat.itemsize
@@ -63,7 +64,7 @@ def _aligned_zeros(rows: int, width: int, dtype: DTypeLike) -> NDArray:
 
 
 @compiled
-def _forward(
+def forward(
     weights: NDArray, common: tuple, own: tuple, offsets: NDArray, first: int, last: int, tile: NDArray, lanes: tuple
 ) -> None:
     """Write the logits of sessions `first` to `last` into `tile`."""
@@ -122,7 +123,7 @@ def _evaluate(
     regions: tuple,
     shared: bool,
     position: int,
-    training: bool,
+    with_gradient: bool,
     gradient: NDArray,
     lanes: tuple,
 ) -> tuple[float, NDArray]:
@@ -138,10 +139,10 @@ def _evaluate(
             last += 1
         start, stop = offsets[first], offsets[last]
         tile = logits[: stop - start]
-        _forward(weights, common, own, offsets, first, last, tile, lanes)
+        forward(weights, common, own, offsets, first, last, tile, lanes)
         activate(tile, sigmoids, regions, shared)
         read_probabilities(tile, sigmoids, regions, position, probability[start:stop])
         loss += differentiate(tile, sigmoids, regions, shared, position, clicked[start:stop], importance[start:stop])
-        if training:
+        if with_gradient:
             _backward(gradient, common, own, offsets, first, last, tile, lanes)
     return loss, probability

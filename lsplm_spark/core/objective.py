@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,49 +10,8 @@ from lsplm_spark.core.blocks import LabelledBlock
 from lsplm_spark.core.compiled import compiled
 from lsplm_spark.core.kernel import Kernel
 from lsplm_spark.core.layout import Layout, Rows, Weights
+from lsplm_spark.core.online import Learner, Round
 from lsplm_spark.core.tally import Tally
-
-_REGION_SHARE = 0.15  # of the curvature, as one region's weights feel it
-_DAMPING = 0.01  # rarer features step like one in this share of the rows; stepping faster only memorises rows
-_INTERCEPT_HASTE = 20.0  # intercepts that lag behind let regions die early, which ends in poorer local optima
-
-
-@dataclass(frozen=True)
-class Census:
-    """What is known of the training rows before the first pass. Row 0 stands for the intercepts."""
-
-    ids: NDArray[np.int64]  # (rows,) most frequent first
-    roles: NDArray[np.int8]  # (rows,)
-    sums: NDArray[np.float64]  # (rows,) the sum of weight * value
-    energy: NDArray[np.float64]  # (rows,) the sum of weight * value ** 2
-    click_rate: float
-    position: bool = False  # whether the model has a position term
-
-    @property
-    def total_weight(self) -> float:
-        return float(self.energy[0])
-
-    @cached_property
-    def means(self) -> NDArray[np.float32]:
-        """(rows,) with zero for the intercepts, which are not centred."""
-        return np.concatenate([[0], self.sums[1:] / self.total_weight]).astype(np.float32)
-
-    @cached_property
-    def spread(self) -> NDArray[np.float64]:
-        """(rows,) the weighted sum of squares about the mean, kept above zero for a constant feature."""
-        return np.maximum(self.energy - self.sums * self.means, 1e-6 * self.energy)
-
-    @cached_property
-    def curvature(self) -> NDArray[np.float64]:
-        """(rows,) a share of the loss's second derivative, were every prediction the click rate."""
-        return _REGION_SHARE * self.spread * self.click_rate * (1 - self.click_rate)
-
-    @cached_property
-    def stiffness(self) -> NDArray[np.float64]:
-        """(rows,) the curvature as the preconditioner takes it."""
-        stiffness = self.curvature + _DAMPING * self.curvature[0]
-        stiffness[0] /= _INTERCEPT_HASTE
-        return stiffness
 
 
 @dataclass(frozen=True)
@@ -64,6 +22,10 @@ class Query:
     rows: Rows
     weights: Weights  # (len(rows), width)
     everywhere: bool = False  # whether the gradient is wanted for all rows, not only for `rows`
+    steering: bool = False  # whether the validation loss's gradient is wanted too
+    round: Round | None = None  # learn row by row, in place of a gradient
+    finishing: bool = False  # whether validation rows count as training rows
+    units: NDArray[np.float32] | None = None  # (all rows,) see `LabelledBlock.in_units`
 
 
 @dataclass(frozen=True)
@@ -73,7 +35,8 @@ class Evaluation:
     training: Tally
     validation: Tally
     touched: Rows  # positions in `Query.rows`, or with `everywhere` in all rows
-    gradient: NDArray[np.floating]  # (len(touched), width)
+    # (len(touched), a multiple of width): the gradient or a round's two sums, then with `steering` the validation's
+    gradient: NDArray[np.floating]
 
     def __add__(self, other: "Evaluation") -> "Evaluation":
         present = np.zeros(max(self.touched.max(initial=0), other.touched.max(initial=0)) + 1, bool)
@@ -100,11 +63,24 @@ def evaluate_blocks(blocks: Iterable[LabelledBlock], query: Query, size: int) ->
     else:
         kernel, slots = Kernel(query.layout, query.weights), np.full(size, -1, np.int32)
         slots[query.rows] = np.arange(len(query.rows))
-    gradient, tallies = kernel.new_gradient(), [Tally(), Tally()]
+    learner = Learner(Kernel(query.layout, query.weights), query.round) if query.round else None
+    wanted = learner is None, query.steering
+    gradients, tallies = [kernel.new_gradient() if each else None for each in wanted], [Tally(), Tally()]
     for block in blocks:
-        loss, probability = kernel.evaluate(block if slots is None else block.renumber(slots), gradient)
-        tallies[block.validation] += Tally.of(loss, probability, block.clicked, block.importance)
-    return Evaluation(tallies[0], tallies[1], *_touched_rows(gradient, query.layout.width))
+        held_out = block.validation and not query.finishing
+        block = block if query.units is None else block.in_units(query.units)
+        block = block if slots is None else block.renumber(slots)
+        loss, probability = (
+            learner.learn(block) if learner and not held_out else kernel.evaluate(block, gradients[held_out])
+        )
+        tallies[held_out] += Tally.of(loss, probability, block.clicked, block.importance)
+    sums: list[NDArray]
+    sums, width = (
+        [*(learner.sums() if learner else []), *(each for each in gradients if each is not None)],
+        query.layout.width,
+    )
+    joined = sums[0] if len(sums) == 1 else np.hstack([each[:, :width] for each in sums], dtype=np.float64)
+    return Evaluation(tallies[0], tallies[1], *_touched_rows(joined, len(sums) * width))
 
 
 @compiled

@@ -1,11 +1,15 @@
 """The settings of one training run, under the same rules wherever they come from."""
 
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serializer, model_validator
 
 from lsplm_spark.core.layout import MAX_REGIONS, Layout
 from lsplm_spark.errors import InputError
+
+PENALTIES = "l1", "l21", "l2", "shared", "shared_l1", "shared_l2"  # naming one makes the penalties fixed
+STEERING_SHARE = 0.15  # without validation rows, this share of the sessions stands in for them until the finish
+_AUTO_PATIENCE = 6  # the first rounds have done most of the work
 
 
 class Section(BaseModel):
@@ -36,6 +40,10 @@ class Settings(Section):
     """The `[model]` section of a configuration. The estimators take their defaults and their help from here."""
 
     regions: int = Field(default=12, ge=1, le=MAX_REGIONS, description="regions, from 1 (logistic regression) to 64")
+    penalties: Literal["auto", "fixed"] = Field(
+        default="auto", description='"auto" learns them; naming one implies "fixed"'
+    )
+    max_kept: int | None = Field(default=None, ge=1, description="the largest number of features that the model keeps")
     l1: float = Field(
         default=1.0, ge=0, description="L1 penalty, on the scale of one row's loss; it removes single weights"
     )
@@ -54,12 +62,34 @@ class Settings(Section):
     )
     seed: int = Field(default=0, ge=0, lt=2**63, description="the seed of the random starting weights")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _settle_penalties(cls, given: Any) -> Any:
+        """None means not named."""
+        if not isinstance(given, dict):
+            return given
+        given = {key: value for key, value in given.items() if value is not None}
+        named = [key for key in PENALTIES if key in given]
+        if given.setdefault("penalties", "fixed" if named else "auto") != "auto":
+            return given
+        if named:
+            raise ValueError(f'{named[0]} is set, but penalties = "auto" learns all penalties. Remove one of the two.')
+        return {"patience": _AUTO_PATIENCE} | given
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: Any) -> dict[str, Any]:
+        return dump(self) | dict.fromkeys(PENALTIES if self.automatic else ())
+
+    @property
+    def automatic(self) -> bool:
+        return self.penalties == "auto"
+
     def layout(self, position: bool = False) -> Layout:
-        return Layout(self.regions, self.shared and self.regions > 1, position)
+        return Layout(self.regions, (self.shared or self.automatic) and self.regions > 1, position)
 
     @property
     def screening_mass(self) -> float:
-        """A feature whose total weighted |value| is below this is zero at every stationary point."""
+        """Under fixed penalties, a feature with a smaller total weighted |value| is zero at every stationary point."""
         if self.regions == 1:
             return self.l1 + self.l21
         mass = self.l1 + self.l21 / 3**0.5

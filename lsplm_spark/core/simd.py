@@ -35,6 +35,11 @@ def _addresses(context: Any, builder: Any, kind: Any, matrix: Any, row: Any, cou
     return [builder.gep(first, [_INT32(piece)]) for piece in range(count // LANES)]
 
 
+def _spread(builder: Any, piece: Any, scalar: Any) -> Any:
+    first = builder.insert_element(piece(None), scalar, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
+
+
 @intrinsic
 def load_row(_: Any, matrix: Any, row: Any, lanes: Any) -> Any:
     """`matrix[row]`, widened to float64."""
@@ -62,8 +67,7 @@ def plus_scaled(_: Any, total: Any, scale: Any, vector: Any) -> Any:
     """`total + scale * vector`."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        first = builder.insert_element(_PIECE(None), arguments[1], _INT32(0))
-        scales, fused = builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None)), ["contract"]
+        scales, fused = _spread(builder, _PIECE, arguments[1]), ["contract"]
         pairs = zip(
             cgutils.unpack_tuple(builder, arguments[0]), cgutils.unpack_tuple(builder, arguments[2]), strict=True
         )
@@ -71,6 +75,35 @@ def plus_scaled(_: Any, total: Any, scale: Any, vector: Any) -> Any:
         return cgutils.pack_array(builder, sums)
 
     return total(total, types.float64, vector), emit
+
+
+@intrinsic
+def adagrad_step(_: Any, state: Any, row: Any, slopes: Any, which: Any, scalars: Any, lanes: Any) -> Any:
+    """Update one row of `state`, which is float32 (weights, sums, l2), given `scalars` (value, share, caution).
+
+    `slopes` has the brakes in row 0, derivatives by the logits in row `which`, and their squares in the next:
+
+        sums += value² · squares
+        weights -= (value · slopes + share · l2 · weights) / (√sums · brakes + value² · squares + (caution+share) · l2)
+    """
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        piece = ir.VectorType(ir.FloatType(), LANES)
+        root = cgutils.get_or_insert_function(builder.module, ir.FunctionType(piece, [piece]), f"llvm.sqrt.v{LANES}f32")
+        value, share, caution = (_spread(builder, piece, each) for each in cgutils.unpack_tuple(builder, arguments[4]))
+        one, add, times = arguments[3].type(1), builder.fadd, builder.fmul
+        places = [(matrix, arguments[1]) for matrix in cgutils.unpack_tuple(builder, arguments[0])]
+        places += [(arguments[2], at) for at in (one.type(0), arguments[3], builder.add(arguments[3], one))]
+        for at in zip(*(_addresses(context, builder, slopes, *place, lanes.count) for place in places), strict=True):
+            weights, sums, l2, brakes, slope, squares = (builder.load(address, align=4) for address in at)
+            curvature = times(times(value, value), squares)
+            sums = add(sums, curvature)
+            pull = add(times(value, slope), times(times(share, l2), weights))
+            brake = add(add(times(builder.call(root, [sums]), brakes), curvature), times(add(caution, share), l2))
+            builder.store(builder.fsub(weights, builder.fdiv(pull, brake)), at[0], align=4)
+            builder.store(sums, at[1], align=4)
+
+    return types.void(state, types.int64, slopes, types.int64, types.containers.UniTuple(types.float32, 3), lanes), emit
 
 
 @intrinsic

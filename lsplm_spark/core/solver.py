@@ -1,26 +1,30 @@
 """The paper's optimiser: orthant-wise L-BFGS under L1 and L2,1, on a working set of rows."""
 
-import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lsplm_spark.core.budget import within_budget
 from lsplm_spark.core.centring import Centring
-from lsplm_spark.core.layout import Layout, Rows, Weights
+from lsplm_spark.core.layout import Rows, Weights
 from lsplm_spark.core.lbfgs import dot
-from lsplm_spark.core.objective import Census, Objective, Query
+from lsplm_spark.core.objective import Query
 from lsplm_spark.core.penalty import Penalty
-from lsplm_spark.core.progress import Iterate, Iteration, Progress, Solution, StopReason
-from lsplm_spark.core.settings import Settings
+from lsplm_spark.core.problem import Problem
+from lsplm_spark.core.progress import Iterate, Solution, StopReason
+from lsplm_spark.core.rounds import reading
+from lsplm_spark.core.steering import steer, without_useless_columns
+from lsplm_spark.core.strengths import PROHIBITIVE
 from lsplm_spark.core.tally import Tally
 from lsplm_spark.core.working_set import carry_over, choose_rows, is_review_due
 
 _SUFFICIENT_DECREASE = 1e-4
 _MAX_TRIALS = 20
 _REAL_IMPROVEMENT = 1e-4  # the relative fall in validation loss that renews the patience
-
-Watcher = Callable[[Progress], None]
+_WORTHWHILE = 5e-4  # the same under learnt penalties, whose own movement always finds a little more
+_NOISE = 2.0  # under learnt penalties, an earlier iterate must be better by this many nats to be preferred
+_SETTLED = 3e-3  # a relative change of the training loss over the patience
+_ADJUST_EVERY = 3  # iterations between two moves of the penalties
 
 
 @dataclass(frozen=True)
@@ -35,24 +39,30 @@ class Point:
     training: Tally
     validation: Tally
     full_gradient: Weights | None  # of all rows, where a review was asked for
+    slope: Weights | None  # of the validation loss, where the penalties are to move
 
 
 class Solver:
     """One run. It never learns whether Spark is behind the objective."""
 
-    def __init__(self, objective: Objective, census: Census, layout: Layout, settings: Settings, progress: Progress):
-        self._objective, self._census, self._layout, self._settings = objective, census, layout, settings
-        self._progress = progress
-        self._penalty = Penalty.of(settings, layout, census.roles)
-        self._tolerance = settings.tolerance * np.sqrt(census.total_weight)
-        self._passes = progress.iterations[-1].passes if progress.iterations else 0
-        self._began = time.perf_counter() - (progress.iterations[-1].seconds if progress.iterations else 0)
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._progress = problem, problem.progress
+        self._census, self._layout, self._settings = problem.census, problem.layout, problem.settings
+        self._first = problem.progress.handed_over or 0
+        self._strengths, self._extra = problem.progress.latest.strengths, problem.progress.latest.extra_l21
+        self._penalty = problem.penalty(self._strengths).sparser(self._extra, self._layout)
+        self._tolerance = self._settings.tolerance * np.sqrt(self._census.total_weight)
 
-    def run(self, watch: Watcher) -> Solution:
-        """Iterate to a stop. `watch` is called after each iteration."""
+    @property
+    def _iteration(self) -> int:
+        """The number of the one that is under way, counted from the end of the rounds."""
+        return len(self._progress.iterations) - self._first
+
+    def run(self) -> Solution:
+        """Iterate to a stop."""
         progress = self._progress
-        point = self._evaluate(progress.latest.rows, progress.latest.weights, review=not progress.iterations)
-        if not progress.iterations:
+        point = self._evaluate(progress.latest.rows, progress.latest.weights, review=not self._iteration)
+        if not self._iteration:
             point = self._review(point)
             self._record(point)
         while (reason := self._limit_reached()) is None:
@@ -64,15 +74,15 @@ class Solver:
             if following is None:
                 reason = StopReason.CONVERGED if self._is_stationary(point) else StopReason.LINE_SEARCH_FAILED
                 break
-            point = self._review(following)
+            point = self._review(self._steer(following))
             del following  # it holds the gradient of all rows
             self._record(point)
-            watch(progress)
+            self._problem.watch(progress)
         if reason is StopReason.CONVERGED and not self._has_overfitted():
             progress.best = progress.latest
         elif reason is StopReason.CONVERGED:
             reason = StopReason.EARLY_STOPPED
-        return Solution(self._layout, progress.best, progress.iterations, reason, self._passes)
+        return Solution(self._layout, progress.best, progress.iterations, reason, progress.passes)
 
     def _advance(self, point: Point) -> Point | None:
         history, penalty = self._progress.history, point.penalty
@@ -91,7 +101,8 @@ class Solver:
 
     def _backtrack(self, point: Point, step: Weights, direction: Weights) -> tuple[Point | None, Weights]:
         """The first point along the step that is low enough, and the step to it before compensation."""
-        review, length = is_review_due(len(self._progress.iterations)), 1.0
+        adjusting, length = self._iteration % _ADJUST_EVERY == 0, 1.0
+        review = adjusting if self._settings.max_kept else is_review_due(self._iteration, bool(self._first))
         if not self._progress.history.pairs:  # a row's features all move at once, which the diagonal cannot know
             length = min(1.0, 0.05 * point.objective / max(dot(step, direction), 1e-30))
         for _ in range(_MAX_TRIALS):
@@ -101,7 +112,7 @@ class Solver:
             if not promised > 0:
                 break
             self._centring(point).compensate(weights, taken)
-            trial = self._evaluate(point.rows, weights, review)
+            trial = self._evaluate(point.rows, weights, review, adjusting and self._problem.steered)
             gained = point.objective - trial.objective
             if gained >= _SUFFICIENT_DECREASE * promised:
                 return trial, taken
@@ -116,33 +127,82 @@ class Solver:
         by_intercepts = point.gradient[0] + point.penalty.on(point.rows[:1]).ridge_gradient(point.weights[:1])[0]
         return self._centring(point).gradient(point.gradient, by_intercepts)
 
-    def _evaluate(self, rows: Rows, weights: Weights, review: bool) -> Point:
-        self._passes += 1
-        found, penalty = self._objective(Query(self._layout, rows, weights, review)), self._penalty.on(rows)
-        gradient = found.dense_gradient(len(self._census.ids) if review else len(rows))
-        objective = found.training.loss + penalty.value(weights)
-        own, full = (gradient[rows], gradient) if review else (gradient, None)
-        return Point(rows, weights, penalty, own, objective, found.training, found.validation, full)
+    def _evaluate(self, rows: Rows, weights: Weights, review: bool, steering: bool = False) -> Point:
+        found, penalty = (
+            self._problem.evaluate(Query(self._layout, rows, weights, review, steering)),
+            self._penalty.on(rows),
+        )
+        sums = found.dense_gradient(len(self._census.ids) if review else len(rows))
+        gradient, *slope = map(np.ascontiguousarray, np.hsplit(sums[rows] if review else sums, 1 + steering))
+        objective, full = (
+            found.training.loss + penalty.value(weights),
+            sums[:, : self._layout.width] if review else None,
+        )
+        tallies = found.training, found.validation
+        return Point(rows, weights, penalty, gradient, objective, *tallies, full, slope[0] if slope else None)
+
+    def _steer(self, point: Point) -> Point:
+        """Move the learnt penalties, if the point has the validation loss's gradient."""
+        state, before = self._progress.rounds, self._penalty.on(point.rows)
+        if point.slope is None or state is None or self._strengths is None:
+            return point
+        at = reading(self._problem, state, Iterate(0, point.rows, point.weights, 0.0, self._strengths), point.slope)
+        screened = without_useless_columns(self._strengths, at, carry_over(point.gradient, point.rows, state.rows))
+        newly_off, self._strengths = (screened.off != self._strengths.off).any(), steer(screened, at)
+        point = self._with_new_penalty(point)
+        self._progress.history.stiffen((point.penalty.l2 - before.l2).astype(np.float32)[before.kinds])
+        weights = point.weights * (point.penalty.l1 < PROHIBITIVE)[point.penalty.kinds] if newly_off else point.weights
+        return self._moved_to(point, weights)
 
     def _review(self, point: Point) -> Point:
         """Move to a new working set, if the point has the gradient of all rows."""
-        if point.full_gradient is None:
+        if (gradient := point.full_gradient) is None:
             return point
-        rows = choose_rows(point.rows, point.weights, point.full_gradient, self._penalty)
+        if budget := self._settings.max_kept:
+            plain = self._problem.penalty(self._strengths)
+            rows, self._extra = within_budget(
+                budget, self._census, self._layout, plain, point.rows, point.weights, gradient
+            )
+            point = self._with_new_penalty(point)
+            point = self._moved_to(
+                replace(point, full_gradient=None), point.weights * np.isin(point.rows, rows)[:, None]
+            )
+            gradient[point.rows] = point.gradient
+        else:
+            rows = choose_rows(point.rows, point.weights, gradient, self._penalty)
         self._progress.history.rewrite(lambda vector: carry_over(vector, point.rows, rows))
-        weights, gradient = carry_over(point.weights, point.rows, rows), point.full_gradient[rows]
-        penalty = self._penalty.on(rows)
-        return replace(point, rows=rows, weights=weights, penalty=penalty, gradient=gradient, full_gradient=None)
+        weights, penalty = carry_over(point.weights, point.rows, rows), self._penalty.on(rows)
+        return replace(point, rows=rows, weights=weights, penalty=penalty, gradient=gradient[rows], full_gradient=None)
+
+    def _with_new_penalty(self, point: Point) -> Point:
+        self._penalty = self._problem.penalty(self._strengths).sparser(self._extra, self._layout)
+        penalty = self._penalty.on(point.rows)
+        return replace(point, penalty=penalty, objective=point.training.loss + penalty.value(point.weights))
+
+    def _moved_to(self, point: Point, weights: Weights) -> Point:
+        """The point after some of its weights were set to zero, which takes a pass if any were."""
+        if np.array_equal(weights, point.weights):
+            return point
+        self._centring(point).compensate(weights, weights - point.weights)
+        return self._evaluate(point.rows, weights, review=point.full_gradient is not None)
 
     def _record(self, point: Point) -> None:
-        progress, nonzero = self._progress, point.weights[1:] != 0
-        number, seconds = len(progress.iterations), time.perf_counter() - self._began
-        quality = point.training.logloss, point.training.auc, point.validation.logloss, point.validation.auc
-        size = int(np.count_nonzero(nonzero.any(axis=1))), int(np.count_nonzero(nonzero))
-        progress.iterations.append(Iteration(number, self._passes, seconds, point.objective, *quality, *size))
-        progress.latest = Iterate(number, point.rows, point.weights, point.validation.loss)
-        if number == 0 or point.validation.loss <= progress.best.validation_loss:
+        progress, loss = self._progress, point.validation.loss
+        progress.latest = Iterate(
+            len(progress.iterations), point.rows, point.weights, loss, self._strengths, self._extra
+        )
+        if self._iteration == 0 or loss <= self._lowest_loss() + (_NOISE if self._strengths else 0):
             progress.best = progress.latest
+        progress.record(point.objective, point.training, point.validation, point.weights)
+
+    def _losses(self) -> list[float]:
+        records = self._progress.iterations[self._first :]
+        return [record.validation_logloss for record in records if record.validation_logloss is not None]
+
+    def _lowest_loss(self) -> float:
+        if self._strengths is None:
+            return self._progress.best.validation_loss
+        return min(self._losses(), default=0.0) * self._census.validation.energy[0]
 
     def _is_stationary(self, point: Point) -> bool:
         direction = point.penalty.steepest_descent(point.weights, point.gradient)
@@ -151,15 +211,22 @@ class Solver:
     def _has_overfitted(self) -> bool:
         return self._progress.latest.validation_loss * (1 - _REAL_IMPROVEMENT) > self._progress.best.validation_loss
 
+    def _is_settling(self) -> bool:
+        """Few validation rows cannot tell that learnt penalties have had their effect, but the training loss can."""
+        then, now = self._progress.iterations[-self._settings.patience], self._progress.iterations[-1]
+        if self._strengths is None or self._progress.best.number < now.number:
+            return False
+        return abs((then.training_logloss or 0) / (now.training_logloss or 1) - 1) > _SETTLED
+
     def _limit_reached(self) -> StopReason | None:
-        settings, iterations = self._settings, self._progress.iterations
-        losses = [record.validation_logloss for record in iterations if record.validation_logloss is not None]
+        settings, losses = self._settings, self._losses()
         earlier, recent = losses[: -settings.patience], losses[-settings.patience :]
-        if earlier and min(recent) > min(earlier) * (1 - _REAL_IMPROVEMENT):
+        worthwhile = _REAL_IMPROVEMENT if self._strengths is None else _WORTHWHILE
+        if earlier and min(recent) > min(earlier) * (1 - worthwhile) and not self._is_settling():
             return StopReason.EARLY_STOPPED
-        if iterations[-1].number >= settings.max_iter:
+        if self._progress.iterations[-1].number >= settings.max_iter:
             return StopReason.ITERATION_LIMIT
-        if settings.max_minutes and iterations[-1].seconds >= 60 * settings.max_minutes:
+        if self._problem.out_of_time:
             return StopReason.TIME_LIMIT
         return None
 

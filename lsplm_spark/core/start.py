@@ -5,12 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from lsplm_spark.core.census import Census
 from lsplm_spark.core.centring import Centring
 from lsplm_spark.core.layout import Layout, Role, Rows, Weights
-from lsplm_spark.core.objective import Census
+from lsplm_spark.core.strengths import Strengths
+from lsplm_spark.core.working_set import carry_over
 
 SEEDED_FEATURES = 10_000  # the most frequent get noise; the others enter from zero
 _EXPERT_SPREAD = 0.3  # the standard deviation of the experts' starting logits
+_GROWN_NOISE = 0.3  # the rounds add noise of their own
 _DEAD = 0.02  # a region is dead below this fraction of an even share of the gate
 
 
@@ -18,9 +21,12 @@ _DEAD = 0.02  # a region is dead below this fraction of an even share of the gat
 class Parent:
     """An earlier model to start from. Row 0 stands for the intercepts."""
 
+    layout: Layout
     ids: NDArray[np.int64]  # (rows,)
     weights: Weights  # (rows, width)
     gate_shares: list[float]  # each region's mean share of the gate; empty if unknown
+    strengths: Strengths | None = None  # its learnt penalties
+    baseline_strengths: Strengths | None = None
 
 
 def cold_start(census: Census, layout: Layout, seed: int) -> tuple[Rows, Weights]:
@@ -45,7 +51,9 @@ def warm_start(census: Census, layout: Layout, seed: int, parent: Parent) -> tup
     dead = np.array(parent.gate_shares or [1.0]) < _DEAD / layout.regions
     weights = np.zeros((len(census.ids), layout.width), np.float32)
     _, here, there = np.intersect1d(census.ids, parent.ids, assume_unique=True, return_indices=True)
-    weights[here] = parent.weights[there]
+    for part in ("gate", "experts", "shared_term", "position_term"):
+        if (earlier := parent.weights[there, getattr(parent.layout, part)]).size:
+            weights[here, getattr(layout, part)] = earlier
     if dead.any():
         rows, fresh = cold_start(census, layout, seed)
         columns = np.flatnonzero(np.tile(dead, 2))
@@ -56,6 +64,18 @@ def warm_start(census: Census, layout: Layout, seed: int, parent: Parent) -> tup
         weights[0, np.flatnonzero(dead)] += mean_logits[~dead].max() - 4
     rows = np.flatnonzero(weights.any(axis=1) | (census.roles == Role.INTERCEPT)).astype(np.int32)
     return rows, weights[rows]
+
+
+def grown_from(census: Census, layout: Layout, seed: int, rows: Rows, linear: Weights) -> tuple[Rows, Weights]:
+    """Logistic regression's weights as the shared term, with a little noise that tells the regions apart."""
+    seeded, noise = cold_start(census, layout, seed)
+    both = np.union1d(rows, seeded).astype(np.int32)
+    weights, linear = carry_over(noise * np.float32(_GROWN_NOISE), seeded, both), carry_over(linear, rows, both)
+    weights[0] = 0
+    Centring(layout, census.means[both]).compensate(weights, weights)
+    weights[0, layout.experts] += linear[0, 1]
+    weights[:, layout.shared_term.start :] = linear[:, 1:]
+    return both, weights * layout.usable()[census.roles[both]]
 
 
 def _gate_spread(variances: NDArray) -> float:

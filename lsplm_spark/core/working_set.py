@@ -9,9 +9,9 @@ MIN_NEWCOMERS = 50_000  # a review admits this many rows, or doubles the set if 
 _CHUNK = 2**16  # rows looked at together, to bound the temporary arrays
 
 
-def is_review_due(iteration: int) -> bool:
+def is_review_due(iteration: int, after_rounds: bool) -> bool:
     """Reviews need the gradient of all rows. They come often at first, while the set changes fastest."""
-    return iteration in (2, 5) or iteration % 10 == 0
+    return iteration % 10 == 0 or (iteration in (2, 5) and not after_rounds)
 
 
 def choose_rows(rows: Rows, weights: Weights, gradient: Weights, penalty: Penalty) -> Rows:
@@ -22,7 +22,7 @@ def choose_rows(rows: Rows, weights: Weights, gradient: Weights, penalty: Penalt
     urge = np.empty(len(gradient), np.float32)
     for first in range(0, len(gradient), _CHUNK):
         chunk = np.arange(first, min(first + _CHUNK, len(gradient)), dtype=np.int32)
-        part = gradient[first : first + _CHUNK]
+        part = np.ascontiguousarray(gradient[first : first + _CHUNK])
         urge[chunk] = np.abs(penalty.on(chunk).steepest_descent(np.zeros_like(part), part)).max(axis=1)
     staying = rows[weights.any(axis=1) | (rows == 0)]
     urge[staying] = 0
@@ -32,7 +32,9 @@ def choose_rows(rows: Rows, weights: Weights, gradient: Weights, penalty: Penalt
 
 
 def carry_over(weights: Weights, rows: Rows, new_rows: Rows) -> Weights:
-    """The same weights on another set of rows, which holds all that are not zero."""
+    """The same weights on another set of rows. Rows outside it are dropped."""
+    if rows is new_rows:
+        return weights
     _, source, target = np.intersect1d(rows, new_rows, assume_unique=True, return_indices=True)
     moved = np.zeros((len(new_rows), weights.shape[1]), np.float32)
     moved[target] = weights[source]

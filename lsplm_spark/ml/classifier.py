@@ -6,18 +6,35 @@ from typing import Any
 
 from pyspark.ml import Estimator
 from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from lsplm_spark.core.settings import STEERING_SHARE
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
+from lsplm_spark.features.survey import Survey
 from lsplm_spark.ml.model import LSPLMModel, TrainingSummary, require_classic
 from lsplm_spark.ml.params import LSPLMParams, optional, settings_of, spec_of
 from lsplm_spark.spark.failures import readable_failures
-from lsplm_spark.spark.names import SESSION, VALIDATION, find
+from lsplm_spark.spark.names import (
+    DRAW,
+    LABEL,
+    PART,
+    SESSION,
+    STOPPING,
+    TRAINING,
+    USER,
+    WEIGHT,
+    find,
+    find_all,
+    hash_of,
+)
 from lsplm_spark.spark.optimise.training import needs_of, optimise
 from lsplm_spark.spark.prepare.training_set import TrainingSet, prepare
+from lsplm_spark.spark.tables.holdout import with_quick_draw
 from lsplm_spark.spark.tables.labels import Classes, read_labels
+from lsplm_spark.spark.tables.split import Rows
+from lsplm_spark.spark.tables.survey import numeric_columns, survey
 
 
 class LSPLMClassifier(Estimator[LSPLMModel], LSPLMParams, DefaultParamsReadable, DefaultParamsWritable):
@@ -42,13 +59,18 @@ def prepare_dataset(stage: LSPLMParams, dataset: DataFrame) -> Iterator[Training
         raise InputError(f'The label "{label}" is listed as a feature. Remove it from the features.')
     if flag and dict(dataset.dtypes)[match_names([flag], dataset.columns)[flag]] != "boolean":
         raise InputError(f'The validation indicator "{flag}" is not boolean. Cast it first.')
-    match_names(spec.inputs, dataset.columns)
-    labelled = read_labels(dataset, label, optional(stage, "weightCol"), Classes(), "The training data")
+    features, numeric = find_all(dataset, spec.inputs), numeric_columns(dataset, spec)
+    frame = dataset.withColumn(SESSION, (find(dataset, session) if session else F.lit(None)).cast("string"))
+
+    def take_survey(frame: DataFrame, roles: dict[str, Column]) -> Survey:
+        return survey(frame, roles | {"session": hash_of(F.col(SESSION))}, numeric)
+
+    labelled = read_labels(frame, label, optional(stage, "weightCol"), Classes(), "The training data", take_survey)
     labelled.require_both_classes("The training data")
-    roles = {
-        SESSION: (find(dataset, session) if session else F.lit(None)).cast("string"),
-        VALIDATION: F.coalesce(find(dataset, flag) if flag else F.lit(None), F.lit(False)),
-    }
+    finish = settings.automatic and not flag
+    held = find(dataset, flag) if flag else F.col(DRAW) < STEERING_SHARE * finish
+    part, user = F.when(held, STOPPING).otherwise(TRAINING).alias(PART), F.lit(None).cast("string").alias(USER)
+    frame = with_quick_draw(labelled.frame).select(*features, LABEL, WEIGHT, SESSION, user, DRAW, part)
     needs = needs_of(dataset.sparkSession.sparkContext, settings, bool(spec.position), optional(stage, "numPartitions"))
-    with prepare(labelled.frame.withColumns(roles), spec, needs) as data:
+    with prepare(Rows(frame, spec, labelled.survey, finish), needs) as data:
         yield data

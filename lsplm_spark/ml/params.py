@@ -24,10 +24,11 @@ def _to_groups(groups: Any) -> list[list[str]]:
     return list(map(TypeConverters.toListString, groups))
 
 
+_CHOICE = Settings.model_fields["penalties"].annotation
 _CONVERTERS: dict[Any, Callable[[Any], Any]] = {
-    int: TypeConverters.toInt,
+    **dict.fromkeys([int, int | None], TypeConverters.toInt),
     bool: TypeConverters.toBoolean,
-    str: TypeConverters.toString,
+    **dict.fromkeys([str, _CHOICE], TypeConverters.toString),
     list[str]: TypeConverters.toListString,
     dict[str, str]: dict,
     **dict.fromkeys([float, float | None], TypeConverters.toFloat),
@@ -61,6 +62,9 @@ class LSPLMParams(
         defaults = {name: field.get_default() for name, field in _FIELDS.items() if field.default is not None}
         self._setDefault(usePosition=True, **defaults)
 
+    def getPenalties(self) -> str:
+        return settings_of(self).penalties
+
     def setParams(self, **params: Any) -> Self:
         for name in params:
             if not self.hasParam(name):
@@ -75,7 +79,8 @@ def optional(stage: LSPLMParams, name: str) -> Any:
 
 
 def settings_of(stage: LSPLMParams) -> Settings:
-    return _section(Settings, SETTINGS, {name: optional(stage, name) for name in SETTINGS})
+    """Only the Params that were set count as named."""
+    return _section(Settings, SETTINGS, {name: stage.getOrDefault(name) for name in SETTINGS if stage.isSet(name)})
 
 
 def spec_of(stage: LSPLMParams) -> FeatureSpec:
@@ -96,7 +101,8 @@ def _section(kind: type[Section], keys: dict[str, str], values: dict[str, Any]) 
 
 def _add_accessors(name: str) -> None:
     suffix = name[0].upper() + name[1:]
-    setattr(LSPLMParams, f"get{suffix}", lambda self: self.getOrDefault(name))
+    if name != "penalties":
+        setattr(LSPLMParams, f"get{suffix}", lambda self: self.getOrDefault(name))
     setattr(LSPLMParams, f"set{suffix}", lambda self, value: self._set(**{name: value}))
 
 

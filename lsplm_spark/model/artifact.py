@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from lsplm_spark.core.blocks import SessionBlock
 from lsplm_spark.core.kernel import Kernel, Prediction
 from lsplm_spark.core.layout import Layout, Role, Weights
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import Column, Kind
-from lsplm_spark.features.encoder import Encoded, Encoder
+from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.model.location import Location
 from lsplm_spark.model.training import TrainingRecord
@@ -50,8 +51,9 @@ class Artifact:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("kernel", "index")}
 
-    def predict(self, encoded: Encoded) -> Prediction:
-        return self.kernel.predict(encoded.block.renumber(self.index.rows_of(encoded.ids)))
+    def predict(self, block: SessionBlock, ids: NDArray[np.int64]) -> Prediction:
+        """The block's indices point into `ids`."""
+        return self.kernel.predict(block.renumber(self.index.rows_of(ids)))
 
     def without_position(self) -> "Artifact":
         """The model of relevance alone."""

@@ -5,20 +5,42 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from lsplm_spark.features.histogram import Histogram
+from lsplm_spark.features.merging import field_by_field
 from lsplm_spark.model.explanation import Explanation
 from lsplm_spark.model.training import Metrics
+
+_EPSILON = 1e-15  # log loss takes no probability closer than this to 0 or 1
+_DISTINCT_SCORES = 2**17
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """Weights in narrow buckets of rising score."""
+    """Weights in buckets of rising score. Each distinct score has its own, up to 131,072 of them."""
 
     rows: int
     loss: float
-    others: NDArray[np.float64]  # (buckets,)
-    clicks: NDArray[np.float64]  # (buckets,)
-    predicted: NDArray[np.float64]  # (buckets,) the clicks that the scores expect
-    pairs_within: float  # rightly ordered pairs inside the buckets
+    histogram: Histogram  # of other rows, of clicks, and of the clicks that the scores expect
+
+    __add__ = field_by_field
+
+    @classmethod
+    def of(cls, scores: NDArray[np.float64], clicked: NDArray[np.bool_], weights: NDArray) -> "Ranking":
+        loss = -np.log(np.maximum(np.where(clicked, scores, 1 - scores), _EPSILON)) * weights
+        totals = np.column_stack([~clicked, clicked, scores]) * weights[:, None]
+        return cls(len(scores), float(loss.sum()), Histogram.of(scores, totals, _DISTINCT_SCORES))
+
+    @property
+    def others(self) -> NDArray[np.float64]:
+        return self.histogram.totals[:, 0]
+
+    @property
+    def clicks(self) -> NDArray[np.float64]:
+        return self.histogram.totals[:, 1]
+
+    @property
+    def predicted(self) -> NDArray[np.float64]:
+        return self.histogram.totals[:, 2]
 
     @property
     def weight(self) -> float:
@@ -31,8 +53,7 @@ class Ranking:
     @property
     def auc(self) -> float | None:
         pairs = float(self.others.sum() * self.clicks.sum())
-        between = float((self.clicks * (np.cumsum(self.others) - self.others)).sum())
-        return (between + self.pairs_within) / pairs if pairs else None
+        return float((self.clicks * (np.cumsum(self.others) - self.others / 2)).sum()) / pairs if pairs else None
 
     @property
     def calibration(self) -> float | None:
@@ -45,21 +66,22 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Health:
-    """Shares of each column's values, by column name, and each region's mean share of the gate."""
+    """Shares of each column's values, by column name."""
 
     missing: dict[str, float]
     unseen: dict[str, float]  # not among the features that the model's training could choose from
-    gate_shares: list[float]
 
 
 @dataclass(frozen=True)
 class Assessment:
-    ranking: Ranking
+    ranking: Ranking  # of the model before it was finished on these rows
     gauc: float | None
     baseline: Ranking | None  # of logistic regression
     regions: NDArray[np.float64]  # (regions, 2) the weight of rows where each has the largest share, and of clicks
+    gate_shares: list[float]  # each region's mean share of the gate
     health: Health
     health_for_live: Health | None  # the same rows as the live model encodes them
     samples: list[tuple[bool, Explanation]]  # each with whether it was clicked
     for_promotion: Ranking  # on the rows that early stopping did not use
-    against_live: tuple[Ranking, Ranking] | None  # this model and the live one, on rows new to both
+    # This model and the live one, on rows new to both: first on equal terms, then as published if that differs.
+    against_live: list[tuple[Ranking, Ranking]]

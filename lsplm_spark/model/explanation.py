@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lsplm_spark.core.blocks import SessionBlock, SparseRows
-from lsplm_spark.features.encoder import Encoded
 from lsplm_spark.model.artifact import Artifact
 
 
@@ -17,11 +17,14 @@ class Explanation:
     features: list[tuple[str, float]]  # by name, what each adds to the log-odds; largest effect first
 
 
-def explain(model: Artifact, encoded: Encoded, top: int) -> Explanation:
-    """`encoded` holds one row."""
-    block = encoded.block.renumber(model.index.rows_of(encoded.ids))
-    features, slots = np.unique(np.concatenate([block.common.indices, block.own.indices]), return_inverse=True)
-    values = np.bincount(slots, np.concatenate([block.common.values, block.own.values])).astype(np.float32)
+def explain(model: Artifact, block: SessionBlock, ids: NDArray[np.int64], row: int, top: int) -> Explanation:
+    """Of one row of a block whose indices point into `ids`."""
+    block = block.renumber(model.index.rows_of(ids))
+    places = (block.common, np.searchsorted(block.offsets, row, "right") - 1), (block.own, row)
+    entries = [[array[side.starts[at] : side.starts[at + 1]] for array in side.arrays[1:]] for side, at in places]
+    indices, values = map(np.concatenate, zip(*entries, strict=True))
+    features, slots = np.unique(indices, return_inverse=True)
+    values = np.bincount(slots, values).astype(np.float32)
     # One session that holds the whole row. Impression 0 adds nothing, and each other one cancels a feature.
     whole = SparseRows(np.array([0, len(features)], np.int32), features, values)
     cancelled = SparseRows(np.insert(np.arange(len(features) + 1, dtype=np.int32), 0, 0), features, -values)

@@ -1,7 +1,11 @@
 """What a model remembers of its training. Scores do not depend on it."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
+
+from lsplm_spark.core.layout import Layout
+from lsplm_spark.core.progress import Iterate
+from lsplm_spark.core.strengths import PARTS, Strengths, parts_of
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,34 @@ class Metrics:
     auc: float | None = None
     predicted_over_observed: float | None = None
     gauc: float | None = None
+
+
+@dataclass(frozen=True)
+class LearntPenalties:
+    """By column, then by part of the model: gate, experts or shared."""
+
+    l2: dict[str, dict[str, float]]
+    off: dict[str, list[str]]  # the parts in which a column was removed whole
+    dropout: dict[str, float]
+    shared_l1: float  # as a multiple of the root of its L2
+    extra_l21: float  # what `max_kept` adds
+
+    @classmethod
+    def of(cls, iterate: Iterate, layout: Layout, names: list[str]) -> Self | None:
+        if (strengths := iterate.strengths) is None:
+            return None
+        parts, places = list(parts_of(layout)), dict(enumerate(names, 1)).items()
+        l2 = {name: {PARTS[part]: float(strengths.l2[place, part]) for part in parts} for place, name in places}
+        off = {name: [PARTS[part] for part in parts if strengths.off[place, part]] for place, name in places}
+        dropout = {name: float(strengths.dropout[place]) for place, name in places}
+        return cls(l2, off, dropout, strengths.shared_l1, iterate.extra_l21)
+
+    def as_start(self, names: list[str]) -> Strengths:
+        strengths = replace(Strengths.first(len(names)), shared_l1=self.shared_l1)
+        for place, name in enumerate(names, 1):
+            for part, l2 in self.l2[name].items():
+                strengths.l2[place, PARTS.index(part)] = l2
+        return strengths
 
 
 @dataclass(frozen=True)
@@ -39,6 +71,8 @@ _SAVED_AS = {"promotion": "gate", "promotion_below": "gate_below"}  # the format
 class TrainingRecord:
     package_version: str
     settings: dict[str, Any]  # the `[model]` section
+    penalties: LearntPenalties | None = None
+    baseline_penalties: LearntPenalties | None = None  # of its logistic regression
     run: RunRecord | None = None  # None for a model that an estimator made
 
     @property
@@ -52,9 +86,13 @@ class TrainingRecord:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
+        penalties = {
+            key: LearntPenalties(**saved[key]) for key in ("penalties", "baseline_penalties") if saved.get(key)
+        }
+        record = cls(saved["package_version"], saved["settings"], run=None, **penalties)
         if "configuration" not in saved:
-            return cls(saved["package_version"], saved["settings"])
+            return record
         run = {name: saved[key] for name in RunRecord.__annotations__ if (key := _SAVED_AS.get(name, name)) in saved}
         run["validation"] = Metrics(**run.get("validation", {}))
         run["promotion"] = {name: Metrics(**metrics) for name, metrics in run.get("promotion", {}).items()}
-        return cls(saved["package_version"], saved["settings"], RunRecord(**run))
+        return replace(record, run=RunRecord(**run))

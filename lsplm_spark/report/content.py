@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lsplm_spark.core.objective import Census
+from lsplm_spark.core.census import Census
 from lsplm_spark.core.progress import Solution
 from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.model.artifact import Artifact
@@ -42,8 +42,8 @@ def summarise(solution: Solution, found: Assessment | None) -> Summary:
     chosen = solution.chosen
     return Summary(
         stop_reason=str(solution.stop_reason),
-        iterations=solution.iterations[-1].number,
-        best_iteration=chosen.number,
+        iterations=(solution.forecast or solution).iterations[-1].number,
+        best_iteration=(solution.forecast or solution).best.number,
         passes=solution.passes,
         objective=chosen.objective,
         features_kept=chosen.features_kept,
@@ -67,7 +67,8 @@ def build_report(
     report = {
         "summary": asdict(summarise(solution, found)),
         "training": {key: training[key] for key in ("settings", "first_day", "last_day", "rows", "parent")},
-        "iterations": [asdict(iteration) for iteration in solution.iterations],
+        "iterations": [asdict(iteration) for iteration in (solution.forecast or solution).iterations],
+        "finished": solution.forecast is not None,
         "roc": _roc(found.ranking) if found else [],
         "baseline_roc": _roc(baseline) if baseline else [],
         "calibration": _calibration(found.ranking) if found else [],
@@ -79,6 +80,8 @@ def build_report(
 
 
 def kept_by_column(model: Artifact) -> list[dict[str, Any]]:
+    """`l2` has a column's learnt penalty in each part of the model, or None where it was removed whole."""
+    learnt = model.training.penalties
     columns, count = model.columns[1:], len(model.encoder.columns)
     features = np.bincount(columns, minlength=count)
     weights = np.bincount(columns, np.count_nonzero(model.weights[1:], axis=1), count)
@@ -88,6 +91,9 @@ def kept_by_column(model: Artifact) -> list[dict[str, Any]]:
             "kind": str(column.kind),
             "features": int(features[place]),
             "weights": int(weights[place]),
+            "l2": {part: None if part in learnt.off[column.name] else l2 for part, l2 in learnt.l2[column.name].items()}
+            if learnt
+            else {},
         }
         for place, column in enumerate(model.encoder.columns)
     ]
@@ -108,9 +114,10 @@ def _health(name: str, found: Assessment | None, live: RunRecord | None) -> dict
 def _regions(model: Artifact, census: Census, found: Assessment | None) -> list[dict[str, Any]]:
     """A feature is telling by its weight times its standard deviation."""
     layout, weights = model.layout, model.weights[1:]
+    census = census.with_validation_rows() if census.finish else census
     deviation = np.sqrt(census.spread[FeatureIndex(census.ids).rows_of(model.ids[1:])] / census.total_weight)
     usual_gate = weights[:, layout.gate] @ np.array(
-        found.health.gate_shares if found else [1 / layout.regions] * layout.regions, np.float32
+        found.gate_shares if found else [1 / layout.regions] * layout.regions, np.float32
     )
     shared = weights[:, layout.shared_term].sum(axis=1)
 

@@ -18,6 +18,15 @@ def percent(value: float | None) -> str:
     return "-" if value is None else f"{value:.1%}"
 
 
+def penalties(by_part: dict[str, float | None]) -> str:
+    return (
+        ", ".join(
+            f"{part} {'removed' if l2 is None else format(float(f'{l2:.2g}'), 'g')}" for part, l2 in by_part.items()
+        )
+        or "-"
+    )
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     cells = [[_printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -41,10 +50,10 @@ def describe_model(folder: Location) -> str:
     model = Artifact.load(folder)
     settings = ", ".join(f"{key} = {value}" for key, value in model.training.settings.items() if value is not None)
     rows = [
-        [column["name"], column["kind"], number(column["features"]), number(column["weights"])]
+        [column["name"], column["kind"], number(column["features"]), number(column["weights"]), penalties(column["l2"])]
         for column in kept_by_column(model)
     ]
-    heading, columns = f"{folder}\n{settings}", table(["column", "kind", "features", "weights"], rows)
+    heading, columns = f"{folder}\n{settings}", table(["column", "kind", "features", "weights", "learnt L2"], rows)
     if not (folder / REPORT).exists():
         return f"{heading}\n\n{columns}"
     report = json.loads((folder / REPORT).read())

@@ -45,9 +45,7 @@ class Scorer:
     def score(self, rows: Any) -> NDArray[np.float64]:
         """Click probabilities of a list of dicts, a pandas frame or an Arrow table."""
         batches = (slice_of(rows, first, _BATCH) for first in range(0, len(rows), _BATCH))
-        return np.concatenate(
-            [np.empty(0), *(self._model.predict(self._encode(batch)).probability for batch in batches)]
-        )
+        return np.concatenate([np.empty(0), *(self._predict(self._encode(batch)) for batch in batches)])
 
     def score_session(self, common: Mapping[str, Any], candidates: Any) -> NDArray[np.float64]:
         """The same for the candidates of one session, whose common columns are computed once."""
@@ -55,11 +53,15 @@ class Scorer:
             return np.empty(0)
         arrays = arrays_of([common], self._common) | arrays_of(candidates, self._own)
         offsets = np.array([0, len(candidates)], np.int32)
-        return self._model.predict(self._model.encoder.encode(arrays, offsets)).probability
+        return self._predict(self._model.encoder.encode(arrays, offsets))
 
     def explain(self, row: Mapping[str, Any], top: int = 10) -> Explanation:
         """A feature's effect is the fall in the log-odds when that feature alone is taken out of the row."""
-        return explain(self._model, self._encode([row]), top)
+        encoded = self._encode([row])
+        return explain(self._model, encoded.block, encoded.ids, 0, top)
+
+    def _predict(self, encoded: Encoded) -> NDArray[np.float64]:
+        return self._model.predict(encoded.block, encoded.ids).probability
 
     def _encode(self, rows: Sequence[Mapping[str, Any]] | pa.Table) -> Encoded:
         encoder = self._model.encoder

@@ -12,11 +12,12 @@ from pyspark.sql import types as T
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
+from lsplm_spark.features.survey import NUMBER
 from lsplm_spark.spark.names import named
 from lsplm_spark.spark.tables.labels import Classes, read_labels
-from lsplm_spark.spark.tables.numeric_text import NUMBER, find_numeric
 from lsplm_spark.spark.tables.settings import Data
 from lsplm_spark.spark.tables.sources import read_source
+from lsplm_spark.spark.tables.survey import survey, text_columns
 
 _SAMPLE = 200_000
 _FEW_VALUES = 20  # whole numbers with no more distinct values than this are categories
@@ -72,7 +73,7 @@ def propose_config(spark: SparkSession, data: Data) -> str:
         given["positive"] = _noted(classes.positive[0], "the rarer value; check that it means a click")
     if min(labelled.clicks, labelled.others) < _FEW_CLICKS and "holdout" not in data.model_fields_set:
         given["holdout"] = _noted(0, "too few rows to hold any out for validation")
-    model = {"regions": _noted(12, "`lsplm tune` searches this and the penalties")}
+    model = {"regions": _noted(12, "the penalties are learnt; `lsplm tune` searches this")}
     sections = {"data": given, "features": _features(profiles, common), "model": model, "output": {"models": "models"}}
     return tomlkit.dumps(sections).strip()
 
@@ -88,7 +89,9 @@ def _look_at(frame: DataFrame, roles: dict[str, str], data: Data) -> tuple[list[
         if not usable:
             raise InputError(f"{data.train} has no column that could be a feature. Add some that repeat across rows.")
         # What training would refuse is refused now.
-        find_numeric(sample, [profile.name for profile in usable if not (profile.piped or profile.name in ids)])
+        undecided = [profile.name for profile in usable if not (profile.piped or profile.name in ids)]
+        for name, numbers in survey(sample, {"wanted": F.lit(True)}, text_columns(sample, undecided)).numbers.items():
+            numbers.are_decimals(name)
         return profiles, _constant_within(sample, roles[data.session], usable) if data.session else []
     finally:
         sample.unpersist()

@@ -103,7 +103,7 @@ def test_early_stopping_returns_the_best_iterate(rows):
 
 
 def test_the_iteration_limit_is_named(rows):
-    model = LocalClassifier(3, max_iter=4).fit(*rows)
+    model = LocalClassifier(3, l1=1, max_iter=4).fit(*rows)
     assert (model.stop_reason_, model.n_iter_) == ("iteration_limit", 4)
 
 
@@ -120,8 +120,8 @@ def test_a_failed_line_search_is_not_called_convergence(rows, monkeypatch):
 def test_a_row_weight_counts_as_repeats_of_the_row(rows):
     X, y = rows
     repeats = np.arange(len(y)) % 3
-    weighted = LocalClassifier(1).fit(sparse.csr_matrix(X), y, sample_weight=repeats)
-    repeated = LocalClassifier(1).fit(X.repeat(repeats, axis=0), y.repeat(repeats))
+    weighted = LocalClassifier(1, l1=1).fit(sparse.csr_matrix(X), y, sample_weight=repeats)
+    repeated = LocalClassifier(1, l1=1).fit(X.repeat(repeats, axis=0), y.repeat(repeats))
     assert weighted.objective_ == pytest.approx(repeated.objective_, rel=1e-6)
 
 

@@ -1,26 +1,46 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
-from lsplm_spark.spark.evaluate.metrics import grouped_auc, rank
-from lsplm_spark.spark.names import LABEL, USER, WEIGHT
+from lsplm_spark.core.blocks import LabelledBlock
+from lsplm_spark.features.merging import total
+from lsplm_spark.model.assessment import Ranking
+from lsplm_spark.model.scorecard import Scorecard
+from lsplm_spark.spark.evaluate.metrics import add_up, by_user
 
 
 @pytest.mark.parametrize(("low", "span"), [(0.0, 1.0), (0.0, 1e-3), (5e-4, 1e-9)])
 def test_metrics_match_sklearn_however_small_and_close_the_scores(spark, low, span):
     random = np.random.default_rng(0)
     level = random.uniform(0.001, 0.999, 3000).round(3)
-    y, score, weight = random.random(3000) < level / 2, low + span * level, random.uniform(0.5, 2, 3000)
-    rows = pd.DataFrame({LABEL: y, "score": score, WEIGHT: weight, USER: random.integers(400, size=3000).astype(str)})
-    frame = spark.createDataFrame(rows).repartition(3)
-    found = rank(frame, "score")
+    y, score, weight = random.random(3000) < level / 2, low + span * level, random.uniform(0.5, 2, 3000).astype("f4")
+    rows = pd.DataFrame(
+        {"y": y, "score": score, "weight": weight.astype(float), "user": random.integers(-200, 200, 3000)}
+    )
+    batches = [
+        (
+            Scorecard({"all": Ranking.of(score[part], y[part], weight[part])}),
+            by_user(pa.array(rows["user"][part]), score[part], LabelledBlock(None, y[part], weight[part])),
+        )
+        for part in np.array_split(np.arange(3000), 7)
+    ]
+    card = add_up(spark.sparkContext.parallelize(batches, 3), list)
+    found, weight = card.rankings["all"], rows["weight"]
     assert found.rows == 3000
     assert found.auc == pytest.approx(roc_auc_score(y, score, sample_weight=weight), abs=1e-9)
     assert found.logloss == pytest.approx(log_loss(y, score, sample_weight=weight))
     assert found.calibration == pytest.approx(score @ weight / (y @ weight))
-    users = [user for _, user in rows.groupby(USER) if user[LABEL].nunique() == 2]
-    aucs = [roc_auc_score(user[LABEL], user["score"], sample_weight=user[WEIGHT]) for user in users]
-    assert grouped_auc(frame, "score") == pytest.approx(
-        np.average(aucs, weights=[user[WEIGHT].sum() for user in users])
-    )
+    users = [user for _, user in rows.groupby("user") if user["y"].nunique() == 2]
+    aucs = [roc_auc_score(user["y"], user["score"], sample_weight=user["weight"]) for user in users]
+    assert card.gauc == pytest.approx(np.average(aucs, weights=[user["weight"].sum() for user in users]))
+
+
+def test_more_scores_than_buckets_leave_the_auc_right_to_six_places():
+    random = np.random.default_rng(0)
+    score = random.beta(1, 20, 400_000)
+    y = random.random(len(score)) < score
+    found = total(Ranking.of(score[part], y[part], np.ones(len(part))) for part in np.arange(len(y)).reshape(40, -1))
+    assert found.histogram.dropped_bits
+    assert found.auc == pytest.approx(roc_auc_score(y, score), abs=1e-6)

@@ -1,14 +1,15 @@
 import gzip
 from datetime import date
 
+import pyarrow as pa
 import pytest
 from chispa import assert_df_equality
 
 from lsplm_spark import InputError
+from lsplm_spark.features.survey import Numbers
 from lsplm_spark.spark.names import LABEL
 from lsplm_spark.spark.tables.days import DayRange
 from lsplm_spark.spark.tables.labels import Classes, read_labels
-from lsplm_spark.spark.tables.numeric_text import find_numeric
 from lsplm_spark.spark.tables.settings import Reading
 from lsplm_spark.spark.tables.sources import read_source
 
@@ -73,9 +74,9 @@ def test_files_may_have_unnamed_columns_but_not_different_headers(spark, tmp_pat
         read_source(spark, str(tmp_path), Reading())
 
 
-def test_a_measure_is_never_silently_read_as_ids(spark):
+def test_a_measure_is_never_silently_read_as_ids():
     def measures(*values):
-        return find_numeric(spark.createDataFrame([(value,) for value in values], "x string"), ["x"])
+        return ["x"] * Numbers.of(pa.array(values, pa.string()), "x").are_decimals("x")
 
     assert measures("1.5", " 2", "n/a", "\\N", None) == ["x"]
     for ids in (["1", "2", "NA"], ["10.0.0.1", "10.0.0.2"], ["1.2", "1.2.3", "beta"], [None]):

@@ -9,11 +9,12 @@ from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.objective import Query
 from lsplm_spark.ml.classifier import prepare_dataset
 from lsplm_spark.ml.params import settings_of
-from lsplm_spark.spark.names import SESSION
+from lsplm_spark.spark.names import SESSION, hash_of
 from lsplm_spark.spark.optimise.memory import check_memory
 from lsplm_spark.spark.optimise.objective import DistributedObjective
 from lsplm_spark.spark.optimise.training import optimise
 from lsplm_spark.spark.prepare.grouping import group_sessions
+from lsplm_spark.spark.tables.survey import survey
 from tests import reference
 from tests.logs import COLUMNS
 from tests.page_scorer import feature_id
@@ -47,7 +48,14 @@ def dense(rows, ids):
 
 
 def stage(**params):
-    columns = {"commonCols": ["user"], "ownCols": ["item"], "sessionCol": "s", "weightCol": "w", "numRegions": 3}
+    columns = {
+        "commonCols": ["user"],
+        "ownCols": ["item"],
+        "sessionCol": "s",
+        "weightCol": "w",
+        "numRegions": 3,
+        "penalties": "fixed",
+    }
     return LSPLMClassifier(**columns | params)
 
 
@@ -85,20 +93,24 @@ def test_screening_ends_at_a_point_that_is_optimal_over_all_features(spark):
     assert len(set(ids)) == len(ids) == data.vocabulary.seen + 1
     assert fit.solution.stop_reason == "converged"
     slope = reference.gradient(weights, *dense(rows, ids), 2)
-    assert reference.worst_violation(weights, slope, 1.5, 1.0, 0) <= 2e-3 * np.sqrt(data.extent.weight)
+    assert reference.worst_violation(weights, slope, 1.5, 1.0, 0) <= 2e-3 * np.sqrt(data.extent.weight.sum())
 
 
-def test_the_same_input_gives_the_identical_model_and_another_partitioning_a_close_one(spark, days):
+@pytest.mark.parametrize("penalties", ["fixed", "auto"])
+def test_the_same_input_gives_the_identical_model_and_another_partitioning_a_close_one(spark, days, penalties):
     frame = spark.read.parquet(str(days)).withColumn("held", F.col("page_view_id") % 5 == 0)
-    classifier = LSPLMClassifier(**COLUMNS, validationIndicatorCol="held", numRegions=4, maxIter=25)
+    classifier = LSPLMClassifier(
+        **COLUMNS, validationIndicatorCol="held", numRegions=4, maxIter=25, penalties=penalties
+    )
     first, again = classifier.fit(frame), classifier.fit(frame)
     other = classifier.setNumPartitions(3).fit(frame.repartition(5))
     np.testing.assert_array_equal(first._artifact.ids, again._artifact.ids)
     np.testing.assert_array_equal(first._artifact.weights, again._artifact.weights)
     assert other._artifact.encoder == first._artifact.encoder
-    assert other.summary.objectiveHistory[-1] == pytest.approx(first.summary.objectiveHistory[-1], rel=0.002)
+    if penalties == "fixed":  # learnt ones differ a little, and with them the objective
+        assert other.summary.objectiveHistory[-1] == pytest.approx(first.summary.objectiveHistory[-1], rel=0.002)
     assert min(other.summary.validationLossHistory) == pytest.approx(
-        min(first.summary.validationLossHistory), rel=0.002
+        min(first.summary.validationLossHistory), rel=0.002 if penalties == "fixed" else 0.01
     )
 
 
@@ -158,7 +170,12 @@ def test_a_huge_session_and_rows_without_one_are_spread_over_the_tasks(spark):
     frame = spark.range(3_000_000, numPartitions=4).select(session.alias(SESSION))
     spark.conf.set("spark.sql.adaptive.coalescePartitions.enabled", "false")
     try:
-        sizes = group_sessions(frame).groupBy(F.spark_partition_id()).count().collect()
+        sizes = (
+            group_sessions(frame, survey(frame, {"session": hash_of(F.col(SESSION))}).sessions)
+            .groupBy(F.spark_partition_id())
+            .count()
+            .collect()
+        )
     finally:
         spark.conf.unset("spark.sql.adaptive.coalescePartitions.enabled")
     assert max(row["count"] for row in sizes) < 1.3 * 3_000_000 / len(sizes)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from lsplm_spark.features.histogram import Histogram
 from lsplm_spark.model.assessment import Ranking
 from lsplm_spark.workflows.parts.config import Promotion
 from lsplm_spark.workflows.publish.promotion import worse_than_live
@@ -8,7 +9,8 @@ from lsplm_spark.workflows.publish.promotion import worse_than_live
 
 def predicting(clicks):
     """A ranking of 100 observed clicks that differs from others in its calibration alone."""
-    return Ranking(1000, 300.0, np.array([800.0, 100]), np.array([20.0, 80]), np.array([0.2, 0.8]) * clicks, 0.0)
+    totals = np.array([[800, 20, 0.2 * clicks], [100, 80, 0.8 * clicks]])
+    return Ranking(1000, 300.0, Histogram(np.array([0.02, 0.4]), totals, 2))
 
 
 @pytest.mark.parametrize(

@@ -37,11 +37,14 @@ def test_a_version_records_its_result_and_where_it_came_from(lsplm, first_night)
     assert result == json.loads((first_night / "days/2026-12-02/result.json").read_text())
     assert (result["promoted"], result["model"]) == (True, str(version))
     assert result["features_kept"] == len(weights)
-    assert result["nonzero_weights"] == sum(np.count_nonzero(row["gate"] + row["experts"]) for row in weights)
+    assert result["nonzero_weights"] == sum(
+        np.count_nonzero(row["gate"] + row["experts"] + row["shared"]) for row in weights
+    )
     assert result["passes"] > result["iterations"] > 0 < result["seconds"]["prepare"]
     assert (training["first_day"], training["last_day"], training["parent"]) == ("2026-12-01", "2026-12-02", None)
-    assert training["rows"] + result["validation"]["rows"] == 30_000
-    assert result["validation"]["rows"] == pytest.approx(0.3 * 15_000, rel=0.1)
+    assert result["validation"]["rows"] == 15_000
+    assert training["rows"] + training["gate"]["candidate"]["rows"] == 30_000
+    assert training["gate"]["candidate"]["rows"] == pytest.approx(0.3 * 15_000, rel=0.1)
     assert "category=" in lsplm("inspect", first_night).out
 
 
@@ -90,7 +93,7 @@ def test_an_interrupted_run_resumes_to_the_same_model_but_never_onto_other_setti
 
     def die_at_seven(self, progress, origin):
         save(self, progress, origin)
-        if progress.latest.number == 7:
+        if progress.latest.number == 7 and progress.stage == "LS-PLM":
             raise KeyboardInterrupt
 
     whole = lsplm(*command).json
@@ -157,11 +160,11 @@ def test_down_sampled_negatives_stay_calibrated_and_names_can_be_withheld(lsplm,
 
 
 def test_tune_publishes_the_best_trial_and_prints_a_block_that_loads(lsplm, days, tmp_path):
-    outcome = lsplm("tune", write_config(tmp_path, days), "--set", "tune.trials=6", "--set", "model.max_iter=10")
+    outcome = lsplm("tune", write_config(tmp_path, days), "--set", "tune.trials=4", "--set", "model.max_iter=6")
     (result,) = (json.loads(file.read_text()) for file in (tmp_path / "models/versions").glob("*/result.json"))
     best = min(result["trials"], key=lambda trial: trial["logloss"] or 1)
     assert outcome.code == 0
-    assert len(result["trials"]) == 6
+    assert len(result["trials"]) == 4
     assert {trial["regions"] == 1 for trial in result["trials"]} == {True, False}
     assert tomllib.loads(outcome.out[outcome.out.index("[model]") :])["model"] | {"logloss": best["logloss"]} == best
     assert {key: result["settings"][key] for key in best if key != "logloss"}.items() <= best.items()

@@ -1,32 +1,27 @@
-"""How a candidate does on the validation rows, beside logistic regression and the live model."""
+"""How a candidate does on the cached validation rows, beside logistic regression and the live model."""
 
 import logging
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
-from pyspark import StorageLevel
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from lsplm_spark.errors import InputError
-from lsplm_spark.features.records import arrays_of
+from lsplm_spark.features.hashed import HashedBlock
+from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.assessment import Assessment, Health, Ranking
-from lsplm_spark.model.explanation import Explanation, explain
-from lsplm_spark.spark.evaluate.health import check_health
-from lsplm_spark.spark.evaluate.metrics import grouped_auc, rank
-from lsplm_spark.spark.evaluate.scoring import with_scores
-from lsplm_spark.spark.failures import readable_failures
-from lsplm_spark.spark.names import DRAW, LABEL, SESSION, USER, WEIGHT
-from lsplm_spark.spark.tables.split import Split
+from lsplm_spark.model.assessment import Assessment, Ranking
+from lsplm_spark.model.explanation import explain
+from lsplm_spark.model.scorecard import Samples, Scorecard, count_values, health_of
+from lsplm_spark.spark.evaluate.metrics import Scored, add_up, by_user
+from lsplm_spark.spark.optimise.training import Fit
+from lsplm_spark.spark.prepare.parcels import Kind, ValidationBatch, unpack
+from lsplm_spark.spark.prepare.training_set import TrainingSet
 
 log = logging.getLogger(__name__)
 
-_NEW, _OTHER, _REGION = "__lsplm_new", "__lsplm_other", "__lsplm_region"
-_SAMPLES_A_CLASS = 3
+_EXPLAINED_BATCHES = 3  # of each task
 
 
 @dataclass(frozen=True)
@@ -36,63 +31,84 @@ class Rival:
     model: Artifact
     seen: NDArray[np.int64]  # the features that its training could choose from
     unseen_below: float  # validation rows with a lower DRAW are new to it
+    is_older: bool  # whether it has seen nothing of the validation rows' day
 
 
-def assess(
-    rows: Split, model: Artifact, seen: NDArray[np.int64], baseline: Artifact | None, live: Rival | None
-) -> Assessment | None:
-    if rows.validation is None:
-        return None
-    with ExitStack() as cleanup:
+@dataclass(frozen=True)
+class _Field:
+    """The models to score, and what else a task needs."""
 
-        def cached(frame: DataFrame) -> DataFrame:
-            cleanup.callback(frame.unpersist)
-            return frame.persist(StorageLevel.MEMORY_AND_DISK)
+    models: dict[str, Artifact]
+    seen: NDArray[np.int64]
+    promotion_below: float
+    live: Rival | None
 
-        validation = cached(rows.validation)
-        scored = cached(with_scores(validation, model, SESSION, _NEW, _REGION, [LABEL, WEIGHT, USER, DRAW]))
-        against_live, health_for_live = _against(live, validation, scored) if live else (None, None)
-        return Assessment(
-            ranking=rank(scored, _NEW),
-            gauc=grouped_auc(scored, _NEW),
-            baseline=_rank_other(validation, baseline) if baseline else None,
-            regions=_regions(scored, model.layout.regions),
-            health=check_health(validation, model, seen),
-            health_for_live=health_for_live,
-            samples=_samples(validation, model),
-            for_promotion=rank(scored.where(F.col(DRAW) < rows.promotion_below), _NEW),
-            against_live=against_live,
+
+def assess(data: TrainingSet, fit: Fit, promotion_below: float, live: Rival | None) -> Assessment:
+    census = data.vocabulary.census
+    models = {"final": fit.model, "forecast": fit.forecast, "baseline": fit.baseline}
+    seen = census.ids[1:][census.training.energy[1:] > 0]
+    field = _Field({name: model for name, model in models.items() if model}, seen, promotion_below, live)
+    card = add_up(unpack(data.parcels, Kind.VALIDATION), partial(_score, field))
+    rankings, against_live, health_for_live = card.rankings, [], None
+    if card.errors:
+        log.warning("The live model cannot score the new data: %s", min(card.errors))
+    elif live:
+        health_for_live, theirs = health_of(live.model, card.sums["live values"]), rankings["live"]
+        ours = ["forecast", "final"] if fit.forecast and live.is_older else ["final"]
+        against_live = [(rankings[f"{name} against live"], theirs) for name in ours if theirs.rows]
+    return Assessment(
+        ranking=rankings["all"],
+        gauc=card.gauc,
+        baseline=rankings.get("baseline"),
+        regions=card.sums["regions"],
+        gate_shares=(card.sums["gate"] / card.sums["gate"].sum()).tolist(),
+        health=health_of(fit.model, card.sums["values"]),
+        health_for_live=health_for_live,
+        samples=[
+            (clicked, one) for clicked in (True, False) for one in card.samples.get(clicked, Samples([])).explained
+        ],
+        for_promotion=rankings["promotion"],
+        against_live=against_live,
+    )
+
+
+def _score(field: _Field, batches: Iterable[ValidationBatch]) -> Iterator[Scored]:
+    seen, seen_by_live = FeatureIndex(field.seen), FeatureIndex(field.live.seen if field.live else field.seen[:0])
+    final = field.models["final"]
+    for number, batch in enumerate(batches):
+        hashed, block = batch.hashed, batch.hashed.block
+        found = {name: model.predict(block.features, hashed.ids) for name, model in field.models.items()}
+        scores = {name: prediction.probability for name, prediction in found.items()}
+        expected, shares = scores.get("forecast", scores["final"]), found["final"].shares
+        card = Scorecard(
+            {"all": _rank(expected, batch), "promotion": _rank(scores["final"], batch, field.promotion_below)}
         )
+        if "baseline" in scores:
+            card.rankings["baseline"] = _rank(scores["baseline"], batch)
+        weights = block.importance, block.importance * block.clicked
+        card.sums["regions"] = np.column_stack(
+            [np.bincount(shares.argmax(axis=1), part, shares.shape[1]) for part in weights]
+        )
+        card.sums.update(gate=shares.sum(axis=0), values=count_values(hashed, len(final.encoder.columns), seen))
+        for clicked in np.unique(block.clicked).tolist() if number < _EXPLAINED_BATCHES else []:
+            row = int(np.argmax(block.clicked == clicked))
+            card.samples[clicked] = Samples([explain(final, block.features, hashed.ids, row, top=4)])
+        if field.live:
+            card += _against(field.live, seen_by_live, batch, scores)
+        yield card, by_user(batch.users, expected, block)
 
 
-def _against(live: Rival, rows: DataFrame, scored: DataFrame) -> tuple[tuple[Ranking, Ranking] | None, Health | None]:
-    is_new = F.col(DRAW) < live.unseen_below
-    try:
-        with readable_failures():
-            theirs, found = _rank_other(rows.where(is_new), live.model), check_health(rows, live.model, live.seen)
-    except InputError as error:
-        log.warning("The live model cannot score the new data: %s", error)
-        return None, None
-    return ((rank(scored.where(is_new), _NEW), theirs) if theirs.rows else None), found
+def _against(live: Rival, seen: FeatureIndex, batch: ValidationBatch, scores: dict[str, NDArray]) -> Scorecard:
+    hashed: HashedBlock | str = batch.for_live or batch.hashed
+    if isinstance(hashed, str):
+        return Scorecard(errors={hashed: 1})
+    compared = {f"{name} against live": scores[name] for name in ("final", "forecast") if name in scores}
+    compared["live"] = live.model.predict(hashed.block.features, hashed.ids).probability
+    rankings = {name: _rank(each, batch, live.unseen_below) for name, each in compared.items()}
+    return Scorecard(rankings, {"live values": count_values(hashed, len(live.model.encoder.columns), seen)})
 
 
-def _rank_other(rows: DataFrame, model: Artifact) -> Ranking:
-    return rank(with_scores(rows, model, SESSION, _OTHER, keep=[LABEL, WEIGHT]), _OTHER)
-
-
-def _regions(scored: DataFrame, regions: int) -> NDArray[np.float64]:
-    totals = np.zeros((regions, 2))
-    sums = scored.groupBy(_REGION).agg(F.sum(WEIGHT), F.sum(F.col(WEIGHT) * F.col(LABEL).cast("int")))
-    for region, weight, clicks in sums.collect():
-        totals[region] = weight, clicks
-    return totals
-
-
-def _samples(rows: DataFrame, model: Artifact) -> list[tuple[bool, Explanation]]:
-    """The only rows that ever reach the driver."""
-    encoder = model.encoder
-    return [
-        (clicked, explain(model, encoder.encode_rows(arrays_of([row.asDict()], encoder), pa.nulls(1)), top=4))
-        for clicked in (True, False)
-        for row in rows.where(F.col(LABEL) == clicked).limit(100).collect()[:: 100 // _SAMPLES_A_CLASS + 1]
-    ]
+def _rank(scores: NDArray[np.float64], batch: ValidationBatch, below: float = 1.0) -> Ranking:
+    block, chosen = batch.hashed.block, batch.draws < below
+    return Ranking.of(scores[chosen], block.clicked[chosen], block.importance[chosen])

@@ -4,39 +4,45 @@ Their weights keep the loss unbiased, but a model fits a heavy row more closely 
 so predicts too many clicks on those. On all rows, kept or not, the two errors cancel, so all rows give the true level.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
-from pyspark.sql import DataFrame
+from numpy.typing import NDArray
 
+from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.spark.evaluate.scoring import encode_batch, select_inputs
-from lsplm_spark.spark.names import LABEL, SESSION, WEIGHT
+from lsplm_spark.spark.names import TRAINING
+from lsplm_spark.spark.prepare.parcels import Kind, unpack
+from lsplm_spark.spark.prepare.training_set import TrainingSet
 
 _SHIFTS = np.linspace(-2, 1, 13)  # of the experts' logits
 
 
-def levelled(model: Artifact, frame: DataFrame) -> Artifact:
-    """The model with its experts' intercepts shifted alike, so that it predicts the frame's number of clicks."""
-    narrow, sources = select_inputs(frame, model.encoder, [SESSION, LABEL, WEIGHT])
-    sums = narrow.mapInArrow(partial(_count_clicks, model, sources), "observed double, predicted array<double>")
-    observed, predicted = (np.log(np.sum(part, axis=0)) for part in zip(*sums.collect(), strict=True))
+def levelled(model: Artifact, data: TrainingSet, kept: float) -> Artifact:
+    """The model with its experts' intercepts shifted alike, so that it predicts the training rows' number of clicks.
+
+    `kept` is the share of the rows without a click that it was trained on.
+    """
+    parts = (
+        unpack(data.parcels, kind).map(partial(_expected_clicks, model, share))
+        for kind, share in ((Kind.BLOCKS, kept), (Kind.LEVELLING, 1.0))
+    )
+    predicted = sum(sum(part.collect()) for part in parts)
     weights = model.weights.copy()
-    weights[0, model.layout.experts] += np.interp(observed, predicted, _SHIFTS)
+    weights[0, model.layout.experts] += np.interp(np.log(data.extent.weight[TRAINING, 1]), np.log(predicted), _SHIFTS)
     return replace(model, weights=weights)
 
 
-def _count_clicks(
-    model: Artifact, sources: dict[str, str], batches: Iterator[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    observed, predicted = 0.0, np.zeros(len(_SHIFTS))
-    for batch in batches:
-        found, weight = model.predict(encode_batch(model.encoder, batch, sources, SESSION)), np.array(batch[WEIGHT])
-        seen = found.probability / np.einsum("ij,ij->i", found.shares, found.experts)  # the position's factor
-        parts = (weight * seen)[:, None] * found.shares * found.experts
-        observed += weight[np.array(batch[LABEL])].sum()
-        predicted += [(parts / (found.experts + (1 - found.experts) * np.exp(-shift))).sum() for shift in _SHIFTS]
-    yield pa.RecordBatch.from_pydict({"observed": [observed], "predicted": [predicted]})
+def _expected_clicks(model: Artifact, share: float, blocks: list[HashedBlock]) -> NDArray[np.float64]:
+    """At each shift. A row without a click counts with `share` of its weight."""
+    predicted = np.zeros(len(_SHIFTS))
+    for hashed in blocks:
+        if not (block := hashed.block).validation:
+            found = model.predict(block.features, hashed.ids)
+            seen = found.probability / np.einsum("ij,ij->i", found.shares, found.experts)  # the position's factor
+            parts = (
+                (block.importance * np.where(block.clicked, 1, share) * seen)[:, None] * found.shares * found.experts
+            )
+            predicted += [(parts / (found.experts + (1 - found.experts) * np.exp(-shift))).sum() for shift in _SHIFTS]
+    return predicted

@@ -1,50 +1,78 @@
-"""Exact, distributed metrics of a frame with LABEL, WEIGHT and a score."""
+"""Metrics in one job: each task sums up its batches, and sends each user's rows to one task for GAUC."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
-from pyspark.sql import Column, DataFrame, Window
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyspark import RDD
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from lsplm_spark.core.blocks import LabelledBlock
+from lsplm_spark.features.merging import total
+from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.assessment import Ranking
-from lsplm_spark.spark.names import LABEL, USER, WEIGHT
+from lsplm_spark.model.scorecard import BY_USER, Scorecard, grouped_auc
+from lsplm_spark.model.training import Metrics
+from lsplm_spark.spark.names import LABEL, SESSION, USER, WEIGHT, by_place, hash_of, named
+from lsplm_spark.spark.prepare.parcels import hash_batch
 
-_EPSILON = 1e-15  # log loss takes no probability closer than this to 0 or 1
-_BUCKETS_A_UNIT = 128  # of the logit. Buckets only spread the work: scores within one are still ranked exactly.
-
-
-def rank(scored: DataFrame, score: str) -> Ranking:
-    clipped = F.greatest(F.least(F.col(score), F.lit(1 - _EPSILON)), F.lit(_EPSILON))
-    buckets = _tally_by(scored, score, F.floor(_BUCKETS_A_UNIT * F.log(clipped / (1 - clipped))))
-    found = np.array(sorted(buckets.collect()), float).reshape(-1, 7)
-    _, rows, others, clicks, predicted, loss, pairs = found.T
-    return Ranking(int(rows.sum()), float(loss.sum()), others, clicks, predicted, float(pairs.sum()))
+Scored = tuple[Scorecard, NDArray]  # with the batch's `BY_USER` records
 
 
-def grouped_auc(scored: DataFrame, score: str) -> float | None:
-    """GAUC: each USER's own AUC, weighted by impressions. Users with one class, or with no id, are left out."""
-    users = _tally_by(scored.where(F.col(USER).isNotNull()), score, F.col(USER))
-    both = users.where((F.col("clicks") > 0) & (F.col("others") > 0))
-    weight, auc = F.col("clicks") + F.col("others"), F.col("pairs") / (F.col("clicks") * F.col("others"))
-    return both.agg(F.sum(weight * auc) / F.sum(weight)).collect()[0][0]
+def measure(frame: DataFrame, model: Artifact) -> Metrics:
+    """Of a frame with the model's inputs, LABEL, WEIGHT, SESSION and USER."""
+    inputs = map(named, model.encoder.input_names(frame.columns).values())
+    narrow = frame.select(*inputs, LABEL, WEIGHT, *(hash_of(F.col(name)).alias(name) for name in (SESSION, USER)))
+    scored = by_place(narrow).mapInArrow(partial(_score_batches, model, narrow.columns), "scored binary")
+    card = add_up(scored.rdd, lambda rows: (pickle.loads(row[0]) for row in rows))
+    return card.rankings["all"].metrics(card.gauc)
 
 
-def _tally_by(scored: DataFrame, score: str, key: Column) -> DataFrame:
-    """(key, rows, others, clicks, predicted, loss, pairs), where pairs are those of one key that are in order."""
-    clicked = F.col(LABEL).cast("int")
-    ties = scored.groupBy(key.alias("key"), F.col(score).alias("score")).agg(
-        F.count("*").alias("rows"),
-        F.sum(F.col(WEIGHT) * (1 - clicked)).alias("others"),
-        F.sum(F.col(WEIGHT) * clicked).alias("clicks"),
-    )
-    others, clicks, probability = F.col("others"), F.col("clicks"), F.col("score")
-    below = F.sum(others).over(Window.partitionBy("key").orderBy(probability)) - others / 2
-    hit, miss = (F.log(F.greatest(side, F.lit(_EPSILON))) for side in (probability, 1 - probability))
-    return (
-        ties.withColumn("pairs", clicks * below)
-        .groupBy("key")
-        .agg(
-            *(F.sum(name).alias(name) for name in ("rows", "others", "clicks")),
-            F.sum((others + clicks) * probability).alias("predicted"),
-            F.sum(-clicks * hit - others * miss).alias("loss"),
-            F.sum("pairs").alias("pairs"),
-        )
-    )
+def add_up(batches: RDD, score: Callable[[Iterable[Any]], Iterable[Scored]]) -> Scorecard:
+    """`score` turns a partition into what each of its batches shows."""
+    reducers = batches.context.defaultParallelism
+
+    def scatter(place: int, partition: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+        records = [np.empty(0, BY_USER)]
+
+        def cards() -> Iterator[Scorecard]:
+            for card, rows in score(partition):
+                records.append(rows)
+                yield card
+
+        yield place % reducers, (place, total(cards()) or Scorecard())
+        rows = np.concatenate(records)
+        targets = rows["user"] % reducers
+        yield from ((target, (place, rows[targets == target])) for target in np.unique(targets).tolist())
+
+    def gather(received: Iterable[tuple[int, Any]]) -> list[Scorecard]:
+        parts = [part for _, (_, part) in sorted(received, key=lambda entry: entry[1][0])]
+        cards = [part for part in parts if isinstance(part, Scorecard)]
+        rows = [part for part in parts if isinstance(part, np.ndarray)]
+        users = [Scorecard(sums={"gauc": grouped_auc(np.concatenate(rows))})] if rows else []
+        return [total(cards + users) or Scorecard()]
+
+    shuffled = batches.mapPartitionsWithIndex(scatter).partitionBy(reducers, int)
+    return total(shuffled.mapPartitions(gather).collect()) or Scorecard()
+
+
+def by_user(users: pa.Array, scores: NDArray[np.float64], block: LabelledBlock) -> NDArray:
+    """Rows with no user are left out."""
+    records = np.empty(len(scores), BY_USER)
+    records["user"], records["score"] = users.fill_null(0).to_numpy(), scores
+    records["clicked"], records["weight"] = block.clicked, block.importance
+    return records[np.array(users.is_valid())]
+
+
+def _score_batches(model: Artifact, names: list[str], batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for unnamed in batches:
+        batch = unnamed.rename_columns(names)
+        hashed = hash_batch(model.encoder, batch)[0]
+        block, scores = hashed.block, model.predict(hashed.block.features, hashed.ids).probability
+        card = Scorecard({"all": Ranking.of(scores, block.clicked, block.importance)})
+        yield pa.RecordBatch.from_pydict({"scored": [pickle.dumps((card, by_user(batch[USER], scores, block)))]})

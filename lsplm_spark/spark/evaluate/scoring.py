@@ -9,9 +9,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.encoder import Encoded, Encoder, match_names
+from lsplm_spark.features.encoder import match_names
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.spark.names import named
+from lsplm_spark.spark.names import by_place
 
 
 def with_scores(
@@ -34,7 +34,7 @@ def with_scores(
     places = [place for place, name in enumerate(frame.columns) if name in {*kept, *inputs.values(), *grouped}]
     alias = {frame.columns[place]: f"c{place}" for place in places}
     returned = [f"c{place}" for place in places] if keep is None else [alias[name] for name in kept]
-    narrow = frame.toDF(*(f"c{place}" for place in range(len(frame.columns)))).select([f"c{place}" for place in places])
+    narrow = by_place(frame).select([f"c{place}" for place in places])
     fields = [narrow.schema[name] for name in returned] + [T.StructField("score", T.DoubleType())]
     fields += [T.StructField("region", T.IntegerType())] if region else []
     sources = {name: alias[found] for name, found in inputs.items()}
@@ -50,19 +50,6 @@ def refuse_clashes(present: list[str], added: list[str | None]) -> None:
         taken.add(name.lower())
 
 
-def select_inputs(frame: DataFrame, encoder: Encoder, beside: list[str]) -> tuple[DataFrame, dict[str, str]]:
-    """The columns `beside` and the encoder's inputs, under names that are safe in Arrow, and `sources` for those."""
-    found = encoder.input_names(frame.columns)
-    sources = {name: f"c{place}" for place, name in enumerate(found)}
-    return frame.select(*beside, *(named(found[name]).alias(alias) for name, alias in sources.items())), sources
-
-
-def encode_batch(encoder: Encoder, batch: pa.RecordBatch, sources: dict[str, str], session: str | None) -> Encoded:
-    """`sources` gives the batch's name for each of the encoder's inputs."""
-    arrays = {name: batch[source] for name, source in sources.items()}
-    return encoder.encode_rows(arrays, batch[session] if session else pa.nulls(len(batch)))
-
-
 def _score_batches(
     model: Artifact,
     sources: dict[str, str],
@@ -72,7 +59,9 @@ def _score_batches(
     batches: Iterator[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
     for batch in batches:
-        prediction = model.predict(encode_batch(model.encoder, batch, sources, session))
+        arrays = {name: batch[source] for name, source in sources.items()}
+        encoded = model.encoder.encode_rows(arrays, batch[session] if session else pa.nulls(len(batch)))
+        prediction = model.predict(encoded.block, encoded.ids)
         columns = {name: batch[name] for name in returned} | {"score": prediction.probability}
         if with_region:
             columns["region"] = prediction.shares.argmax(axis=1).astype(np.int32)

@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 from pyspark import RDD
 
 from lsplm_spark.core.blocks import LabelledBlock
+from lsplm_spark.core.census import Census
 from lsplm_spark.core.compiled import compiled
-from lsplm_spark.core.objective import Census, Evaluation, Query, evaluate_blocks
+from lsplm_spark.core.objective import Evaluation, Query, evaluate_blocks
+from lsplm_spark.core.online import MAX_CHANGE
 from lsplm_spark.core.tally import Tally
+from lsplm_spark.core.units import census_in
 from lsplm_spark.spark.optimise.worker import trim_task_overhead
 
 _FAN_IN = 8  # gradients that one task, or the driver, adds up; each further level of the tree is one more stage
@@ -23,11 +26,10 @@ class DistributedObjective:
 
     def __init__(self, blocks: RDD, census: Census) -> None:
         self._blocks, self._size, self._partitions = blocks, len(census.ids), blocks.getNumPartitions()
-        # No derivative exceeds this, by Cauchy-Schwarz.
-        self._bounds = np.sqrt(census.total_weight * census.energy.max()), 1000 * census.total_weight
+        self._census = census
 
     def __call__(self, query: Query) -> Evaluation:
-        size, bounds = self._size, self._bounds
+        size, bounds = self._size, _bounds(self._census, query)
         broadcast = self._blocks.context.broadcast(query)
 
         def evaluate(blocks: Iterable[LabelledBlock]) -> list[Evaluation]:
@@ -51,6 +53,13 @@ def gradient_bytes_collected(gradient: int, partitions: int) -> int:
 
 def _depth(partitions: int) -> int:
     return max(math.ceil(math.log(partitions, _FAN_IN)), 1)
+
+
+def _bounds(census: Census, query: Query) -> tuple[float, float]:
+    """What no entry of the summed gradient exceeds, by Cauchy-Schwarz, and what no loss does."""
+    census = census if query.units is None else census_in(query.units, census)
+    energy = census.training.energy + census.validation.energy
+    return MAX_CHANGE * energy.max() if query.round else np.sqrt(energy[0] * energy.max()), 1000 * energy[0]
 
 
 def _summable(found: Evaluation, gradient_bound: float, loss_bound: float) -> Evaluation:

@@ -1,12 +1,11 @@
 """From a feature specification and a table to an encoder: each column's kind, bin edges and scale."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 from pyspark.ml.linalg import VectorUDT
-from pyspark.sql import DataFrame, Window
-from pyspark.sql import functions as F
+from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from lsplm_spark.core.layout import Role
@@ -15,9 +14,10 @@ from lsplm_spark.features.bins import bin_edges
 from lsplm_spark.features.column import Column, Kind
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.spec import FeatureSpec
-from lsplm_spark.spark.names import as_double, named
+from lsplm_spark.features.survey import Survey
+from lsplm_spark.spark.names import named
+from lsplm_spark.spark.tables.survey import MAY_HOLD_NUMBERS
 
-_SAMPLED_VALUES = 4096  # distinct values a column from which its bins are cut
 _IDS = T.StringType, T.IntegralType, T.BooleanType, T.DateType, T.NullType
 
 
@@ -40,14 +40,22 @@ def plan_columns(frame: DataFrame, spec: FeatureSpec) -> Encoder:
     return Encoder(tuple(columns))
 
 
-def measure_columns(training: DataFrame, planned: Encoder, bins: int) -> Encoder:
+def measure_columns(frame: DataFrame, planned: Encoder, survey: Survey, bins: int) -> Encoder:
     """Fill in bin edges, scales and vector sizes. The result does not depend on partitioning."""
-    measured = {
-        **_edges(training, [column for column in planned.columns if column.kind is Kind.BINNED], bins),
-        **_scales(training, [column for column in planned.columns if column.kind is Kind.CONTINUOUS]),
-        **{column.name: _sized(training, column) for column in planned.columns if column.kind is Kind.VECTOR},
-    }
-    return Encoder(tuple(measured.get(column.name, column) for column in planned.columns))
+
+    def measured(column: Column) -> Column:
+        if column.kind is Kind.VECTOR:
+            first = frame.select(named(column.name)).where(named(column.name).isNotNull()).first()
+            return replace(column, size=len(first[0])) if first else column
+        if column.kind not in (Kind.BINNED, Kind.CONTINUOUS):
+            return column
+        histogram = survey.numbers[column.name].histogram
+        values, counts = histogram.values, histogram.totals[:, 0]
+        if column.kind is Kind.BINNED:
+            return replace(column, edges=bin_edges(values, counts, bins))
+        return _standardised(column, values, counts) if len(values) else column
+
+    return Encoder(tuple(map(measured, planned.columns)))
 
 
 def have_same_plan(first: Encoder, second: Encoder) -> bool:
@@ -61,7 +69,7 @@ def have_same_plan(first: Encoder, second: Encoder) -> bool:
 
 def _kind(name: str, kind: T.DataType, spec: FeatureSpec) -> Kind:
     if name in spec.binned or name in spec.continuous:
-        if not isinstance(kind, T.NumericType | T.StringType | T.BooleanType | T.NullType):
+        if not isinstance(kind, MAY_HOLD_NUMBERS):
             raise InputError(f'Column "{name}" holds {kind.simpleString()}, not numbers. Convert it first.')
         return Kind.BINNED if name in spec.binned else Kind.CONTINUOUS
     if name in spec.split or isinstance(kind, T.ArrayType):
@@ -80,50 +88,10 @@ def _kind(name: str, kind: T.DataType, spec: FeatureSpec) -> Kind:
     )
 
 
-def _finite_values(frame: DataFrame, columns: list[Column]) -> DataFrame:
-    """(place, value): each finite number, with its column's place in `columns`."""
-    raw = frame.select([named(column.name).alias(f"c{place}") for place, column in enumerate(columns)])
-    stacked = raw.select(F.posexplode(F.array([as_double(name) for name in raw.columns])).alias("place", "value"))
-    return stacked.where(F.abs("value") < math.inf)
-
-
-def _edges(frame: DataFrame, columns: list[Column], bins: int) -> dict[str, Column]:
-    """Quantiles from a priority sample of the distinct values, drawn by their hashes.
-
-    Frequent values are always in it, with their exact counts. Spark's own quantiles vary from run to run.
-    """
-    if not columns:
-        return {}
-    counted = _finite_values(frame, columns).groupBy("place", "value").agg(F.count("*").alias("rows"))
-    priority = F.col("rows") / ((F.pmod(F.xxhash64("value"), F.lit(2**52)) + 1) / 2**52)
-    rank = F.row_number().over(Window.partitionBy("place").orderBy(F.desc("priority"), "value"))
-    ranked = counted.withColumn("priority", priority).withColumn("rank", rank)
-    sample = np.array(ranked.where(F.col("rank") <= _SAMPLED_VALUES + 1).collect(), float).reshape(-1, 5)
-    measured = {}
-    for place, column in enumerate(columns):
-        own = sample[sample[:, 0] == place]
-        _, values, rows, priorities, ranks = own[np.argsort(own[:, 1])].T
-        kept = ranks <= _SAMPLED_VALUES
-        counts = np.maximum(rows[kept], priorities[~kept].sum())  # each stands for those that it displaced
-        measured[column.name] = replace(column, edges=bin_edges(values[kept], counts, bins))
-    return measured
-
-
-def _scales(frame: DataFrame, columns: list[Column]) -> dict[str, Column]:
-    if not columns:
-        return {}
-    moments = _finite_values(frame, columns).groupBy("place").agg(F.min("value"), F.avg("value"), F.stddev_pop("value"))
-    measured = {}
-    for place, lowest, mean, deviation in moments.collect():
-        if not math.isfinite(deviation):
-            raise InputError(f'Column "{columns[place].name}" is too large to standardise. List it under binned.')
-        # Rounded, because the last digits depend on the order in which Spark adds.
-        scale = float(f"{deviation:.6g}") or 1.0
-        centre = round(mean, 6 - math.floor(math.log10(scale))) if deviation else lowest
-        measured[columns[place].name] = replace(columns[place], mean=centre, scale=scale)
-    return measured
-
-
-def _sized(frame: DataFrame, column: Column) -> Column:
-    first = frame.select(named(column.name)).where(named(column.name).isNotNull()).first()
-    return replace(column, size=len(first[0])) if first else column
+def _standardised(column: Column, values: NDArray[np.float64], counts: NDArray[np.float64]) -> Column:
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = values[0] + np.average(values - values[0], weights=counts)
+        deviation = np.sqrt(np.average((values - mean) ** 2, weights=counts))
+    if not np.isfinite(deviation):
+        raise InputError(f'Column "{column.name}" is too large to standardise. List it under binned.')
+    return replace(column, mean=float(mean), scale=float(deviation) or 1.0)

@@ -9,7 +9,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from lsplm_spark.errors import InputError
+from lsplm_spark.features.survey import Survey
 from lsplm_spark.spark.names import find
+from lsplm_spark.spark.tables.survey import survey
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +43,13 @@ def day_of_folder(folder: str, column: str) -> str | None:
     return "-".join(found.groups()) if found else None
 
 
-def latest_day(frame: DataFrame, column: str, what: str) -> date:
+def latest_day(frame: DataFrame, column: str, what: str, partitions: list[str]) -> date:
+    """A table's `partitions`, such as `dt=20261201/site=a`, spare the scan of its history."""
     day = day_of(find(frame, column))
+    listed = {day_of_folder(folder, column) for partition in partitions for folder in partition.split("/")}
+    for candidate in sorted(filter(None, listed), reverse=True):
+        if frame.where(day == candidate).rdd.getNumPartitions():  # it has files; a partition can be declared early
+            return date.fromisoformat(candidate)
     latest = frame.where(day.rlike(_DAY)).agg(F.max(day)).collect()[0][0]
     if latest is None and frame.isEmpty():
         raise InputError(f"{what} has no rows. Load the data first.")
@@ -51,18 +58,24 @@ def latest_day(frame: DataFrame, column: str, what: str) -> date:
     return date.fromisoformat(latest)
 
 
-def select_days(frame: DataFrame, window: DayRange, what: str) -> DataFrame:
-    """The window's rows. Every day must have some."""
-    day, wanted = day_of(find(frame, window.column)), window.days()
-    unclear = day.isNull() | ~day.rlike(_DAY)
-    counts = frame.where(day.isin(wanted) | unclear).groupBy(day).count().limit(len(wanted) + 2)
-    found = {row[0]: row[1] for row in counts.collect()}
-    if undated := found.pop(None, 0):
-        log.warning('%s: %s rows have no "%s" and are left out.', what, f"{undated:,}", window.column)
-    if strange := sorted(set(found) - set(wanted)):
+def in_window(frame: DataFrame, window: DayRange) -> Column:
+    return day_of(find(frame, window.column)).isin(window.days())
+
+
+def survey_days(frame: DataFrame, window: DayRange, what: str, roles: dict[str, Column], numeric: list[str]) -> Survey:
+    """Survey the window's rows, and check on the way that every day has some and that no row's day is unclear."""
+    day, inside = day_of(find(frame, window.column)), in_window(frame, window)
+    roles = roles | {"day": day, "wanted": inside & roles.get("wanted", F.lit(True))}
+    found = survey(frame.where(inside | day.isNull() | ~day.rlike(_DAY)), roles, numeric)
+    if None in found.days.totals:
+        log.warning(
+            '%s: %s rows have no "%s" and are left out.', what, f"{found.days.totals[None][0]:,.0f}", window.column
+        )
+    present = {day for day in found.days.totals if day is not None}
+    if strange := sorted(present - set(window.days())):
         raise InputError(f'{what}: "{window.column}" holds "{strange[0]}". Write days as 2026-12-01 or 20261201.')
-    require_days(window, set(found), what)
-    return frame.where(day.isin(wanted))
+    require_days(window, present, what)
+    return found
 
 
 def require_days(window: DayRange, present: set[str], what: str) -> None:

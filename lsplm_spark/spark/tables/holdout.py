@@ -3,16 +3,19 @@
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from lsplm_spark.spark.names import DRAW, LABEL, SESSION, WEIGHT, named
+from lsplm_spark.spark.names import DRAW, LABEL, LEVELLING, PART, SESSION, TRAINING, WEIGHT, named
 
 _KEY = "__lsplm_key"
 
 
 def with_session_draw(frame: DataFrame, features: list[str]) -> DataFrame:
     """Add DRAW, uniform in [0, 1) and the same for all rows of a session."""
-    key = F.col(SESSION)
-    if not frame.where(key.isNull()).isEmpty():  # only then are the wide columns worth reading for it
-        key = F.coalesce(key, _content(features))
+    return frame.withColumn(DRAW, _uniform(F.lit("holdout"), F.coalesce(F.col(SESSION), _content(features))))
+
+
+def with_quick_draw(frame: DataFrame) -> DataFrame:
+    """The same, except that a row without a session goes by its place in the input."""
+    key = F.coalesce(F.col(SESSION), F.monotonically_increasing_id().cast("string"))
     return frame.withColumn(DRAW, _uniform(F.lit("holdout"), key))
 
 
@@ -25,12 +28,17 @@ def with_row_draw(frame: DataFrame, features: list[str]) -> DataFrame:
 
 
 def sample_negatives(frame: DataFrame, share: float, own: list[str]) -> DataFrame:
-    """Keep a share of the rows without a click, with weights that make up for the others.
+    """Keep a share of the training rows without a click, with weights that make up for the others.
 
     Shifting the intercept by `log(share)` instead, as one does for logistic regression, would be wrong for a mixture.
+    A second sample, for levelling, stands for the rows that are left out.
     """
-    kept = frame.where(F.col(LABEL) | (_uniform(F.col(DRAW), _content([*own, LABEL])) < share))
-    return kept.withColumn(WEIGHT, F.col(WEIGHT) / F.when(F.col(LABEL), 1.0).otherwise(share))
+    second, draw = min(share, 1 - share), F.col(_KEY)
+    sampled = (F.col(PART) == TRAINING) & ~F.col(LABEL)
+    frame = frame.withColumn(_KEY, F.when(sampled, _uniform(F.col(DRAW), _content([*own, LABEL]))))
+    factor = F.when(draw < share, 1 / share).when(draw >= share, (1 - share) / second).otherwise(1.0)
+    changes = {WEIGHT: F.col(WEIGHT) * factor, PART: F.when(draw >= share, LEVELLING).otherwise(F.col(PART))}
+    return frame.where(draw.isNull() | (draw < share + second)).withColumns(changes).drop(_KEY)
 
 
 def _content(names: list[str]) -> Column:

@@ -1,15 +1,16 @@
 """Labels and row weights: checked in one quick scan, before any long work."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from lsplm_spark.errors import InputError
+from lsplm_spark.features.survey import Survey
 from lsplm_spark.spark.names import LABEL, WEIGHT, as_double, find
+from lsplm_spark.spark.tables.survey import survey
 
-_MAX_VALUES = 50
 _MAX_WEIGHT = 1e30
 
 
@@ -27,6 +28,7 @@ class Labelled:
     classes: Classes  # with the negative value that was found, for later data to be held to
     clicks: float  # by weight
     others: float
+    survey: Survey
 
     def require_both_classes(self, what: str) -> None:
         if not (self.clicks and self.others):
@@ -34,26 +36,33 @@ class Labelled:
             raise InputError(f"{what} has one class only: there are no {lacking}. Check the label and its weights.")
 
 
-def read_labels(frame: DataFrame, label: str, weight: str | None, classes: Classes, what: str) -> Labelled:
-    """`what` names the data in errors."""
+def read_labels(
+    frame: DataFrame,
+    label: str,
+    weight: str | None,
+    classes: Classes,
+    what: str,
+    take_survey: Callable[[DataFrame, dict[str, Column]], Survey] = survey,
+) -> Labelled:
+    """`what` names the data in errors. A caller's own `take_survey` can learn more in the same read."""
     text = F.trim(find(frame, label).cast("string"))
     frame = frame.withColumns({LABEL: text, WEIGHT: find(frame, weight).cast("string") if weight else F.lit(1.0)})
     usable = F.coalesce(as_double(WEIGHT).between(0, _MAX_WEIGHT), F.lit(False))
-    bad_weight = F.max(F.when(~usable, F.coalesce(F.col(WEIGHT).cast("string"), F.lit("null"))))
-    tallies = F.count("*").alias("rows"), F.sum(as_double(WEIGHT)).alias("weight"), bad_weight.alias("bad")
-    found = frame.groupBy(LABEL).agg(*tallies).limit(_MAX_VALUES).collect()
-    if not found:
+    bad_weight = F.when(~usable, F.coalesce(F.col(WEIGHT).cast("string"), F.lit("null")))
+    found = take_survey(frame, {"label": F.col(LABEL), "weight": as_double(WEIGHT), "bad_weight": bad_weight})
+    if not (totals := found.labels.totals):
         raise InputError(f"{what} has no rows. Check the source, the date and any filter.")
-    for row in found:
-        if row[LABEL] is None:
-            raise InputError(f'{what}: the label "{label}" is null in {row.rows:,} rows. Fill or filter them.')
-        if row.bad is not None:
-            raise InputError(f'{what}: the weight "{weight}" holds {row.bad}. Give each row a number of 0 or more.')
-    clicked, classes = _classify([row[LABEL] for row in found], classes, f'{what}: the label "{label}"')
-    clicks, others = (sum(row.weight for row in found if (row[LABEL] in clicked) == side) for side in (True, False))
-    return Labelled(
-        frame.withColumns({LABEL: F.col(LABEL).isin(clicked), WEIGHT: as_double(WEIGHT)}), classes, clicks, others
+    if None in totals:
+        raise InputError(f'{what}: the label "{label}" is null in {totals[None][0]:,.0f} rows. Fill or filter them.')
+    if found.bad_weight:
+        remedy = "Give each row a number of 0 or more."
+        raise InputError(f'{what}: the weight "{weight}" holds {found.bad_weight.text}. {remedy}')
+    clicked, classes = _classify(list(map(str, totals)), classes, f'{what}: the label "{label}"')
+    clicks, others = (
+        sum(sums[1] for text, sums in totals.items() if (text in clicked) == side) for side in (True, False)
     )
+    frame = frame.withColumns({LABEL: F.col(LABEL).isin(clicked), WEIGHT: as_double(WEIGHT)})
+    return Labelled(frame, classes, clicks, others, found)
 
 
 def _classify(values: list[str], classes: Classes, place: str) -> tuple[list[str], Classes]:

@@ -1,6 +1,7 @@
 """Reading a source: a path on any file system that Spark reaches, or `table:db.name`."""
 
 import re
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
@@ -13,7 +14,7 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.model.location import Location
 from lsplm_spark.spark.failures import first_line
 from lsplm_spark.spark.hadoop import locate
-from lsplm_spark.spark.tables.days import DayRange, day_of_folder, latest_day, require_days, select_days
+from lsplm_spark.spark.tables.days import DayRange, day_of_folder, in_window, latest_day, require_days, survey_days
 from lsplm_spark.spark.tables.settings import Reading
 from lsplm_spark.spark.tables.text_files import CSV_OPTIONS, JSON_OPTIONS, read_text
 
@@ -43,20 +44,37 @@ def table_name(address: str) -> str | None:
 
 
 def read_source(spark: SparkSession, address: str, reading: Reading, window: DayRange | None = None) -> Source:
-    """With a window, only its days are read."""
+    """With a window, only its days are read, and each must have rows."""
+    source = open_source(spark, address, reading, window)
+    if source.window is None:
+        return source
+    survey_days(source.frame, source.window, address, {}, [])
+    return replace(source, frame=source.frame.where(in_window(source.frame, source.window)))
+
+
+def open_source(
+    spark: SparkSession, address: str, reading: Reading, window: DayRange | None, cleanup: ExitStack | None = None
+) -> Source:
+    """Settles the window's last day, and leaves the choice of its rows to the caller.
+
+    Checking text files takes a read of its own. With `cleanup`, that read caches them until it closes.
+    """
+    partitions = []
     try:
         if name := table_name(address):
             if not spark.catalog.tableExists(name):
                 raise InputError(f"The table {name} does not exist. Check its name and the metastore's settings.")
             source = Source(spark.table(name), False, window)
+            if window and not window.last:
+                with suppress(AnalysisException):  # a view, or a table without partitions
+                    partitions = [row[0] for row in spark.sql(f"show partitions {name}").collect()]
         else:
-            source = _read_path(spark, address, reading, window)
+            source = _read_path(spark, address, reading, window, cleanup)
     except (AnalysisException, IllegalArgumentException) as error:
         raise InputError(f"{address} cannot be read: {first_line(error)} Check data.format and data.options.") from None
-    if (window := source.window) is None:
+    if (window := source.window) is None or window.last:
         return source
-    window = replace(window, last=window.last or latest_day(source.frame, window.column, address))
-    return Source(select_days(source.frame, window, address), source.is_text, window)
+    return replace(source, window=replace(window, last=latest_day(source.frame, window.column, address, partitions)))
 
 
 def visible(location: Location) -> list[str]:
@@ -64,7 +82,9 @@ def visible(location: Location) -> list[str]:
     return [name for name in location.names() if not name.startswith(("_", "."))]
 
 
-def _read_path(spark: SparkSession, address: str, reading: Reading, window: DayRange | None) -> Source:
+def _read_path(
+    spark: SparkSession, address: str, reading: Reading, window: DayRange | None, cleanup: ExitStack | None
+) -> Source:
     location, paths, reader = locate(spark, address), [address], spark.read
     if not location.exists() and not re.search(r"[*?\[{]", address):
         raise InputError(f"{address} does not exist. Check the path; a table is written table:db.name.")
@@ -79,7 +99,7 @@ def _read_path(spark: SparkSession, address: str, reading: Reading, window: DayR
     reader = reader.format("csv").option("header", not reading.columns) if kind in _DELIMITED else reader.format(kind)
     reader = reader.options(**_OPTIONS.get(kind, {})).options(**reading.options)
     if kind in _DELIMITED or kind == "json":
-        frame = read_text(reader, paths, kind in _DELIMITED, reading.columns, reading.skip_malformed)
+        frame = read_text(reader, paths, kind in _DELIMITED, reading.columns, reading.skip_malformed, cleanup)
         return Source(frame, True, window)
     try:
         return Source(reader.load(paths), False, window)

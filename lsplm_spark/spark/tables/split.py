@@ -6,34 +6,55 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import date
 
-from pyspark import StorageLevel
-from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from lsplm_spark.core.settings import STEERING_SHARE
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
 from lsplm_spark.features.spec import FeatureSpec
-from lsplm_spark.spark.failures import first_line
-from lsplm_spark.spark.names import DRAW, LABEL, LATEST, SESSION, USER, VALIDATION, WEIGHT, find, find_all
+from lsplm_spark.features.survey import Survey
+from lsplm_spark.spark.names import (
+    DRAW,
+    LABEL,
+    LATEST,
+    PART,
+    PROMOTION,
+    SESSION,
+    STOPPING,
+    TRAINING,
+    USER,
+    WEIGHT,
+    find,
+    find_all,
+)
 from lsplm_spark.spark.tables.days import DayRange, day_of
 from lsplm_spark.spark.tables.holdout import sample_negatives, with_row_draw, with_session_draw
-from lsplm_spark.spark.tables.labels import Classes, Labelled, read_labels
-from lsplm_spark.spark.tables.numeric_text import find_numeric
+from lsplm_spark.spark.tables.labelled import label_rows
+from lsplm_spark.spark.tables.labels import Classes, Labelled
 from lsplm_spark.spark.tables.settings import Data
-from lsplm_spark.spark.tables.sources import read_source
+from lsplm_spark.spark.tables.sources import Source, open_source
+from lsplm_spark.spark.tables.survey import numeric_columns, text_columns
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Split:
-    data: Data  # with the label's other value, as the rows settled it
+class Rows:
+    """What `prepare` takes."""
+
+    frame: DataFrame  # the features' columns, and LABEL, WEIGHT, SESSION, USER, DRAW and PART
     features: FeatureSpec  # with the text columns that hold numbers listed as binned
+    survey: Survey
+    finish: bool  # whether training ends on the rows for early stopping too
+    validation: str | None = None  # where a model is to be assessed, the source of its validation set
+
+
+@dataclass(frozen=True)
+class Split:
+    rows: Rows
+    data: Data  # with the label's other value, as the rows settled it
     days: list[str]  # none for data without a date column
-    fitting: DataFrame  # the rows to train on, and marked VALIDATION those for early stopping
-    training: DataFrame  # the rows to train on, before negatives are sampled
-    validation: DataFrame | None
     promotion_below: float  # validation rows with a lower DRAW are for the promotion check, not for early stopping
 
     @property
@@ -41,53 +62,65 @@ class Split:
         return self.days[-1] if self.days else None
 
 
-def label_rows(frame: DataFrame, data: Data, classes: Classes, what: str) -> Labelled:
-    """The rows that pass `data.where`, with LABEL, WEIGHT, SESSION and USER."""
-    if data.where:
-        try:
-            frame = frame.where(data.where)
-        except AnalysisException as error:
-            raise InputError(f"data.where does not fit {what}: {first_line(error)}") from None
-    names = {SESSION: data.session, USER: data.user or data.session}
-    ids = {key: (find(frame, name) if name else F.lit(None)).cast("string") for key, name in names.items()}
-    return read_labels(frame.withColumns(ids), data.label, data.weight, classes, what)
-
-
 @contextmanager
 def read_window(
-    spark: SparkSession, data: Data, spec: FeatureSpec, day: date | None, carried: list[str]
+    spark: SparkSession, data: Data, spec: FeatureSpec, day: date | None, carried: list[str], automatic: bool
 ) -> Iterator[Split]:
-    """`carried` names further columns that the validation rows should keep, where the data has them."""
+    """`carried` names further columns to keep, where the data has them. `automatic` penalties need validation rows."""
     if day and not data.date:
         raise InputError("--date needs data.date, the name of the date column. Set it, or leave out --date.")
-    source = read_source(spark, data.train, data, DayRange(data.date, day, data.window_days) if data.date else None)
-    days = source.window.days() if source.window else []
-    labelled = _checked(source.frame, data, spec, data.classes, data.train)
-    latest = day_of(find(source.frame, data.date)) == days[-1] if data.date else F.lit(True)
     with ExitStack() as cleanup:
-        training = rows = _drawn(labelled.frame.withColumn(LATEST, latest), data, spec, carried, cleanup)
-        validation, promotion_below = None, 0.5 if data.validation else data.holdout / 2
+        window = DayRange(data.date, day, data.window_days) if data.date else None
+        source = open_source(spark, data.train, data, window, cleanup)
+        labelled, settled = _checked(source, data, spec, data.classes, data.train)
+        days = source.window.days() if source.window else []
+        latest = day_of(find(source.frame, data.date)) == days[-1] if data.date else F.lit(True)
+        frame = _drawn(labelled.frame.withColumn(LATEST, latest), data, spec, carried)
+        finish = automatic and not data.validation and (len(days) > 1 or not data.holdout)
         if data.validation:
-            given = _checked(
-                read_source(spark, data.validation, data).frame, data, spec, labelled.classes, data.validation
-            )
-            validation = _drawn(given.frame.withColumn(LATEST, F.lit(True)), data, spec, carried, cleanup)
-        elif data.holdout:
-            is_held = F.col(LATEST) & (F.col(DRAW) < data.holdout)
-            training, validation = rows.where(~is_held), rows.where(is_held)
-        sampled = sample_negatives(training, data.keep_negatives, spec.own) if data.keep_negatives < 1 else training
-        fitting = sampled.withColumn(VALIDATION, F.lit(False))
-        if validation is not None:
-            _check_validation(validation, promotion_below, data)
-            stopping = validation.where(F.col(DRAW) >= promotion_below).withColumn(VALIDATION, F.lit(True))
-            fitting = fitting.unionByName(stopping, allowMissingColumns=True)
-        spec = _with_numbers_binned(rows, spec, data.ids) if source.is_text else spec
+            given = open_source(spark, data.validation, data, None, cleanup)
+            held = _checked(given, data, spec, labelled.classes, data.validation, brief=True)[0].frame
+            held, promotion_below = _drawn(held.withColumn(LATEST, F.lit(True)), data, spec, carried), 0.5
+            frame = frame.withColumn(PART, F.lit(TRAINING))
+            frame = frame.unionByName(held.withColumn(PART, _part(promotion_below, 1.0)), allowMissingColumns=True)
+        else:
+            promotion_below = data.holdout if finish else data.holdout / 2
+            stopping_below = data.holdout if not finish else 1.0 if len(days) > 1 else STEERING_SHARE
+            frame = frame.withColumn(PART, _part(promotion_below, stopping_below))
+        if data.keep_negatives < 1:
+            frame = sample_negatives(frame, data.keep_negatives, spec.own)
+        validation = data.validation or (data.train if data.holdout else None)
         data = data.model_copy(update={"negative": list(labelled.classes.negative)})
-        yield Split(data, spec, days, fitting, training, validation, promotion_below)
+        yield Split(Rows(frame.drop(LATEST), settled, labelled.survey, finish, validation), data, days, promotion_below)
 
 
-def _checked(frame: DataFrame, data: Data, spec: FeatureSpec, classes: Classes, what: str) -> Labelled:
-    """The labelled rows. An error lists every missing column at once, each with the key that names it."""
+def _part(promotion_below: float, stopping_below: float) -> Column:
+    held = F.when(F.col(DRAW) < promotion_below, PROMOTION).when(F.col(DRAW) < stopping_below, STOPPING)
+    return F.coalesce(F.when(F.col(LATEST), held), F.lit(TRAINING))
+
+
+def _checked(
+    source: Source, data: Data, spec: FeatureSpec, classes: Classes, what: str, brief: bool = False
+) -> tuple[Labelled, FeatureSpec]:
+    """The labelled rows, and the features as their values settle them. A `brief` survey is of the labels alone."""
+    _check_columns(source.frame, data, spec, what)
+    numeric, undecided = [] if brief else numeric_columns(source.frame, spec), []
+    if source.is_text and not brief:
+        decided = [
+            *numeric,
+            *spec.split,
+            *match_names(data.ids, spec.inputs, "the features, but data.ids lists it").values(),
+        ]
+        undecided = text_columns(source.frame, [name for name in spec.inputs if name not in decided])
+    labelled = label_rows(source, data, classes, what, numeric + undecided)
+    labelled.require_both_classes(what)
+    if decimals := [name for name in undecided if labelled.survey.numbers[name].are_decimals(name)]:
+        log.info("These columns hold decimal numbers, and are cut into bins: %s.", ", ".join(decimals))
+    return labelled, spec.model_copy(update={"binned": spec.binned + decimals})
+
+
+def _check_columns(frame: DataFrame, data: Data, spec: FeatureSpec, what: str) -> None:
+    """Every missing column at once, each with the key that names it."""
     wanted = [(f"data.{key}", getattr(data, key)) for key in ("label", "session", "user", "weight")]
     wanted += [(f"features.{key}", name) for key in ("common", "own") for name in getattr(spec, key)]
     problems = []
@@ -100,36 +133,10 @@ def _checked(frame: DataFrame, data: Data, spec: FeatureSpec, classes: Classes, 
         problems.append(f'The label "{data.label}" is listed under features. Remove it there.')
     if problems:
         raise InputError("\n".join(problems))
-    labelled = label_rows(frame, data, classes, what)
-    labelled.require_both_classes(what)
-    return labelled
 
 
-def _drawn(frame: DataFrame, data: Data, spec: FeatureSpec, carried: list[str], cleanup: ExitStack) -> DataFrame:
-    inputs = spec.inputs
-    spare = {name.lower() for name in frame.columns} - {name.lower() for name in inputs}
-    names = inputs + [name for name in carried if name.lower() in spare]
+def _drawn(frame: DataFrame, data: Data, spec: FeatureSpec, carried: list[str]) -> DataFrame:
+    spare = {name.lower() for name in frame.columns} - {name.lower() for name in spec.inputs}
+    names = spec.inputs + [name for name in carried if name.lower() in spare]
     narrow = frame.select(*find_all(frame, names), LABEL, WEIGHT, SESSION, USER, LATEST)
-    if data.session:
-        return with_session_draw(narrow, inputs)
-    drawn = with_row_draw(narrow, inputs).persist(StorageLevel.DISK_ONLY)  # or every scan would shuffle again
-    cleanup.callback(drawn.unpersist)
-    return drawn
-
-
-def _check_validation(validation: DataFrame, promotion_below: float, data: Data) -> None:
-    if validation.where(F.col(WEIGHT) > 0).select(LABEL, F.col(DRAW) < promotion_below).distinct().count() < 4:
-        raise InputError(
-            f"The rows held out from {data.validation or data.train} are too few, or have one class only. Early "
-            "stopping and the promotion check each need rows with and without a click. Check the latest labels, "
-            "hold out more, or train without a validation set (data.holdout = 0)."
-        )
-
-
-def _with_numbers_binned(rows: DataFrame, spec: FeatureSpec, ids: list[str]) -> FeatureSpec:
-    decided = [*spec.binned, *spec.continuous, *spec.split]
-    decided += match_names(ids, spec.inputs, "the features, but data.ids lists it").values()
-    numeric = find_numeric(rows, [name for name in spec.inputs if name not in decided])
-    if numeric:
-        log.info("Cut into bins, since they hold decimal numbers: %s.", ", ".join(numeric))
-    return spec.model_copy(update={"binned": spec.binned + numeric})
+    return with_session_draw(narrow, spec.inputs) if data.session else with_row_draw(narrow, spec.inputs)

@@ -2,7 +2,9 @@
 
 import logging
 import re
+from contextlib import ExitStack
 
+from pyspark import StorageLevel
 from pyspark.sql import DataFrame, DataFrameReader
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -27,7 +29,12 @@ _JSON_HINT = (
 
 
 def read_text(
-    reader: DataFrameReader, paths: list[str], is_csv: bool, columns: list[str], skip_malformed: bool
+    reader: DataFrameReader,
+    paths: list[str],
+    is_csv: bool,
+    columns: list[str],
+    skip_malformed: bool,
+    cleanup: ExitStack | None,
 ) -> DataFrame:
     reader = reader.options(mode="PERMISSIVE", columnNameOfCorruptRecord=_MALFORMED)
     if is_csv:
@@ -42,6 +49,8 @@ def read_text(
     blank = empty & F.coalesce(F.col(_MALFORMED).rlike(r'^[\s,;|"]*$'), F.lit(True))
     malformed, garbled = F.col(_MALFORMED).isNotNull() & ~blank, F.instr(record, "\ufffd") > 0
     marked = frame.withColumn("__lsplm_file", F.input_file_name())
+    if cleanup:
+        cleanup.callback(marked.persist(StorageLevel.DISK_ONLY).unpersist)
     count, example, undecodable = marked.agg(
         F.count(F.when(malformed, 1)),
         F.min(F.when(malformed, F.struct("__lsplm_file", F.substring(_MALFORMED, 1, 200)))),
@@ -54,7 +63,7 @@ def read_text(
         raise InputError(f"{example[0]} has a malformed line ({count:,} in all): {example[1]!r}. {hint}")
     if count:
         log.warning("Skipped %s malformed lines, such as %r in %s.", f"{count:,}", example[1], example[0])
-    return frame.where(F.col(_MALFORMED).isNull() & ~blank).drop(_MALFORMED)
+    return marked.where(F.col(_MALFORMED).isNull() & ~blank).drop(_MALFORMED, "__lsplm_file")
 
 
 def _infer(reader: DataFrameReader, paths: list[str]) -> list[T.StructField]:

@@ -2,34 +2,39 @@
 
 import hashlib
 import io
-import json
 import logging
+import pickle
 import time
-import zipfile
-from dataclasses import asdict, astuple
+import zlib
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 
 from lsplm_spark import __version__
+from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.lbfgs import History
-from lsplm_spark.core.progress import Iterate, Iteration, Progress
+from lsplm_spark.core.progress import Iterate, Iteration, Progress, RoundsState, Solution, StopReason
 from lsplm_spark.core.settings import Settings
+from lsplm_spark.core.strengths import Strengths
 from lsplm_spark.model.store import Store, new_name, stamp
 from lsplm_spark.spark.prepare.training_set import TrainingSet
 
 log = logging.getLogger(__name__)
 
 _ABANDONED_AFTER = timedelta(days=7)
+_RECORDS = History, Iterate, Iteration, Layout, Progress, RoundsState, Solution, StopReason, Strengths
+_ALLOWED = {(kind.__module__, kind.__name__) for kind in (*_RECORDS, np.ndarray, np.dtype)}
+_ALLOWED |= {(f"numpy.{core}.multiarray", name) for core in ("core", "_core") for name in ("_reconstruct", "scalar")}
 
 
 class Checkpoints:
     """A file's name ends in the run's origin and a fingerprint of its data and settings, so no other takes it up."""
 
     def __init__(self, store: Store, data: TrainingSet, settings: Settings, every: float) -> None:
-        run = __version__, astuple(data.extent), data.encoder.columns, settings
+        run = __version__, data.extent.checksum, data.rows, data.encoder.columns, settings
         digest = hashlib.sha256(repr(run).encode() + data.vocabulary.census.ids.tobytes())
-        self._suffix = f"-{digest.hexdigest()[:24]}.npz"
+        self._suffix = f"-{digest.hexdigest()[:24]}.checkpoint"
         self._store, self._folder = store, store.root / "checkpoints"
         self._every, self._saved_at = every, time.monotonic()
 
@@ -38,20 +43,21 @@ class Checkpoints:
         for name in reversed(self._own(origin)):
             try:
                 progress = _unpack((self._folder / name).read())
-            except (zipfile.BadZipFile, ValueError, EOFError, FileNotFoundError):
+            except (ValueError, EOFError, FileNotFoundError):
                 log.warning("The checkpoint %s is damaged and is not used.", self._folder / name)
                 continue
-            log.info("Resuming from the checkpoint of iteration %d.", progress.latest.number)
+            log.info("Resuming from the checkpoint of iteration %d (%s).", progress.latest.number, progress.stage)
             return progress
         return None
 
-    def save_if_due(self, progress: Progress, origin: str) -> None:
-        if time.monotonic() - self._saved_at >= self._every:
+    def save_if_due(self, progress: Progress, origin: str) -> bool:
+        if due := time.monotonic() - self._saved_at >= self._every:
             earlier = self._own(origin)
             self._store.put(self._folder / f"{new_name()}-{origin}{self._suffix}", _pack(progress))
             for name in earlier:
                 (self._folder / name).delete()
             self._saved_at = time.monotonic()
+        return due
 
     def clear(self) -> None:
         """Remove this run's, and those that no run came back for."""
@@ -63,21 +69,21 @@ class Checkpoints:
         return [name for name in self._folder.names() if name.endswith(origin + self._suffix)]
 
 
-def _pack(progress: Progress) -> memoryview:
-    iterates = progress.latest, progress.best
-    facts = [
-        [(iterate.number, iterate.validation_loss) for iterate in iterates],
-        list(map(asdict, progress.iterations)),
-    ]
-    arrays = [array for iterate in iterates for array in (iterate.rows, iterate.weights)]
-    content = io.BytesIO()
-    np.savez(content, np.array(json.dumps(facts)), *arrays, *(part for pair in progress.history.pairs for part in pair))
-    return content.getbuffer()
+def _pack(progress: Progress) -> bytes:
+    content = pickle.dumps(progress, protocol=4)
+    return content + zlib.crc32(content).to_bytes(4)
+
+
+class _Unpickler(pickle.Unpickler):
+    """It builds only arrays and the records of training, so a file in the store cannot run code."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in _ALLOWED:
+            raise ValueError(f"{module}.{name}")
+        return super().find_class(module, name)
 
 
 def _unpack(content: bytes) -> Progress:
-    facts, *arrays = np.load(io.BytesIO(content)).values()
-    iterates, iterations = json.loads(str(facts))
-    pairs = list(zip(arrays[::2], arrays[1::2], strict=True))
-    latest, best = (Iterate(number, *pair, loss) for (number, loss), pair in zip(iterates, pairs[:2], strict=True))
-    return Progress(latest, best, History(pairs[2:]), [Iteration(**record) for record in iterations])
+    if content[-4:] != zlib.crc32(memoryview(content)[:-4]).to_bytes(4):
+        raise ValueError("The checksum differs")
+    return _Unpickler(io.BytesIO(content)).load()

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from lsplm_spark.core.objective import Census
+from lsplm_spark.core.census import Census
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.core.start import Parent
 from lsplm_spark.errors import InputError
@@ -44,21 +44,29 @@ class Live:
         if not have_same_plan(self.model.encoder, planned):
             changed = sorted(set(planned.by_name) ^ set(self.model.encoder.by_name))
             return f"the features changed ({', '.join(changed) or 'in type or role'})"
+        if settings.automatic:  # which adds a shared term, and may have published logistic regression
+            return None if self.config.model.regions == settings.regions else "model.regions changed"
         if self.model.layout != settings.layout(planned.has_position):
             return "model.regions or model.shared changed"
         return None
 
     def as_parent(self) -> Parent:
-        return Parent(self.model.ids, self.model.weights, self.run.gate_shares)
+        model, names = self.model, list(self.model.encoder.by_name)
+        own, baseline = model.training.penalties, model.training.baseline_penalties or model.training.penalties
+        strengths = (penalties.as_start(names) if penalties else None for penalties in (own, baseline))
+        return Parent(model.layout, model.ids, model.weights, self.run.gate_shares, *strengths)
 
-    def as_rival(self, rows: Split) -> Rival:
-        before, data, below = self.config.data, rows.data, rows.promotion_below
-        if not (self.run.last_day and rows.last_day and self.run.last_day < rows.last_day and not data.validation):
+    def is_older(self, split: Split) -> bool:
+        return bool(self.run.last_day and split.last_day and self.run.last_day < split.last_day)
+
+    def as_rival(self, split: Split) -> Rival:
+        before, data, below = self.config.data, split.data, split.promotion_below
+        if data.validation or not self.is_older(split):
             if (before.validation, before.session) == (data.validation, data.session):
                 below = min(below, self.run.promotion_below)
             elif before.train == data.train or before.validation == data.validation:
                 below = 0.0
-        return Rival(self.model, self.seen, below)
+        return Rival(self.model, self.seen, below, self.is_older(split))
 
 
 def load_live(store: Store) -> Live | None:

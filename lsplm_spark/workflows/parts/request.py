@@ -13,7 +13,6 @@ from lsplm_spark.model.store import find_model
 from lsplm_spark.spark.hadoop import locate
 from lsplm_spark.spark.tables.days import DayRange
 from lsplm_spark.spark.tables.settings import Data
-from lsplm_spark.spark.tables.sources import Source, read_source
 from lsplm_spark.workflows.parts.config import validated
 
 
@@ -26,7 +25,8 @@ class Request:
     use_position: bool = True
 
 
-def open_request(spark: SparkSession, request: Request) -> tuple[Artifact, Data, Source]:
+def open_request(spark: SparkSession, request: Request) -> tuple[Artifact, Data, DayRange | None]:
+    """The model, how its input is read, and the day to read."""
     folder = find_model(locate(spark, request.model))
     model = Artifact.load(folder)
     remembered = model.training.run.configuration["data"] if model.training.run else {"train": request.input}
@@ -43,7 +43,5 @@ def open_request(spark: SparkSession, request: Request) -> tuple[Artifact, Data,
         data = data.model_copy(update={"negative": []})
     if request.day and not data.date:
         raise InputError("--date needs the name of the date column. Set data.date in a file, and pass it as --conf.")
-    source = read_source(
-        spark, request.input, data, DayRange(data.date, request.day) if data.date and request.day else None
-    )
-    return model if request.use_position else model.without_position(), data, source
+    window = DayRange(data.date, request.day) if data.date and request.day else None
+    return model if request.use_position else model.without_position(), data, window

@@ -22,16 +22,19 @@ from lsplm_spark.workflows.parts.live import Live, is_newer, load_live
 @dataclass(frozen=True)
 class Run:
     config: Config  # with what the rows settled
-    rows: Split
+    split: Split
     store: Store
     live: Live | None  # None too if it has seen later days than these
 
     def prepare(self, settings: Settings, encoder: Encoder | None = None) -> AbstractContextManager[TrainingSet]:
-        frame, spec = self.rows.fitting, self.config.features
+        rows, live = self.split.rows, self.live.model.encoder if self.live else None
         needs = needs_of(
-            frame.sparkSession.sparkContext, settings, bool(spec.position), self.config.training.partitions
+            rows.frame.sparkSession.sparkContext,
+            settings,
+            bool(rows.features.position),
+            self.config.training.partitions,
         )
-        return prepare(frame, spec, needs, encoder)
+        return prepare(rows, needs, encoder, live)
 
 
 @contextmanager
@@ -41,6 +44,6 @@ def open_run(spark: SparkSession, config: Config, day: date | None) -> Iterator[
         raise InputError(f"output.models: {store.root} is a file. Name a folder.")
     live = load_live(store)
     carried = [column.name for column in live.model.encoder.inputs] if live else []
-    with read_window(spark, config.data, config.features, day, carried) as rows:
-        live = None if live and is_newer(store, live.version, rows.last_day) else live
-        yield Run(config.model_copy(update={"data": rows.data, "features": rows.features}), rows, store, live)
+    with read_window(spark, config.data, config.features, day, carried, config.model.automatic) as split:
+        live = None if live and is_newer(store, live.version, split.last_day) else live
+        yield Run(config.model_copy(update={"data": split.data, "features": split.rows.features}), split, store, live)

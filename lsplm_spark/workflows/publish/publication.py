@@ -3,7 +3,6 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.assessment import Assessment
 from lsplm_spark.model.store import RESULT, as_json
 from lsplm_spark.model.training import RunRecord
@@ -23,7 +22,6 @@ _BACKFILL = "the live model was trained on later days"
 @dataclass(frozen=True)
 class Candidate:
     fit: Fit
-    baseline: Fit | None  # logistic regression
     data: TrainingSet
     parent: str | None  # the version that it started from
     seconds: float  # of optimisation
@@ -53,12 +51,16 @@ class Result:
 
 
 def publish(run: Run, candidate: Candidate) -> Result:
-    fit, store, census, day = candidate.fit, run.store, candidate.data.vocabulary.census, run.rows.last_day
-    model, baseline = _finished(run, fit), _finished(run, candidate.baseline) if candidate.baseline else None
-    found = assess(run.rows, model, census.ids[1:], baseline, run.live.as_rival(run.rows) if run.live else None)
+    split, store, census, day = run.split, run.store, candidate.data.vocabulary.census, run.split.last_day
+    fit, live = _levelled(candidate.fit, candidate.data, split.data.keep_negatives), run.live
+    found = (
+        assess(candidate.data, fit, split.promotion_below, live.as_rival(split) if live else None)
+        if split.rows.validation
+        else None
+    )
     refusals, warnings = _judge(run, found)
-    model = replace(model, training=replace(model.training, run=_record(run, candidate, found)))
-    report = build_report(model, fit.solution, census, found, run.live.run if run.live else None, warnings)
+    model = replace(fit.model, training=replace(fit.model.training, run=_record(run, candidate, found)))
+    report = build_report(model, fit.solution, census, found, live.run if live else None, warnings)
     report["refusals"] = refusals
     files = {REPORT: as_json(report), "report.html": render_html(report).encode(), SEEN: seen_file(census)}
     version = store.add(model, files)
@@ -83,32 +85,39 @@ def publish(run: Run, candidate: Candidate) -> Result:
     return result
 
 
-def _finished(run: Run, fit: Fit) -> Artifact:
-    return fit.model if run.config.data.keep_negatives == 1 else levelled(fit.model, run.rows.training)
+def _levelled(fit: Fit, data: TrainingSet, kept: float) -> Fit:
+    if kept == 1:
+        return fit
+    baseline, forecast = (levelled(model, data, kept) if model else None for model in (fit.baseline, fit.forecast))
+    return replace(fit, model=levelled(fit.model, data, kept), baseline=baseline, forecast=forecast)
 
 
 def _judge(run: Run, found: Assessment | None) -> tuple[list[str], list[str]]:
     """Reasons to refuse promotion, and warnings."""
     live, limits = run.store.live(), run.config.promotion
-    if live and is_newer(run.store, live, run.rows.last_day):
+    if live and is_newer(run.store, live, run.split.last_day):
         return [_BACKFILL], []
     if found is None:
         return [], ["There is no validation set, so nothing checked this model before it went live."]
     refusals = below_the_floor(found.for_promotion, limits)
     if live is None:
         return [], [f"The store's first model goes live although {reason}." for reason in refusals]
-    if found.against_live is None:
+    if not found.against_live:
         return refusals, ["The live model was not compared: it cannot score the validation set, or may have seen it."]
-    return refusals + worse_than_live(*found.against_live, limits), []
+    worse = (worse_than_live(ours, theirs, limits) for ours, theirs in found.against_live)
+    return refusals + next(filter(None, worse), []), []
 
 
 def _record(run: Run, candidate: Candidate, found: Assessment | None) -> RunRecord:
-    config, rows = run.config.model_copy(update={"model": candidate.fit.settings}), run.rows
+    config, rows = run.config.model_copy(update={"model": candidate.fit.settings}), run.split
     document = config.model_dump(mode="json", by_alias=True, exclude={"spark"})  # Spark's settings may hold secrets
     days = next(iter(rows.days), None), rows.last_day
-    record = RunRecord(document, *days, candidate.data.extent.rows, candidate.parent, rows.promotion_below)
+    record = RunRecord(document, *days, candidate.data.rows, candidate.parent, rows.promotion_below)
     if found is None:
         return record
-    compared = zip(("candidate", "live"), found.against_live or (found.for_promotion,), strict=False)
+    compared = zip(("candidate", "live"), next(iter(found.against_live), (found.for_promotion,)), strict=False)
     promotion = {name: ranking.metrics() for name, ranking in compared}
-    return replace(record, validation=found.ranking.metrics(found.gauc), promotion=promotion, **vars(found.health))
+    validation = found.ranking.metrics(found.gauc)
+    return replace(
+        record, validation=validation, promotion=promotion, gate_shares=found.gate_shares, **vars(found.health)
+    )

@@ -1,40 +1,38 @@
-"""Counting features on the executors. A table of counts has one row a feature id."""
+"""Counting features. A table of counts has one row a feature id."""
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lsplm_spark.core.blocks import LabelledBlock
 from lsplm_spark.core.compiled import compiled
+from lsplm_spark.features.hashed import HashedBlock, distinct
 
-# Over training rows: how many hold the feature, and the sums of weight times value, |value| and value squared.
-TOTALS = ["count", "sum", "mass", "energy"]
+# How many rows hold the feature, the sums of weight times value, |value| and value squared, and the rows' weight.
+_TOTALS = ["count", "sum", "mass", "energy", "weight"]
+VALIDATION_TOTALS = {"sum": "validation_sum", "energy": "validation_energy"}
 
 
-def count_block(block: LabelledBlock, ids: NDArray[np.int64], columns: NDArray[np.int32], text: pa.Array) -> pa.Table:
-    """The counts of a block whose indices point into the three arrays."""
-    features, totals = block.features, np.zeros((len(ids), len(TOTALS)))
-    importance = block.importance.astype(np.float64)
+def count_block(hashed: HashedBlock, text: pa.Array, trained_on: bool) -> pa.Table:
+    """Validation rows have sums of their own, and add to the others only if they are to be `trained_on` too."""
+    block, totals = hashed.block, np.zeros((len(hashed.ids), len(_TOTALS)))
+    features, importance = block.features, block.importance.astype(np.float64)
     by_session = np.add.reduceat(importance, features.offsets[:-1])
     _add_rows(*features.common.arrays, np.diff(features.offsets), by_session, totals)
     _add_rows(*features.own.arrays, np.ones(len(importance), np.int32), importance, totals)
-    return pa.table({"id": ids, "column": columns, "text": text, **dict(zip(TOTALS, totals.T, strict=True))})
+    found = dict(zip(_TOTALS, totals.T, strict=True))
+    counts = {name: found[name] * (not block.validation if name in VALIDATION_TOTALS else trained_on) for name in found}
+    counts |= {renamed: found[name] * block.validation for name, renamed in VALIDATION_TOTALS.items()}
+    return pa.table({"id": hashed.ids, "column": hashed.columns, "text": text, **counts})
 
 
 def merge_counts(tables: list[pa.Table]) -> pa.Table:
     """Adds in the order given, so the same tables always give the same sums."""
     table = pa.concat_tables(tables).combine_chunks()
     ids, slots, firsts = distinct(table["id"].to_numpy())
-    totals = {name: np.bincount(slots, table[name].to_numpy(), len(ids)).astype(np.float64) for name in TOTALS}
+    totals = {
+        name: np.bincount(slots, table[name].to_numpy(), len(ids)).astype(np.float64) for name in table.column_names[3:]
+    }
     return pa.table({"id": ids, "column": table["column"].take(firsts), "text": table["text"].take(firsts), **totals})
-
-
-def distinct(ids: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.int64]]:
-    """The distinct ids, each entry's place among them, and for each one an entry that holds it."""
-    encoded = pa.array(ids).dictionary_encode()
-    slots, firsts = np.array(encoded.indices), np.empty(len(encoded.dictionary), np.int64)
-    firsts[slots] = np.arange(len(slots))
-    return np.array(encoded.dictionary), slots, firsts
 
 
 @compiled
@@ -54,3 +52,4 @@ def _add_rows(
                 totals[index, 1] += importance[row] * value
                 totals[index, 2] += importance[row] * abs(value)
                 totals[index, 3] += importance[row] * value * value
+                totals[index, 4] += importance[row]

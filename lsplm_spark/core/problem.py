@@ -1,0 +1,43 @@
+"""One stage of training: what is minimised, and the clock and the count of passes that all stages share."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from lsplm_spark.core.census import Census
+from lsplm_spark.core.layout import Layout
+from lsplm_spark.core.objective import Evaluation, Objective, Query
+from lsplm_spark.core.penalty import Penalty
+from lsplm_spark.core.progress import Progress
+from lsplm_spark.core.settings import Settings
+from lsplm_spark.core.strengths import Strengths
+
+Watcher = Callable[[Progress], None]
+
+
+@dataclass
+class Problem:
+    objective: Objective
+    census: Census
+    layout: Layout
+    settings: Settings
+    progress: Progress
+    watch: Watcher  # called after each iteration
+    steered: bool = False  # whether learnt penalties go on moving
+    _clock: float = field(default_factory=time.perf_counter)
+
+    def evaluate(self, query: Query) -> Evaluation:
+        found, before = self.objective(query), self._clock
+        self._clock = time.perf_counter()
+        self.progress.passes += 1
+        self.progress.seconds += self._clock - before
+        return found
+
+    def penalty(self, strengths: Strengths | None) -> Penalty:
+        if strengths is None:
+            return Penalty.of(self.settings, self.layout, self.census.roles)
+        return strengths.penalty(self.census, self.layout)
+
+    @property
+    def out_of_time(self) -> bool:
+        return self.progress.seconds >= 60 * (self.settings.max_minutes or float("inf"))

@@ -1,0 +1,102 @@
+"""The first rounds: each task learns row by row, and the driver merges what they learnt."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lsplm_spark.core.layout import Weights
+from lsplm_spark.core.objective import Query
+from lsplm_spark.core.online import Round
+from lsplm_spark.core.problem import Problem
+from lsplm_spark.core.progress import Iterate, RoundsState
+from lsplm_spark.core.steering import Reading, steer, with_affordable_l1
+from lsplm_spark.core.strengths import SHARED, parts_of
+from lsplm_spark.core.working_set import carry_over
+
+FREQUENT = 50_000  # the rounds learn this many features; the paper's optimiser admits the others
+_RATE, _SHARED_RATE = 0.8, 0.5
+_MEMORY = 0.5  # the share of Adagrad's sums that passes from one round to the next
+_PROGRESS = 1e-3  # a round that lowers the loss by a smaller share halves the steps
+SLOWEST = 8.0
+
+
+def run_rounds(problem: Problem, slowdown: float, most: int) -> None:
+    """Go on until steps `SLOWEST` times shorter than the first ones stop helping. A warm start begins slower."""
+    progress = problem.progress
+    if progress.rounds is None:
+        _begin(problem, slowdown)
+    while progress.handed_over is None:
+        assert progress.rounds is not None
+        _round(problem, progress.rounds)
+        if progress.rounds.slowdown > SLOWEST or len(progress.iterations) >= most or problem.out_of_time:
+            _hand_over(problem, progress.rounds)
+        problem.watch(progress)
+
+
+def _begin(problem: Problem, slowdown: float) -> None:
+    progress, census = problem.progress, problem.census
+    start = progress.latest
+    assert start.strengths is not None
+    rows = np.union1d(np.arange(min(len(census.ids), FREQUENT + 1)), start.rows).astype(np.int32)
+    weights, strengths = carry_over(start.weights, start.rows, rows), start.strengths
+    squares = np.zeros_like(weights)
+    if slowdown > 1:  # without them, the first steps would undo what the weights know
+        squares += (census.linear_curvature[rows, None] / problem.layout.regions).astype(np.float32)
+    progress.latest = Iterate(0, rows, weights, 0.0, replace(strengths, off=np.zeros_like(strengths.off)))
+    progress.rounds, progress.handed_over = RoundsState(rows, squares, squares, slowdown), None
+
+
+def _round(problem: Problem, state: RoundsState) -> None:
+    """The validation figures of a round are those of the weights that it starts from."""
+    progress, layout, census = problem.progress, problem.layout, problem.census
+    rows, weights, strengths = state.rows, progress.latest.weights, progress.latest.strengths
+    assert strengths is not None
+    penalty, number = problem.penalty(strengths).on(rows), len(progress.iterations)
+    rates = np.full(layout.width, _RATE, np.float32)
+    rates[parts_of(layout)[SHARED]] = _SHARED_RATE
+    energy, seed = census.training.energy[rows].astype(np.float32), (problem.settings.seed, progress.passes)
+    plan = Round(state.squares, energy, penalty, rates, state.slowdown, seed)
+    found = problem.evaluate(Query(layout, rows, weights, steering=problem.steered, round=plan))
+    changes, squares, *slope = np.hsplit(found.dense_gradient(len(rows)), 2 + problem.steered)
+    progress.record(found.training.loss + penalty.value(weights), found.training, found.validation, weights)
+    state = RoundsState(rows, state.squares * np.float32(_MEMORY) + squares, squares, state.slowdown * _brake(problem))
+    if problem.steered and (number or state.slowdown > 1):  # random weights say nothing of their penalties
+        strengths = steer(strengths, reading(problem, state, replace(progress.latest, strengths=strengths), slope[0]))
+    # Each change counts by the squared gradient behind it, so a task that never saw a feature does not dilute it.
+    weights = weights + np.divide(changes, squares, out=np.zeros_like(changes), where=squares > 0)
+    weights *= penalty.usable[penalty.kinds]
+    progress.latest, progress.rounds = Iterate(number + 1, rows, weights, 0.0, strengths), state
+
+
+def _brake(problem: Problem) -> float:
+    losses = [record.validation_logloss or record.training_logloss or 0.0 for record in problem.progress.iterations]
+    if not problem.steered:
+        return 2.0
+    return 2.0 if len(losses) > 2 and losses[-1] > min(losses[1:-1]) * (1 - _PROGRESS) else 1.0
+
+
+def _hand_over(problem: Problem, state: RoundsState) -> None:
+    """Apply L1 and L2,1 by a quadratic model of the loss, so that the paper's optimiser starts sparse."""
+    progress = problem.progress
+    latest, strengths = progress.latest, progress.latest.strengths
+    assert strengths is not None
+    at = reading(problem, state, latest, np.zeros_like(latest.weights))
+    if problem.steered:
+        strengths = with_affordable_l1(strengths, at, progress.iterations[-1].objective)
+    stiffness, pull = at.curvature + at.ridge, (at.curvature + at.penalty.as_ridge(at.weights)) * at.weights
+    penalty = problem.penalty(strengths).on(state.rows)
+    weights = (
+        penalty.steepest_descent(np.zeros_like(stiffness), -pull * at.penalty.usable[at.penalty.kinds]) / stiffness
+    )
+    kept = weights.any(axis=1) | (state.rows == 0)
+    progress.latest = replace(latest, rows=state.rows[kept], weights=weights[kept], strengths=strengths)
+    progress.handed_over = len(progress.iterations)
+
+
+def reading(problem: Problem, state: RoundsState, iterate: Iterate, slope: Weights) -> Reading:
+    """The rounds' rows as they stand at an iterate. `slope` is on the iterate's rows."""
+    census, rows = problem.census, state.rows
+    centred = (census.spread[rows] / np.maximum(census.training.energy[rows], 1e-300)).astype(np.float32)[:, None]
+    weights, slope = (carry_over(array, iterate.rows, rows) for array in (iterate.weights, slope))
+    penalty = problem.penalty(iterate.strengths).on(rows)
+    return Reading(census, problem.layout, penalty, rows, weights, state.curvature * centred, slope)

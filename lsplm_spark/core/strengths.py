@@ -1,0 +1,54 @@
+"""Learnt penalties: an L2 strength for each input column in each part of the model, and the L1 and L2,1 that follow."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.core.census import Census
+from lsplm_spark.core.layout import Layout
+from lsplm_spark.core.penalty import FREE, LIGHT_RIDGE, Penalty
+
+PARTS = "gate", "experts", "shared"
+GATE, EXPERTS, SHARED = range(3)
+_FIRST = 10.0, 3.0, 10.0
+# L1 and L2,1 are these multiples of the root of L2, which keeps them in proportion to the weights' expected size.
+_L1, _L21 = 0.1, 0.5
+PROHIBITIVE = 1e15
+_DROPOUT = 0.01, 0.01, 1.0  # the curvature that each part feels, against logistic regression's
+
+
+@dataclass(frozen=True)
+class Strengths:
+    """Row 0 of each array is unused: it stands for the intercepts."""
+
+    l2: NDArray[np.float64]  # (columns + 1, parts)
+    off: NDArray[np.bool_]  # (columns + 1, parts) where L1 removes all of a column's weights
+    # (columns + 1,) the share of a column's values that will be new to the model. Training as if they were dropped
+    # at that rate makes the other columns learn to do without them, and amounts to more L2 on frequent values.
+    dropout: NDArray[np.float64]
+    shared_l1: float = 0.0  # as a multiple of the root of its L2
+
+    @classmethod
+    def first(cls, columns: int) -> "Strengths":
+        return cls(np.tile(_FIRST, (columns + 1, 1)), np.zeros((columns + 1, len(PARTS)), bool), np.zeros(columns + 1))
+
+    def penalty(self, census: Census, layout: Layout) -> Penalty:
+        bands, members = census.bands
+        columns, roles = census.columns[members], census.roles[members]
+        own, off, dropout = self.l2[columns], self.off[columns], self.dropout[columns]
+        ridge = own + np.outer(dropout / (1 - dropout) * census.linear_curvature[members], _DROPOUT)
+        lasso = np.where(off, PROHIBITIVE, np.sqrt(own) * (_L1, _L1, self.shared_l1))
+        l1, l2 = np.zeros((2, len(members), layout.width))
+        for part, places in parts_of(layout).items():
+            l1[:, places], l2[:, places] = lasso[:, [part]], ridge[:, [part]]
+        l21, free = _L21 * np.sqrt(own[:, :SHARED].min(axis=1)) * (layout.regions > 1), np.isin(roles, FREE)
+        l1[free], l21[free], l2[free] = 0.0, 0.0, LIGHT_RIDGE
+        return Penalty(bands, layout.usable()[roles], l1, l2, l21, free, 2 * layout.regions)
+
+
+def parts_of(layout: Layout) -> dict[int, slice]:
+    """Logistic regression is the shared term alone, although its weights stand in the place of one expert."""
+    if layout.regions == 1:
+        return {SHARED: layout.experts}
+    return {GATE: layout.gate, EXPERTS: layout.experts, SHARED: layout.shared_term}

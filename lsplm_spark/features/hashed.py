@@ -1,0 +1,40 @@
+"""Labelled rows as a block of hashed features, which any model with the same encoder can score."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lsplm_spark.core.blocks import LabelledBlock
+from lsplm_spark.features.encoder import Encoder
+
+
+@dataclass(frozen=True)
+class HashedBlock:
+    """The block's indices point into the arrays beside it, which have one entry for each distinct feature."""
+
+    block: LabelledBlock
+    ids: NDArray[np.int64]
+    columns: NDArray[np.int32]  # places in the encoder's columns
+    missing: NDArray[np.bool_]
+
+
+def hash_rows(
+    encoder: Encoder, arrays: Mapping[str, pa.Array], session: pa.Array, clicked: pa.Array, weight: pa.Array
+) -> tuple[HashedBlock, pa.StringArray]:
+    """Also returns each feature's text."""
+    encoded = encoder.encode_rows(arrays, session)
+    ids, slots, firsts = distinct(encoded.ids)
+    block = LabelledBlock(encoded.block.renumber(slots), np.array(clicked, bool), np.array(weight, np.float32))
+    text = encoded.text.take(firsts)
+    return HashedBlock(block, ids, encoded.columns[firsts], np.array(text.is_null())), text
+
+
+def distinct(ids: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.int64]]:
+    """The distinct ids, each entry's place among them, and for each one an entry that holds it."""
+    encoded = pa.array(ids).dictionary_encode()
+    slots, firsts = np.array(encoded.indices), np.empty(len(encoded.dictionary), np.int64)
+    firsts[slots] = np.arange(len(slots))
+    return np.array(encoded.dictionary), slots, firsts

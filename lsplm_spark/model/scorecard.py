@@ -1,0 +1,68 @@
+"""What scoring a batch of labelled rows shows. Scorecards of batches add up to that of all rows."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.features.hashed import HashedBlock
+from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.features.merging import field_by_field
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.assessment import Health, Ranking
+from lsplm_spark.model.explanation import Explanation
+
+_SAMPLES_A_CLASS = 3
+BY_USER = np.dtype([("user", np.int64), ("score", np.float64), ("clicked", np.bool_), ("weight", np.float32)])
+
+
+@dataclass(frozen=True)
+class Samples:
+    explained: list[Explanation]
+
+    def __add__(self, other: "Samples") -> "Samples":
+        return Samples((self.explained + other.explained)[:_SAMPLES_A_CLASS])
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    rankings: dict[str, Ranking] = field(default_factory=dict)
+    sums: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    samples: dict[bool, Samples] = field(default_factory=dict)  # by whether they were clicked
+    errors: dict[str, int] = field(default_factory=dict)  # batches that the live model could not encode, by message
+
+    __add__ = field_by_field
+
+    @property
+    def gauc(self) -> float | None:
+        weighted, weight = self.sums.get("gauc", (0, 0))
+        return float(weighted / weight) if weight else None
+
+
+def count_values(hashed: HashedBlock, columns: int, seen: FeatureIndex) -> NDArray[np.float64]:
+    """(3, columns): all values, the missing ones, and those that are not among the features `seen`."""
+    block, size = hashed.block.features, len(hashed.ids)
+    repeats = np.repeat(np.diff(block.offsets), np.diff(block.common.starts))
+    uses = np.bincount(block.common.indices, repeats, size) + np.bincount(block.own.indices, minlength=size)
+    unseen = (seen.rows_of(hashed.ids) < 0) & ~hashed.missing
+    return np.array([np.bincount(hashed.columns, uses * chosen, columns) for chosen in (True, hashed.missing, unseen)])
+
+
+def health_of(model: Artifact, counts: NDArray[np.float64]) -> Health:
+    shares = counts[1:] / np.maximum(counts[0], 1)
+    return Health(*(dict(zip(model.encoder.by_name, part, strict=True)) for part in shares.tolist()))
+
+
+def grouped_auc(rows: NDArray) -> NDArray[np.float64]:
+    """GAUC's numerator and denominator, from `BY_USER` records of whole users. Users with one class are left out."""
+    rows = rows[np.lexsort((rows["score"], rows["user"]))]
+    new_user = np.insert(rows["user"][1:] != rows["user"][:-1], 0, True)
+    ties = np.flatnonzero(new_user | np.insert(rows["score"][1:] != rows["score"][:-1], 0, True))
+    weight = rows["weight"].astype(np.float64)
+    others, clicks = (np.add.reduceat(weight * side, ties) for side in (~rows["clicked"], rows["clicked"]))
+    firsts, user, before = np.flatnonzero(new_user[ties]), np.cumsum(new_user[ties]) - 1, np.cumsum(others) - others
+    in_order = clicks * (before - before[firsts][user] + others / 2)
+    pairs, others, clicks = (np.add.reduceat(part, firsts) for part in (in_order, others, clicks))
+    both = (others > 0) & (clicks > 0)
+    weight = others[both] + clicks[both]
+    return np.array([(weight * pairs[both] / (others * clicks)[both]).sum(), weight.sum()])

@@ -1,0 +1,38 @@
+"""A source's rows as `[data]` selects and labels them, checked in one narrow read."""
+
+from dataclasses import replace
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.survey import Survey
+from lsplm_spark.spark.failures import first_line
+from lsplm_spark.spark.names import SESSION, USER, find, hash_of
+from lsplm_spark.spark.tables.days import in_window, survey_days
+from lsplm_spark.spark.tables.labels import Classes, Labelled, read_labels
+from lsplm_spark.spark.tables.settings import Data
+from lsplm_spark.spark.tables.sources import Source
+from lsplm_spark.spark.tables.survey import survey
+
+
+def label_rows(source: Source, data: Data, classes: Classes, what: str, numeric: list[str]) -> Labelled:
+    """The window's rows that pass `data.where`, with LABEL, WEIGHT, SESSION and USER. It surveys `numeric` too."""
+    frame, window, wanted = source.frame, source.window, F.lit(True)
+    if data.where:
+        try:
+            frame.where(wanted := F.expr(data.where))
+        except AnalysisException as error:
+            raise InputError(f"data.where does not fit {what}: {first_line(error)}") from None
+
+    def take_survey(frame: DataFrame, roles: dict[str, Column]) -> Survey:
+        roles = roles | {"session": hash_of(F.col(SESSION))}
+        if window:  # a day counts as loaded even if `data.where` leaves none of its rows
+            return survey_days(frame, window, what, roles | {"wanted": wanted}, numeric)
+        return survey(frame.where(wanted), roles, numeric)
+
+    names = {SESSION: data.session, USER: data.user or data.session}
+    ids = {key: (find(frame, name) if name else F.lit(None)).cast("string") for key, name in names.items()}
+    labelled = read_labels(frame.withColumns(ids), data.label, data.weight, classes, what, take_survey)
+    return replace(labelled, frame=labelled.frame.where(wanted & in_window(frame, window) if window else wanted))
