@@ -4,10 +4,11 @@ import contextlib
 from statistics import geometric_mean
 
 from plain_optimiser import run_plain
-from real_data import Problem, adult, load, ranklens
+from real_data import Problem, load, real_config
 from standard_log import next_day, standard_config
 
 from lsplm_spark.core.progress import Progress
+from lsplm_spark.core.settings import Settings
 from lsplm_spark.spark.launch import start_spark
 
 PLAIN_ITERATIONS, OUR_ITERATIONS = 200, 400
@@ -19,7 +20,8 @@ class Reached(Exception):
 
 def ratio(name: str, problem: Problem, seed: int) -> float:
     """Where we never get as low, the ratio is taken at our last pass, and is then only an upper bound."""
-    settings = problem.run.config.model.model_copy(update={"seed": seed, "max_iter": PLAIN_ITERATIONS})
+    penalties = {"l1": 0.3, "l21": 0.3, "l2": 6} if name == "RankLens" else {"penalties": "fixed"}
+    settings = Settings(**penalties, seed=seed, max_iter=PLAIN_ITERATIONS)
     passes, target = run_plain(problem.objective, problem.data.vocabulary.census, settings.layout(), settings)[-1]
     seen = []
 
@@ -29,7 +31,7 @@ def ratio(name: str, problem: Problem, seed: int) -> float:
             raise Reached
 
     with contextlib.suppress(Reached):
-        problem.fit(watch, seed=seed, max_iter=OUR_ITERATIONS)
+        problem.fit(watch, **penalties, seed=seed, max_iter=OUR_ITERATIONS)
     ending = "" if seen[-1].objective <= target else f", and ends {seen[-1].objective / target - 1:.2%} higher"
     print(f"{name}, seed {seed}: plain {passes} passes to {target:.1f}, ours {seen[-1].passes}{ending}", flush=True)
     return passes / seen[-1].passes
@@ -38,8 +40,8 @@ def ratio(name: str, problem: Problem, seed: int) -> float:
 if __name__ == "__main__":
     spark = start_spark()
     problems = {
-        "RankLens": (ranklens(spark), 3),
-        "Adult": (adult(spark), 3),
+        "RankLens": (load(spark, *real_config("ranklens")), 3),
+        "Adult": (load(spark, *real_config("adult")), 3),
         "Standard log": (load(spark, standard_config(), next_day()), 1),
     }
     spark.stop()

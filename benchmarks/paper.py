@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from real_data import load, ranklens
+from real_data import load, real_config
 from standard_log import log_path, show, standard_config
 
 from lsplm_spark import LocalClassifier
@@ -36,10 +36,14 @@ if __name__ == "__main__":
     draw_boundary()
     spark = start_spark()
     logs = log_path("small", range(1), 20_000, ids=50_000), log_path("small-next-day", range(1, 2), 10_000, ids=50_000)
-    problems = {"RankLens": ranklens(spark), "Synthetic": load(spark, standard_config(train=logs[0]), logs[1])}
+    problems = {
+        "RankLens": load(spark, *real_config("ranklens")),
+        "Synthetic": load(spark, standard_config(train=logs[0]), logs[1]),
+    }
     spark.stop()
     for name, problem in problems.items():
+        penalties = {"l1": 0.3, "l21": 0.3, "l2": 6} if name == "RankLens" else {"penalties": "fixed"}
         for regions in (1, 6, 12, 24, 36):
-            show(f"{name}, {regions} regions", problem.median_of(5, regions=regions))
+            show(f"{name}, {regions} regions", problem.median_of(5, regions=regions, **penalties))
         for l1, l21 in ((0, 0), (0, 1), (1, 0), (1, 1)):
             show(f"{name}, l1 = {l1}, l21 = {l21}", problem.median_of(5, l1=l1, l21=l21, l2=0))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from lsplm_spark.core.census import Census
 from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.lbfgs import History, dot
-from lsplm_spark.core.census import Census
 from lsplm_spark.core.objective import Objective, Query
 from lsplm_spark.core.penalty import Penalty
 from lsplm_spark.core.settings import Settings

@@ -1,94 +1,56 @@
-"""Test-split quality beside LightGBM and ridge logistic regression. Our figures are medians of five seeds."""
+"""Test-split quality of default settings beside tuned rivals. Our figures are medians of three seeds."""
 
 import argparse
-import tomllib
-from pathlib import Path
 
-import lightgbm
-import numpy as np
-from pyspark.sql import SparkSession
-from real_data import Problem, adult, load, ranklens
-from scipy import sparse
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
+import pyarrow.parquet as pq
+from real_data import Problem, load, real_config
+from rivals import Rivals
 from standard_log import next_day, show, standard_config
 
-from lsplm_spark.core.blocks import SessionBlock
-from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.spark.launch import start_spark
 
-
-def as_matrix(block: SessionBlock, width: int) -> sparse.csr_matrix:
-    common, own = (
-        sparse.csr_matrix(side.arrays[::-1], (len(side.starts) - 1, width)) for side in (block.common, block.own)
-    )
-    return own + common[np.repeat(np.arange(common.shape[0]), np.diff(block.offsets))]
+NAMES = "ranklens", "ranklens-rich", "adult", "movielens", "synthetic"
+FIXED = {"l1": 0, "l21": 0, "l2": 3}  # the best single L2 on MovieLens-1M's validation rows
 
 
-def peers(problem: Problem) -> None:
-    """On the very same features and rows, with their settings chosen on the same validation rows."""
-    ids = problem.data.vocabulary.census.ids
-    (X, y), (X_valid, y_valid) = (
-        (
-            sparse.vstack([as_matrix(block.features, len(ids)) for block in part]),
-            np.concatenate([block.clicked for block in part]),
-        )
-        for part in ([block for block in problem.blocks if block.validation == role] for role in (False, True))
-    )
-    encoded = problem.encode_test()
-    X_test = as_matrix(encoded.block.renumber(FeatureIndex(ids).rows_of(encoded.ids)), len(ids))
-    ridges = [LogisticRegression(C=1 / l2, max_iter=300).fit(X, y) for l2 in (1, 3, 10, 20, 40)]
-    stopping = {"eval_X": X_valid, "eval_y": y_valid, "callbacks": [lightgbm.early_stopping(30, verbose=False)]}
-    trees = [
-        lightgbm.LGBMClassifier(
-            n_estimators=1500, learning_rate=0.08, num_leaves=leaves, colsample_bytree=0.3, verbose=-1
-        ).fit(X, y, **stopping)
-        for leaves in (15, 63)
-    ]
-    for name, models in (("  ridge logistic regression", ridges), ("  LightGBM", trees)):
-        best = min(models, key=lambda model: log_loss(y_valid, model.predict_proba(X_valid)))
-        show(name, problem.quality(best.predict_proba(X_test)[:, 1]))
+def ours(name: str, problem: Problem) -> None:
+    found = problem.median_of(3)
+    show(f"{name}, default settings", found)
+    if name == "synthetic":
+        show("  the true probabilities", problem.quality(pq.read_table(next_day())["truth"].to_numpy()))
+    if name == "movielens":
+        show("  fixed penalties", problem.median_of(1, **FIXED))
+    if name in ("ranklens", "movielens"):
+        budget = int(found["features"] // 10)
+        show(f"  max_kept = {budget}", problem.median_of(1, max_kept=budget))
+        show("  L1 logistic regression, the smallest with as many features", lasso(problem, budget))
 
 
-def on_ranklens(spark: SparkSession) -> None:
-    tuned = tomllib.loads((Path(__file__).parent / "tuned.toml").read_text())
-    for name in ("ranklens", "ranklens-rich"):
-        problem = ranklens(spark, name)
-        show(f"{name}, as configured", problem.median_of(5))
-        show(f"{name}, tuned", problem.median_of(5, **tuned[name]))
-        peers(problem)
+def lasso(problem: Problem, size: int) -> dict[str, float]:
+    low, high, found = 1.0, 100.0, {}
+    for _ in range(6):
+        middle = (low * high) ** 0.5
+        trial = problem.median_of(1, regions=1, l1=middle, l21=0)
+        low, high, found = (middle, high, trial) if trial["features"] >= size else (low, middle, found)
+    return found
 
 
-def on_adult(spark: SparkSession) -> None:
-    problem = adult(spark)
-    show("Adult, default settings", problem.median_of(5))
-    peers(problem)
+def theirs(name: str, problem: Problem) -> None:
+    if name != "synthetic":  # as a plain matrix it has 200M entries
+        rivals = Rivals(problem)
+        for rival in (rivals.ridge, rivals.lightgbm, rivals.vowpal_wabbit):
+            show(f"{name}, {rival.__name__}", problem.quality(rival()))
 
-
-def on_synthetic(spark: SparkSession) -> None:
-    problem = load(spark, standard_config(), next_day())
-    truth = problem.quality(problem.test["truth"].to_numpy())
-    fits = [
-        problem.fit(regions=1, l1=l1, l21=0, l2=l2)
-        for l1, l2 in ((3, 0), (10, 0), (30, 0), (0, 100), (0, 300), (3, 30))
-    ]
-    linear = problem.judge(min(fits, key=lambda fit: fit.solution.chosen.validation_logloss))
-    ours = problem.median_of(5)
-    for name, figures in (
-        ("True probabilities", truth),
-        ("Tuned logistic regression", linear),
-        ("Default settings", ours),
-    ):
-        show(name, figures)
-    print(f"Gap closed: {(linear['log loss'] - ours['log loss']) / (linear['log loss'] - truth['log loss']):.1%}")
-    sampled = load(spark, standard_config(keep_negatives=0.1), next_day()).median_of(5)
-    show("10% of negatives", sampled | {"against all rows": sampled["predicted/observed"] / ours["predicted/observed"]})
-
-
-PARTS = {"ranklens": on_ranklens, "adult": on_adult, "synthetic": on_synthetic}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(PARTS), default=list(PARTS))
-    for part in parser.parse_args().only:
-        PARTS[part](start_spark())
+    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
+    spark = start_spark()
+    problems = {
+        name: load(spark, *((standard_config(), next_day()) if name == "synthetic" else real_config(name)))
+        for name in parser.parse_args().only
+    }
+    spark.stop()
+    for part in (ours, theirs):
+        for name, problem in problems.items():
+            part(name, problem)

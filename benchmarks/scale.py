@@ -52,7 +52,7 @@ def features() -> None:
         solution = optimise(data, settings_of(stage)).solution
     last = solution.iterations[-1]
     figures = {
-        "features": len(data.vocabulary.columns) - 1,
+        "features": len(data.vocabulary.census.ids) - 1,
         "kept": last.features_kept,
         "iteration": last.seconds / last.number,
     }

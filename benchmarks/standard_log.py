@@ -23,7 +23,7 @@ from lsplm_spark.workflows.parts.config import Config
 FOLDER = Path(os.environ.get("LSPLM_BENCHMARK_DIR", Path(tempfile.gettempdir(), "lsplm-benchmarks")))
 
 
-def log_path(name: str, days: range, sessions_a_day: int, **shape: int) -> str:
+def log_path(name: str, days: range, sessions_a_day: int, **shape: float) -> str:
     folder = FOLDER / name
     if not (folder / "_SUCCESS").exists():
         with ProcessPoolExecutor(1) as apart:  # so that it does not count in this process's peak of memory
@@ -50,8 +50,11 @@ def standard_config(**data: object) -> Config:
 
 
 def classifier(**params: object) -> LSPLMClassifier:
+    """Under fixed penalties, so that every iteration is one of the paper's optimiser."""
     columns = {"commonCols": synthetic.COMMON, "ownCols": synthetic.OWN}
-    return LSPLMClassifier(**{**columns, "sessionCol": "page_view_id", "labelCol": "clicked", **params})
+    return LSPLMClassifier(
+        **{**columns, "sessionCol": "page_view_id", "labelCol": "clicked", "penalties": "fixed", **params}
+    )
 
 
 def time_iterations(stage: LSPLMClassifier, data: TrainingSet) -> dict[str, float]:

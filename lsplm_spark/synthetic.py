@@ -31,6 +31,7 @@ class ClickLog:
     rows_a_session: int = 10
     history: int = 97
     position_decay: float = 0.0  # position k, from 1, is seen with probability k ** -position_decay
+    turnover: float = 0.0  # the share of the items that new ones replace each day
     seed: int = 0
 
     def write(self, folder: Path, days: Iterable[int], sessions_a_day: int) -> None:
@@ -51,6 +52,7 @@ class ClickLog:
         session = np.repeat(np.arange(sessions), self.rows_a_session)
         position = np.tile(np.arange(1, self.rows_a_session + 1), sessions)
         items = _long_tail(random, len(world["category"]), len(session))
+        items, item_ids = self._in_stock(day, items)
         truth = self._relevance(day, users[session], device[session], items) * position**-self.position_decay
         return pa.table(
             {
@@ -60,7 +62,7 @@ class ClickLog:
                 "device": device[session],
                 "history": _lists(history[session]),
                 "position": position,
-                "item_id": items,
+                "item_id": item_ids,
                 "category": world["category"][items],
                 "brand": world["brand"][items],
                 "price": np.round(20 * np.exp(world["dearness"][items]), 2),
@@ -69,6 +71,15 @@ class ClickLog:
                 "truth": truth,
             }
         )
+
+    def _in_stock(self, day: int, slots: NDArray) -> tuple[NDArray, NDArray]:
+        """The item that fills each slot on a day, as a place among the world's items and as an id that is its own."""
+        count = len(self._world["category"])
+        if not self.turnover:
+            return slots, slots
+        replaced = np.random.default_rng([self.seed, 3]).random((day + 1, count)) < self.turnover
+        ids = slots + count * replaced[1:].sum(axis=0)[slots]
+        return (slots + 7919 * (ids // count)) % count, ids
 
     def _histories(self, random: np.random.Generator, groups: NDArray) -> NDArray:
         """Pages lie on one shelf a group, and half of a user's visits go to the own group's shelf."""

@@ -5,16 +5,14 @@ import os
 import sys
 from collections.abc import Sequence
 
+from lsplm_spark.cli import commands
 from lsplm_spark.cli.arguments import BAD_INPUT, FAILED, build_parser
 from lsplm_spark.errors import InputError, SetupError
+from lsplm_spark.spark.failures import first_line, readable_failures
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
-    # Only now, so that --help does not wait for Spark and Numba to load.
-    from lsplm_spark.cli import commands
-    from lsplm_spark.spark.failures import first_line, readable_failures
-
     log, handler = logging.getLogger("lsplm_spark"), logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     log.setLevel(logging.INFO)

@@ -36,7 +36,7 @@ def build_parser() -> argparse.ArgumentParser:
         training = command(name, purpose)
         training.add_argument("conf", metavar="CONF", help="a TOML configuration")
         _add_date(training, "the last day of the training window (default: the latest in the data)")
-        _add_set(training, "model.l1=0.5")
+        _add_set(training, "model.regions=6")
         _add_json(training)
 
     score = command("score", "write a source's rows with their click probabilities")

@@ -1,36 +1,38 @@
-"""`run_<command>` goes from the arguments to a workflow, prints the result, and returns the exit code."""
+"""`run_<command>` goes from the arguments to a workflow, prints the result, and returns the exit code.
+
+Each imports what it needs, so that `models list` does not wait for Spark.
+"""
 
 import json
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
-
-import tomlkit
-from pyspark.sql import SparkSession
+from typing import TYPE_CHECKING, Any
 
 from lsplm_spark.cli.arguments import DONE, NOT_PROMOTED
-from lsplm_spark.core.settings import Settings
 from lsplm_spark.errors import InputError
 from lsplm_spark.model.location import LocalLocation, Location
-from lsplm_spark.model.store import Store, find_model
-from lsplm_spark.report.text import describe_model, describe_run, number, table
-from lsplm_spark.spark.hadoop import locate
-from lsplm_spark.spark.launch import start_spark
-from lsplm_spark.spark.tables.settings import Data
-from lsplm_spark.spark.tables.sources import table_name
-from lsplm_spark.workflows import bundle, demo, evaluate, init, score, train, tune
-from lsplm_spark.workflows.parts.config import SparkSettings, load_config, read_toml, validated, with_overrides
-from lsplm_spark.workflows.parts.request import Request
-from lsplm_spark.workflows.publish.publication import Result
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from lsplm_spark.model.store import Store
+    from lsplm_spark.workflows.parts.request import Request
+    from lsplm_spark.workflows.publish.publication import Result
 
 
 def run_demo(arguments: Namespace) -> int:
-    print(demo.demo(start_spark(), Path(arguments.out)))
+    from lsplm_spark.workflows import demo
+
+    print(demo.demo(_spark_for(), Path(arguments.out)))
     return DONE
 
 
 def run_init(arguments: Namespace) -> int:
+    from lsplm_spark.spark.tables.settings import Data
+    from lsplm_spark.workflows import init
+    from lsplm_spark.workflows.parts.config import validated, with_overrides
+
     given = {"train": arguments.source, "label": arguments.label, "session": arguments.session}
     document = with_overrides({"data": {key: value for key, value in given.items() if value}}, arguments.set)
     if set(document) != {"data"}:
@@ -41,6 +43,9 @@ def run_init(arguments: Namespace) -> int:
 
 
 def run_train(arguments: Namespace) -> int:
+    from lsplm_spark.workflows import train, tune
+    from lsplm_spark.workflows.parts.config import load_config
+
     config = load_config(arguments.conf, arguments.set)
     spark = _spark_for(config.data.train, config.data.validation, settings=config.spark)
     result = (tune.tune if arguments.command == "tune" else train.train)(spark, config, arguments.date)
@@ -52,6 +57,8 @@ run_tune = run_train
 
 
 def run_score(arguments: Namespace) -> int:
+    from lsplm_spark.workflows import score
+
     spark, request = _request(arguments, arguments.output)
     score.score(spark, request, arguments.output, arguments.keep, arguments.region)
     print(f"Scores: {arguments.output}")
@@ -59,17 +66,25 @@ def run_score(arguments: Namespace) -> int:
 
 
 def run_evaluate(arguments: Namespace) -> int:
+    from lsplm_spark.report.text import number, table
+    from lsplm_spark.workflows import evaluate
+
     found = asdict(evaluate.evaluate(*_request(arguments)))
     print(json.dumps(found) if arguments.json else table(list(found), [list(map(number, found.values()))]))
     return DONE
 
 
 def run_inspect(arguments: Namespace) -> int:
+    from lsplm_spark.model.store import find_model
+    from lsplm_spark.report.text import describe_model
+
     print(describe_model(find_model(_locate(arguments.model))))
     return DONE
 
 
 def run_models(arguments: Namespace) -> int:
+    from lsplm_spark.model.store import Store
+
     store = Store(_locate(arguments.store))
     if not store.versions():
         raise InputError(f"{arguments.store} holds no models. Name the folder that output.models names.")
@@ -84,20 +99,32 @@ def run_models(arguments: Namespace) -> int:
 
 
 def run_bundle(arguments: Namespace) -> int:
+    from lsplm_spark.workflows import bundle
+
     print(bundle.bundle(Path(arguments.out)))
     return DONE
 
 
-def _spark_for(*addresses: str | None, settings: dict[str, Any] | None = None) -> SparkSession:
+def _spark_for(*addresses: str | None, settings: dict[str, Any] | None = None) -> "SparkSession":
+    from lsplm_spark.spark.launch import start_spark
+    from lsplm_spark.spark.tables.sources import table_name
+
     return start_spark(any(address and table_name(address) for address in addresses), settings)
 
 
 def _locate(address: str) -> Location:
     """A plain path needs no Spark."""
-    return locate(start_spark(), address) if ":/" in address else LocalLocation(Path(address))
+    if ":/" not in address:
+        return LocalLocation(Path(address))
+    from lsplm_spark.spark.hadoop import locate
+
+    return locate(_spark_for(), address)
 
 
-def _request(arguments: Namespace, output: str | None = None) -> tuple[SparkSession, Request]:
+def _request(arguments: Namespace, output: str | None = None) -> tuple["SparkSession", "Request"]:
+    from lsplm_spark.workflows.parts.config import SparkSettings, read_toml, validated
+    from lsplm_spark.workflows.parts.request import Request
+
     document = read_toml(arguments.conf) if arguments.conf else {}
     if arguments.conf and not (isinstance(document.get("data"), dict) or "spark" in document):
         raise InputError(f"{arguments.conf} has no [data] section. Put the keys under one.")
@@ -108,7 +135,13 @@ def _request(arguments: Namespace, output: str | None = None) -> tuple[SparkSess
     return _spark_for(arguments.input, output, settings=settings), request
 
 
-def _describe_result(result: Result) -> str:
+def _describe_result(result: "Result") -> str:
+    import tomlkit
+
+    from lsplm_spark.core.settings import Settings
+    from lsplm_spark.report.text import describe_run
+    from lsplm_spark.workflows import tune
+
     lines = [describe_run(result.summary), *(f"Warning: {warning}" for warning in result.warnings)]
     lines += [f"Model: {result.model}", f"Report: {result.model}/report.html"]
     lines.append("It is live." if result.promoted else f"Not promoted: {result.reason}.")
@@ -118,7 +151,9 @@ def _describe_result(result: Result) -> str:
     return "\n".join(lines)
 
 
-def _list_versions(store: Store) -> str:
+def _list_versions(store: "Store") -> str:
+    from lsplm_spark.report.text import number, table
+
     live, rows = store.live(), []
     for version in store.versions():
         try:

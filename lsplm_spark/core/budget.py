@@ -6,11 +6,13 @@ from lsplm_spark.core.census import Census
 from lsplm_spark.core.layout import Layout, Rows, Weights
 from lsplm_spark.core.penalty import Penalty
 
+_RELAXED = 0.25  # the others are kept out anyway, so those chosen need not be shrunk by the full strength
+
 
 def within_budget(
     budget: int, census: Census, layout: Layout, penalty: Penalty, rows: Rows, weights: Weights, gradient: Weights
 ) -> tuple[Rows, float]:
-    """The features that survive the strongest L2,1, and the extra strength that removes all others.
+    """The features that survive the strongest L2,1, and the extra strength to train them under.
 
     `gradient` is of all rows. A feature survives by how hard the loss would pull at it, were its weights zero.
     """
@@ -25,4 +27,4 @@ def within_budget(
     order = np.argsort(-survival, kind="stable")
     chosen, beyond = order[: budget + 1], survival[order[budget + 1 : budget + 2]]
     wanted = (survival[chosen] > 0) | np.isin(chosen, rows[weights.any(axis=1)])
-    return np.sort(chosen[wanted]).astype(np.int32), float(beyond[np.isfinite(beyond)].max(initial=0.0))
+    return np.sort(chosen[wanted]).astype(np.int32), _RELAXED * float(beyond[np.isfinite(beyond)].max(initial=0.0))

@@ -15,6 +15,7 @@ from lsplm_spark.core.simd import adagrad_step, prefetch_row
 
 MAX_CHANGE = 64.0  # of a weight in one round
 _NEGLIGIBLE = np.float32(1e-12)  # the square of a smaller slope would be subnormal, which is slow
+_RECENCY = 4  # a task returns its weights' mean over its blocks, which is less noisy; later ones count more
 _CHUNK = 12  # a session's common weights get one update from this many of its rows
 _CAUTION = np.float32(0.3)  # no step is longer than the gradient over this share of the L2 penalty
 
@@ -45,6 +46,7 @@ class Learner:
         instalments = np.float32(1) / np.maximum(plan.energy, np.float32(1e-20))
         slopes = padded(np.tile(plan.slowdown / plan.rates, (5, 1)), 0)
         self._rule = instalments, slopes, np.float32(plan.slowdown * _CAUTION)
+        self._mean, self._rows = self._start.copy(), 0
         self._random = np.random.default_rng(plan.seed)
 
     def learn(self, block: LabelledBlock) -> tuple[float, NDArray[np.float64]]:
@@ -53,13 +55,15 @@ class Learner:
         chunks = _chunks(features.offsets)
         chunks = chunks[self._random.permutation(len(chunks))]
         rows = features.common.arrays, features.own.arrays, chunks, block.clicked, block.importance
-        return _learn(self._state, self._rule, *rows, *kernel.terms, kernel.lanes)
+        found = _learn(self._state, self._rule, *rows, *kernel.terms, kernel.lanes)
+        before, self._rows = self._rows, self._rows + len(block.clicked)
+        _move_towards(self._mean, kernel.weights, np.float32(1 - (before / self._rows) ** _RECENCY))
+        return found
 
     def sums(self) -> list[NDArray[np.float32]]:
         """Each weight's change times the squared gradient that this task added to it, and that squared gradient."""
-        weights, squares = (array[:, : self._kernel.layout.width] for array in self._state[:2])
-        added = squares - self._plan.squares
-        return [np.clip(weights - self._start, -MAX_CHANGE, MAX_CHANGE) * added, added]
+        added = self._state[1][:, : self._kernel.layout.width] - self._plan.squares
+        return [np.clip(self._mean - self._start, -MAX_CHANGE, MAX_CHANGE) * added, added]
 
 
 def _chunks(offsets: NDArray[np.int32]) -> NDArray[np.int32]:
@@ -70,6 +74,13 @@ def _chunks(offsets: NDArray[np.int32]) -> NDArray[np.int32]:
     piece = np.arange(len(session)) - (np.cumsum(pieces) - pieces)[session]
     ends = (offsets[session] + number * lengths[session] // pieces[session] for number in (piece, piece + 1))
     return np.column_stack([session, *ends]).astype(np.int32)
+
+
+@compiled
+def _move_towards(mean: NDArray, weights: NDArray, share: np.float32) -> None:
+    for row in range(len(mean)):
+        for j in range(mean.shape[1]):
+            mean[row, j] += share * (weights[row, j] - mean[row, j])
 
 
 @compiled

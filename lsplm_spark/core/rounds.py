@@ -54,7 +54,10 @@ def _round(problem: Problem, state: RoundsState) -> None:
     penalty, number = problem.penalty(strengths).on(rows), len(progress.iterations)
     rates = np.full(layout.width, _RATE, np.float32)
     rates[parts_of(layout)[SHARED]] = _SHARED_RATE
-    energy, seed = census.training.energy[rows].astype(np.float32), (problem.settings.seed, progress.passes)
+    energy, seed = (
+        census.training.energy[rows].astype(np.float32),
+        (problem.settings.seed, len(progress.earlier), number),
+    )
     plan = Round(state.squares, energy, penalty, rates, state.slowdown, seed)
     found = problem.evaluate(Query(layout, rows, weights, steering=problem.steered, round=plan))
     changes, squares, *slope = np.hsplit(found.dense_gradient(len(rows)), 2 + problem.steered)

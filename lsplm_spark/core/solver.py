@@ -104,7 +104,7 @@ class Solver:
         adjusting, length = self._iteration % _ADJUST_EVERY == 0, 1.0
         review = adjusting if self._settings.max_kept else is_review_due(self._iteration, bool(self._first))
         if not self._progress.history.pairs:  # a row's features all move at once, which the diagonal cannot know
-            length = min(1.0, 0.05 * point.objective / max(dot(step, direction), 1e-30))
+            length = min(1.0, (5e-4 if self._first else 0.05) * point.objective / max(dot(step, direction), 1e-30))
         for _ in range(_MAX_TRIALS):
             weights = point.penalty.project(point.weights, step, length)
             taken = weights - point.weights

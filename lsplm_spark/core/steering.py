@@ -11,7 +11,7 @@ from lsplm_spark.core.layout import Layout, Rows, Weights
 from lsplm_spark.core.penalty import Penalty
 from lsplm_spark.core.strengths import SHARED, Strengths, parts_of
 
-_TRUST = 1.0, 1.0, 3.0  # the most nats that the evidence counts for in each part, since its assumptions are rough
+_TRUST = 3.0, 3.0, 8.0  # the most nats that the evidence counts for in each part, since its assumptions are rough
 _PACE, _WEAKEST = 0.8, 1e-3
 _SIGNIFICANT = 1.0  # nats that a column must earn, by the evidence or on the validation rows
 _SPARSITY_COST = 2e-4  # the share of the loss that the shared term's L1 may cost
@@ -58,7 +58,9 @@ def steer(strengths: Strengths, at: Reading) -> Strengths:
         weights, curvature, ridge = at.weights[:, places], at.curvature[:, places], at.ridge[:, places]
         own = strengths.l2[at.census.columns[at.rows], part, None].astype(np.float32)
         determined = total(own / ridge * curvature / (curvature + ridge)) + 1
-        evidence = np.log(determined / (total(own * weights**2) + 1e-9)).clip(-2, 2)
+        # The evidence is that of L2 alone, so the shared term gets back what L1 took.
+        taken = (part == SHARED) * (weights != 0) * strengths.shared_l1 * np.sqrt(own) / (curvature + ridge)
+        evidence = np.log(determined / (total(own * (np.abs(weights) + taken) ** 2) + 1e-9)).clip(-2, 2)
         trust = 1 / (2 / determined + 1 / _TRUST[part])
         shrinkage = weights * own / (curvature + ridge)  # what a weight would lose, were its L2 e times as strong
         pull, resistance = total(at.centred_slope[:, places] * shrinkage), total(at.exposure * curvature * shrinkage**2)

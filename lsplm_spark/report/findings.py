@@ -26,13 +26,13 @@ def _of_the_model(report: dict[str, Any]) -> Iterator[str]:
     if not summary["features_kept"]:
         yield f"The penalties removed every feature, so all rows score the same. {remedy}"
     elif len(regions) < settings["regions"]:
-        yield "The regions did not beat logistic regression on the validation set, so that model was kept."
+        yield "The regions added nothing on the validation set, so the model is logistic regression."
     elif (
         fixed and len(regions) > 1 and (summary["regions_in_use"] == 1 or not any(region["gate"] for region in regions))
     ):
         yield f"The model collapsed to one region, so it is little more than logistic regression. {remedy}"
     if fixed and summary["baseline"] and summary["baseline"]["logloss"] * (1 + _TIE) < summary["validation"]["logloss"]:
-        yield "Logistic regression has a lower log loss on the validation set. Remove the penalties to have them learnt."
+        yield "Logistic regression has a lower validation loss. Remove the penalties to have them learnt."
 
 
 def _of_the_run(report: dict[str, Any]) -> Iterator[str]:

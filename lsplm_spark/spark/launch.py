@@ -23,6 +23,9 @@ def start_spark(hive: bool = False, settings: Mapping[str, Setting] | None = Non
     spark = (builder.enableHiveSupport() if hive else builder).getOrCreate()
     if str(spark.sparkContext.master).startswith("local"):
         spark.sparkContext.pythonExec = sys.executable
+    # Spark SQL starts its Python workers with this variable. Without it, RDD jobs would start and warm up a second set.
+    if spark.conf.get("spark.sql.execution.pyspark.udf.simplifiedTraceback.enabled") == "true":
+        spark.sparkContext.environment["SPARK_SIMPLIFIED_TRACEBACK"] = "1"
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
         logging.getLogger(name).disabled = True
     return spark

@@ -9,7 +9,7 @@ from tests.logs import write_config
 from tests.processes import SCRIPTS, finish, kill_tree, standalone_cluster, start_job
 
 pytestmark = pytest.mark.slow
-OVERRIDES = "--set=model.max_iter=30", "--set=model.patience=30", "--set=training.checkpoint_seconds=0"
+OVERRIDES = "--set=model.max_iter=20", "--set=model.patience=30", "--set=training.checkpoint_seconds=0"
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def wait_for_iteration(job, number):
     seen = []
     for line in job.stdout:
         seen.append(line)
-        if f"iteration {number}:" in line:
+        if f"LS-PLM, iteration {number}:" in line:
             return
     pytest.fail("".join(seen))
 
@@ -90,5 +90,5 @@ def test_a_killed_driver_resumes(local_result, days, tmp_path):
     finish(job, code=-9)
     output = finish(start_job("train_daily.py", config, *OVERRIDES))
     assert "Resuming from the checkpoint" in output
-    assert "iteration 3:" not in output
+    assert "LS-PLM, iteration 3:" not in output
     assert_close(result_in(tmp_path), local_result)

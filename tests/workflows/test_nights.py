@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from sklearn.metrics import log_loss
+from sklearn.metrics import log_loss, roc_auc_score
 
 from lsplm_spark import Scorer
 from lsplm_spark.core.census import Census, Totals
@@ -16,6 +16,7 @@ from lsplm_spark.core.layout import Layout, Role
 from lsplm_spark.core.start import Parent, cold_start, warm_start
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.location import LocalLocation
+from lsplm_spark.synthetic import ClickLog
 from tests.logs import SAMPLE, shuffle_labels, write_config
 
 
@@ -111,3 +112,19 @@ def test_a_warm_start_follows_ids_and_revives_dead_regions():
     np.testing.assert_array_equal(weights[1:, [1, 3]], cold_start(census, Layout(2), 0)[1][1:, [1, 3]])
     mean_logits = weights[0, :2] + weights[1:, :2].mean(axis=0)
     assert mean_logits[1] - mean_logits[0] == pytest.approx(-4, abs=1e-4)
+
+
+def test_the_reported_figures_are_the_next_days_and_a_warm_start_takes_over_the_penalties(lsplm, tmp_path):
+    """Items turn over daily, so figures from a day that was also trained on would be too good."""
+    ClickLog(ids=1000, history=12, turnover=2 / 3).write(tmp_path / "clicks", range(4), 3000)
+    config, results = write_config(tmp_path, tmp_path / "clicks"), []
+    for day, settings in (("2026-12-02", []), ("2026-12-03", ["--set=model.max_iter=1"])):
+        results.append(lsplm("train", config, "--date", day, "--json", *settings).json)
+    first, second = (Artifact.load(LocalLocation(Path(result["model"]))).training for result in results)
+    rows = pq.read_table(tmp_path / "clicks/dt=2026-12-03")
+    scores = Scorer.load(results[0]["model"]).score(rows)
+    assert results[0]["validation"]["auc"] == pytest.approx(roc_auc_score(rows["clicked"], scores), abs=0.02)
+    assert second.run.promotion["live"].rows == second.run.promotion["candidate"].rows > 0
+    assert not [warning for warning in results[1]["warnings"] if "unseen" in warning]
+    for name, strengths in first.penalties.l2.items():  # one round can move each by a factor of e at most
+        assert np.abs(np.log([second.penalties.l2[name][part] / l2 for part, l2 in strengths.items()])).max() <= 1

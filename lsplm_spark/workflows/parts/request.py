@@ -1,10 +1,10 @@
 """A stored model and the source that it is to be applied to."""
 
+import json
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from pyspark.ml.util import DefaultParamsReader
 from pyspark.sql import SparkSession
 
 from lsplm_spark.errors import InputError
@@ -31,12 +31,9 @@ def open_request(spark: SparkSession, request: Request) -> tuple[Artifact, Data,
     model = Artifact.load(folder)
     remembered = model.training.run.configuration["data"] if model.training.run else {"train": request.input}
     if "label" not in remembered:  # an estimator's model has only its Params to go by
-        saved = (
-            DefaultParamsReader.loadMetadata(request.model, spark.sparkContext)
-            if (folder / "metadata").exists()
-            else {}
-        )
-        remembered = remembered | {"label": saved.get("paramMap", {}).get("labelCol", "label")}
+        parts = [name for name in (folder / "metadata").names() if name.startswith("part-")]
+        saved = json.loads((folder / "metadata" / parts[0]).read())["paramMap"] if parts else {}
+        remembered = remembered | {"label": saved.get("labelCol", "label")}
     given = request.data or {}
     data = validated(Data, remembered | given, "--conf, [data]")
     if "negative" not in given and data.positive != remembered.get("positive", []):

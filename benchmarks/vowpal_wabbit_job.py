@@ -1,0 +1,53 @@
+"""Vowpal Wabbit from the standard log's Parquet files to a saved model. Usage: vowpal_wabbit_job.py TRAIN TEST OUT
+
+Arrow writes its text format, and it learns in one pass. It pairs the history with the category and the price,
+which is where the log's interactions are. Prints its figures as JSON.
+"""
+
+import json
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+VW = [sys.executable, "-m", "vowpalwabbit", "--quiet"]
+LEARNING = ["--loss_function=logistic", "-b22", "-l0.15", "-qhc", "-qhp"]
+NAMESPACES = {"u": "user_id", "a": "age_band", "d": "device", "i": "item_id", "c": "category", "b": "brand"}
+
+
+def as_text(file: Path) -> pa.Buffer:
+    table = pq.ParquetFile(file).read().combine_chunks().to_batches()[0]
+    parts = [pc.if_else(pc.equal(table["clicked"], 1), "1", "-1")]
+    for letter, name in NAMESPACES.items():
+        parts += [f"|{letter}", table[name].cast(pa.string())]
+    parts += ["|p", pc.floor(pc.add(pc.multiply(pc.ln(table["price"]), 2), 20)).cast(pa.string())]
+    for space, name in (("|h:0.1", "history"), ("|t:0.4", "tags")):
+        parts += [space, pc.binary_join(table[name].cast(pa.list_(pa.string())), " ")]
+    lines = pc.binary_join_element_wise(*parts, "\n", " ")
+    return lines.buffers()[2][: np.frombuffer(lines.buffers()[1], np.int32)[len(lines)]]
+
+
+def feed(folder: str, *arguments: str) -> None:
+    """Conversion runs beside the learner, and nothing is written to disk in between."""
+    with subprocess.Popen([*VW, *arguments], stdin=subprocess.PIPE) as learner, ThreadPoolExecutor(1) as pool:
+        for text in pool.map(as_text, sorted(Path(folder).rglob("*.parquet"))):
+            learner.stdin.write(text)
+    assert learner.returncode == 0
+
+
+def main(train: str, test: str, out: str) -> None:
+    feed(train, *LEARNING, "--predict_only_model", "-f", out)
+    saved = time.time()
+    feed(test, "-t", "-i", out, "-p", f"{out}.scores")
+    signs = 2 * pq.read_table(test, columns=["clicked"])["clicked"].to_numpy() - 1
+    print(json.dumps({"saved": saved, "test log loss": np.logaddexp(0, -signs * np.loadtxt(f"{out}.scores")).mean()}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,132 @@
+"""Training with no penalty named, on blocks made by hand and through `LocalClassifier`."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+
+from lsplm_spark import InputError, LocalClassifier
+from lsplm_spark.core.blocks import LabelledBlock, SessionBlock, SparseRows
+from lsplm_spark.core.census import Census, Totals
+from lsplm_spark.core.fit import fit
+from lsplm_spark.core.layout import Role
+from lsplm_spark.core.objective import evaluate_blocks
+from lsplm_spark.core.settings import Settings
+from lsplm_spark.core.strengths import SHARED
+from lsplm_spark.workflows.parts.checkpoint import _pack, _unpack
+
+SIZES = np.array([30, 200, 100])  # values of three columns
+
+
+def one_hot_log(seed, rows, spreads=(1.0, 0.3, 0.0), tastes=0.0):
+    """Each column's true weights have a spread of their own. With `tastes`, the first two columns interact."""
+    world, random = np.random.default_rng(0), np.random.default_rng([1, seed])
+    weights = np.concatenate([world.normal(0, spread, size) for spread, size in zip(spreads, SIZES, strict=True)])
+    values = random.integers(SIZES, size=(rows, 3))
+    indices = values + np.cumsum(SIZES) - SIZES
+    X = sparse.csr_matrix((np.ones(indices.size), indices.ravel(), np.arange(rows + 1) * 3), (rows, SIZES.sum()))
+    truth = expit(X @ weights - 1.5 + tastes * np.prod(values[:, :2] % 2 * 2 - 1, axis=1))
+    return X, random.random(rows) < truth, truth
+
+
+def true_loss(truth, scores):
+    return -(truth * np.log(scores) + (1 - truth) * np.log(1 - scores)).mean()
+
+
+def problem(rows, **log):
+    """The objective and census of a log with its three columns told apart, and a fifth as many validation rows."""
+    blocks, totals = [], []
+    for seed, count in enumerate([rows, rows // 5]):
+        X, y, _ = one_hot_log(seed, count, **log)
+        own = SparseRows(X.indptr, X.indices + 1, X.data.astype(np.float32))
+        blocks.append(LabelledBlock(SessionBlock.ungrouped(own), y, np.ones(count, np.float32), bool(seed)))
+        counts = np.insert(np.asarray(X.sum(axis=0)), 0, count)
+        totals.append(Totals(counts, counts, y.sum()))
+    columns = np.repeat(np.arange(4, dtype=np.int32), [1, *SIZES])
+    roles = np.where(columns, Role.BOTH, Role.INTERCEPT).astype(np.int8)
+    census = Census(np.arange(len(columns)), roles, columns, np.ones(len(columns)), *totals, 3)
+    return partial(evaluate_blocks, blocks, size=len(columns)), census
+
+
+def test_each_columns_l2_is_near_one_over_its_true_variance_and_a_useless_column_is_exactly_zero():
+    objective, census = problem(60_000)
+    solution = fit(objective, census, Settings())
+    best = solution.best
+    assert solution.layout.regions == 1
+    np.testing.assert_allclose(np.log(best.strengths.l2[1:3, SHARED]), np.log([1 / 1.0**2, 1 / 0.3**2]), atol=0.8)
+    assert set(census.columns[best.rows[best.weights.any(axis=1)]]) == {0, 1, 2}
+
+
+@pytest.mark.parametrize("rows", [5_000, 100_000])
+@pytest.mark.parametrize("validated", [False, True])
+def test_on_a_linear_truth_it_is_within_a_thousandth_of_the_best_ridge(rows, validated):
+    (X, y, _), (X_test, _, truth) = (
+        one_hot_log(seed, count, (0.5, 0.5, 0.5)) for seed, count in ((0, rows), (2, 50_000))
+    )
+    ridges = (LogisticRegression(C=1 / l2, max_iter=500).fit(X, y) for l2 in (1, 2, 4, 8))
+    best = min(true_loss(truth, ridge.predict_proba(X_test)[:, 1]) for ridge in ridges)
+    model = LocalClassifier().fit(
+        X, y, validation=one_hot_log(1, rows // 10, (0.5, 0.5, 0.5))[:2] if validated else None
+    )
+    assert true_loss(truth, model.predict_proba(X_test)[:, 1]) <= 1.001 * best
+    assert model.gate_.shape[1] == 1
+
+
+def test_regions_are_kept_where_columns_interact_and_logistic_regression_is_the_baseline():
+    solution = fit(*problem(30_000, tastes=1.0), Settings(regions=4))
+    X, y, _ = one_hot_log(0, 30_000, tastes=1.0)
+    X_valid, y_valid, truth = one_hot_log(1, 6_000, tastes=1.0)
+    ridge = log_loss(y_valid, LogisticRegression(C=0.2).fit(X, y).predict_proba(X_valid))
+    assert solution.baseline.chosen.validation_logloss == pytest.approx(ridge, rel=0.005)
+    assert solution.chosen.validation_logloss < ridge - 0.7 * (ridge - log_loss(y_valid, truth))
+
+
+@pytest.mark.parametrize("penalties", [{}, {"l1": 0, "l21": 0, "l2": 3}])
+def test_the_budget_is_met_with_the_features_that_matter(penalties):
+    objective, census = problem(30_000)
+    solution = fit(objective, census, Settings(regions=3, max_kept=20, **penalties))
+    kept = census.columns[solution.best.rows[solution.best.weights.any(axis=1)]][1:]
+    assert 15 <= len(kept) <= 20
+    assert (kept == 1).mean() > 0.8
+    assert solution.best.extra_l21 > 0
+
+
+def test_the_scales_of_features_and_row_weights_do_not_matter():
+    X = np.random.default_rng(0).normal(size=(3000, 3))
+    y = np.random.default_rng(1).random(3000) < expit(X @ [2, -1, 1])
+    plain = LocalClassifier(2).fit(X, y).predict_proba(X)
+    scales = [1e9, 1e-7, 1]
+    scaled = LocalClassifier(2).fit(X * scales, y, np.full(3000, 1e-4)).predict_proba(X * scales)
+    np.testing.assert_allclose(scaled, plain, atol=0.01)
+
+
+def test_every_checkpoint_of_every_stage_resumes_to_the_same_model():
+    (objective, census), settings, saved = problem(5_000, tastes=1.0), Settings(regions=3, max_iter=8), []
+    census = Census(**vars(census) | {"finish": True})
+    whole = fit(objective, census, settings, watch=lambda progress: saved.append(_pack(progress)))
+    assert {_unpack(content).stage for content in saved} == {"Logistic regression", "LS-PLM", "Finish"}
+    for content in saved:
+        resumed = fit(objective, census, settings, checkpoint=_unpack(content))
+        np.testing.assert_array_equal(resumed.best.weights, whole.best.weights)
+
+
+def test_a_checkpoint_cannot_run_code():
+    with pytest.raises(ValueError, match="print"):
+        _unpack(_pack(print))
+
+
+def test_naming_a_penalty_fixes_them_all_and_settings_survive_being_saved():
+    assert [Settings(**named).penalties for named in ({}, {"regions": 3}, {"l1": 1.0}, {"shared_l2": 5})] == [
+        "auto",
+        "auto",
+        "fixed",
+        "fixed",
+    ]
+    for settings in (Settings(), Settings(l2=3), Settings(max_kept=5)):
+        assert Settings(**settings.model_dump()) == settings
+    with pytest.raises(InputError, match="l1 is set"):
+        Settings.checked(penalties="auto", l1=2)
