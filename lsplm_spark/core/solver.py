@@ -21,7 +21,7 @@ from lsplm_spark.core.working_set import carry_over, choose_rows, is_review_due
 _SUFFICIENT_DECREASE = 1e-4
 _MAX_TRIALS = 20
 _REAL_IMPROVEMENT = 1e-4  # the relative fall in validation loss that renews the patience
-_WORTHWHILE = 5e-4  # the same under learnt penalties, whose own movement always finds a little more
+_WORTHWHILE = 2e-4  # the same under learnt penalties, whose own movement always finds a little more
 _NOISE = 2.0  # under learnt penalties, an earlier iterate must be better by this many nats to be preferred
 _SETTLED = 3e-3  # a relative change of the training loss over the patience
 _ADJUST_EVERY = 3  # iterations between two moves of the penalties

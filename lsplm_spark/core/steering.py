@@ -11,7 +11,8 @@ from lsplm_spark.core.layout import Layout, Rows, Weights
 from lsplm_spark.core.penalty import Penalty
 from lsplm_spark.core.strengths import SHARED, Strengths, parts_of
 
-_TRUST = 3.0, 3.0, 8.0  # the most nats that the evidence counts for in each part, since its assumptions are rough
+# The most nats that the evidence counts for. Its assumptions are rough, and rougher in a mixture.
+_LINEAR_TRUST, _TRUST = 8.0, 3.0
 _PACE, _WEAKEST = 0.8, 1e-3
 _SIGNIFICANT = 1.0  # nats that a column must earn, by the evidence or on the validation rows
 _SPARSITY_COST = 2e-4  # the share of the loss that the shared term's L1 may cost
@@ -58,10 +59,10 @@ def steer(strengths: Strengths, at: Reading) -> Strengths:
         weights, curvature, ridge = at.weights[:, places], at.curvature[:, places], at.ridge[:, places]
         own = strengths.l2[at.census.columns[at.rows], part, None].astype(np.float32)
         determined = total(own / ridge * curvature / (curvature + ridge)) + 1
-        # The evidence is that of L2 alone, so the shared term gets back what L1 took.
-        taken = (part == SHARED) * (weights != 0) * strengths.shared_l1 * np.sqrt(own) / (curvature + ridge)
+        # The evidence is that of L2 alone, so logistic regression gets back what L1 took.
+        taken = (at.layout.regions == 1) * (weights != 0) * strengths.shared_l1 * np.sqrt(own) / (curvature + ridge)
         evidence = np.log(determined / (total(own * (np.abs(weights) + taken) ** 2) + 1e-9)).clip(-2, 2)
-        trust = 1 / (2 / determined + 1 / _TRUST[part])
+        trust = 1 / (2 / determined + 1 / (_TRUST if at.layout.regions > 1 else _LINEAR_TRUST))
         shrinkage = weights * own / (curvature + ridge)  # what a weight would lose, were its L2 e times as strong
         pull, resistance = total(at.centred_slope[:, places] * shrinkage), total(at.exposure * curvature * shrinkage**2)
         step = _PACE * (pull + trust * evidence) / (resistance + trust + np.abs(pull))
@@ -91,7 +92,7 @@ def with_affordable_l1(strengths: Strengths, at: Reading, loss: float) -> Streng
     places = parts_of(at.layout)[SHARED]
     size, curvature = np.abs(at.weights[1:, places]), at.curvature[1:, places]
     reach = np.sqrt(strengths.l2[at.census.columns[at.rows[1:]], SHARED, None]) / (curvature + at.ridge[1:, places])
-    for multiple in 2.0 ** -np.arange(0, 6.5, 0.5):
+    for multiple in 2.0 ** -np.arange(-1, 6.5, 0.5):
         if (curvature * np.minimum(size, multiple * reach) ** 2).sum() / 2 <= _SPARSITY_COST * loss:
             break
     return replace(strengths, shared_l1=float(multiple))

@@ -13,7 +13,7 @@ PARTS = "gate", "experts", "shared"
 GATE, EXPERTS, SHARED = range(3)
 _FIRST = 10.0, 3.0, 10.0
 # L1 and L2,1 are these multiples of the root of L2, which keeps them in proportion to the weights' expected size.
-_L1, _L21 = 0.1, 0.35
+_L1, _L21 = 0.1, 0.7
 PROHIBITIVE = 1e15
 _DROPOUT = 0.01, 0.01, 1.0  # the curvature that each part feels, against logistic regression's
 
