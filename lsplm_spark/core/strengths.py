@@ -11,7 +11,7 @@ from lsplm_spark.core.penalty import FREE, LIGHT_RIDGE, Penalty
 
 PARTS = "gate", "experts", "shared"
 GATE, EXPERTS, SHARED = range(3)
-_FIRST = 10.0, 3.0, 10.0
+_FIRST = 30.0, 1.0, 10.0  # soft regions with free experts; a sharp gate at the start ends in poorer optima
 # L1 and L2,1 are these multiples of the root of L2, which keeps them in proportion to the weights' expected size.
 _L1, _L21 = 0.1, 0.7
 PROHIBITIVE = 1e15
