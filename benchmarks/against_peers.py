@@ -19,7 +19,7 @@ from lsplm_spark import Scorer
 from lsplm_spark.workflows.parts.config import Config
 
 HERE, OUT = Path(__file__).parent, FOLDER / "out"
-CUT_SHORT = 2, 6  # values of max_iter, for the curve of loss against time
+CUT_SHORT = (2,)  # values of max_iter, for the curve of loss against time
 
 
 def ours(config: Config, test: str, *overrides: str) -> dict[str, float]:

@@ -45,12 +45,13 @@ def theirs(name: str, problem: Problem) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
-    spark = start_spark()
+    parser.add_argument("--side", choices=["ours", "theirs"], help="both by default")
+    arguments, spark = parser.parse_args(), start_spark()
     problems = {
         name: load(spark, *((standard_config(), next_day()) if name == "synthetic" else real_config(name)))
-        for name in parser.parse_args().only
+        for name in arguments.only
     }
     spark.stop()
-    for part in (ours, theirs):
+    for part in [globals()[arguments.side]] if arguments.side else (ours, theirs):
         for name, problem in problems.items():
             part(name, problem)

@@ -21,7 +21,7 @@ NIGHTS, WINDOW = 14, 3
 def main(folder: str) -> None:
     spark, log = (
         start_spark(),
-        log_path("turnover", range(NIGHTS + WINDOW + 1), 6_000, ids=5_000, history=20, turnover=2 / 3),
+        log_path("turnover", range(NIGHTS + WINDOW + 1), 4_000, ids=5_000, history=20, turnover=2 / 3),
     )
     config = standard_config(train=log, date="dt", window_days=WINDOW)
 

@@ -16,19 +16,19 @@ from lsplm_spark.core.working_set import carry_over
 FREQUENT = 50_000  # the rounds learn this many features; the paper's optimiser admits the others
 _RATE, _SHARED_RATE = 0.8, 0.5
 _MEMORY = 0.5  # the share of Adagrad's sums that passes from one round to the next
-_PROGRESS = 1e-3  # a round that lowers the loss by a smaller share halves the steps
-SLOWEST = 8.0
+_PROGRESS = 3e-3  # two rounds that lower the loss by a smaller share halve the steps
+_SLOWEST = 8.0
 
 
 def run_rounds(problem: Problem, slowdown: float, most: int) -> None:
-    """Go on until steps `SLOWEST` times shorter than the first ones stop helping. A warm start begins slower."""
+    """Go on until steps `_SLOWEST` times shorter than the first ones stop helping. A warm start begins slower."""
     progress = problem.progress
     if progress.rounds is None:
         _begin(problem, slowdown)
     while progress.handed_over is None:
         assert progress.rounds is not None
         _round(problem, progress.rounds)
-        if progress.rounds.slowdown > SLOWEST or len(progress.iterations) >= most or problem.out_of_time:
+        if progress.rounds.slowdown > _SLOWEST or len(progress.iterations) >= most or problem.out_of_time:
             _hand_over(problem, progress.rounds)
         problem.watch(progress)
 
@@ -72,10 +72,12 @@ def _round(problem: Problem, state: RoundsState) -> None:
 
 
 def _brake(problem: Problem) -> float:
+    """Only every second round may halve the steps, since a round's validation loss shows the work of the one before."""
     losses = [record.validation_logloss or record.training_logloss or 0.0 for record in problem.progress.iterations]
     if not problem.steered:
         return 2.0
-    return 2.0 if len(losses) > 2 and losses[-1] > min(losses[1:-1]) * (1 - _PROGRESS) else 1.0
+    is_due = len(losses) > 3 and len(losses) % 2 == 0
+    return 2.0 if is_due and min(losses[-2:]) > min(losses[1:-2]) * (1 - _PROGRESS) else 1.0
 
 
 def _hand_over(problem: Problem, state: RoundsState) -> None:

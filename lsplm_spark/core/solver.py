@@ -101,10 +101,12 @@ class Solver:
 
     def _backtrack(self, point: Point, step: Weights, direction: Weights) -> tuple[Point | None, Weights]:
         """The first point along the step that is low enough, and the step to it before compensation."""
-        adjusting, length = self._iteration % _ADJUST_EVERY == 0, 1.0
-        review = adjusting if self._settings.max_kept else is_review_due(self._iteration, bool(self._first))
+        turn, length = self._iteration % _ADJUST_EVERY, 1.0
+        review = turn == 1 if self._settings.max_kept else is_review_due(self._iteration, bool(self._first))
+        steering = self._problem.steered and turn == 0 and not review  # together they would double the peak of memory
         if not self._progress.history.pairs:  # a row's features all move at once, which the diagonal cannot know
-            length = min(1.0, (5e-4 if self._first else 0.05) * point.objective / max(dot(step, direction), 1e-30))
+            hoped = 5e-4 if self._first else 0.05  # the rounds leave less to gain
+            length = min(1.0, hoped * point.objective / max(dot(step, direction), 1e-30))
         for _ in range(_MAX_TRIALS):
             weights = point.penalty.project(point.weights, step, length)
             taken = weights - point.weights
@@ -112,7 +114,7 @@ class Solver:
             if not promised > 0:
                 break
             self._centring(point).compensate(weights, taken)
-            trial = self._evaluate(point.rows, weights, review, adjusting and self._problem.steered)
+            trial = self._evaluate(point.rows, weights, review, steering)
             gained = point.objective - trial.objective
             if gained >= _SUFFICIENT_DECREASE * promised:
                 return trial, taken

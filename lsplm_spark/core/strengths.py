@@ -11,11 +11,12 @@ from lsplm_spark.core.penalty import FREE, LIGHT_RIDGE, Penalty
 
 PARTS = "gate", "experts", "shared"
 GATE, EXPERTS, SHARED = range(3)
-_FIRST = 30.0, 1.0, 10.0  # soft regions with free experts; a sharp gate at the start ends in poorer optima
-# L1 and L2,1 are these multiples of the root of L2, which keeps them in proportion to the weights' expected size.
-_L1, _L21 = 0.1, 0.7
+_FIRST = 10.0, 2.0, 10.0
+# L1 and L2,1 are multiples of the root of L2, which keeps them in proportion to the weights' expected size.
+_L1 = 0.1
+_L21 = 0.2, 0.8  # within these bounds, twice the shared term's multiple: data that can afford one can afford the other
 PROHIBITIVE = 1e15
-_DROPOUT = 0.01, 0.01, 1.0  # the curvature that each part feels, against logistic regression's
+_DROPOUT = 0.08, 0.08, 1.0  # the curvature that each part feels, against logistic regression's
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,10 @@ class Strengths:
         l1, l2 = np.zeros((2, len(members), layout.width))
         for part, places in parts_of(layout).items():
             l1[:, places], l2[:, places] = lasso[:, [part]], ridge[:, [part]]
-        l21, free = _L21 * np.sqrt(own[:, :SHARED].min(axis=1)) * (layout.regions > 1), np.isin(roles, FREE)
+        l21, free = (
+            np.clip(2 * self.shared_l1, *_L21) * np.sqrt(own[:, :SHARED].min(axis=1)) * (layout.regions > 1),
+            np.isin(roles, FREE),
+        )
         l1[free], l21[free], l2[free] = 0.0, 0.0, LIGHT_RIDGE
         return Penalty(bands, layout.usable()[roles], l1, l2, l21, free, 2 * layout.regions)
 

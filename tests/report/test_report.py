@@ -36,7 +36,10 @@ def test_the_page_has_its_charts_and_fetches_nothing(version):
 
 
 def test_collapse_and_overfitting_are_said_in_plain_words(report):
-    best = report["iterations"][report["summary"]["best_iteration"]]
+    best, report["training"]["settings"]["penalties"] = (
+        report["iterations"][report["summary"]["best_iteration"]],
+        "fixed",
+    )
     for regions, gap, expected in ((3, 0.0, []), (1, 0.0, ["collapsed"]), (3, 0.2, ["overfitting"])):
         report["summary"]["regions_in_use"], best["training_auc"] = regions, best["validation_auc"] + gap
         report["iterations"][-1]["validation_logloss"] = best["validation_logloss"]

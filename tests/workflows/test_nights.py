@@ -92,7 +92,7 @@ def test_new_ids_in_a_column_are_warned_of_as_unseen(night, tmp_path):
 def test_a_warm_start_that_never_improves_gives_way_to_a_cold_one(night, days, tmp_path):
     shuffle_labels(tmp_path / "clicks/dt=2026-12-03")  # so each step can only spoil what was learnt
     clean = f"data.validation={days}/dt=2026-12-04"
-    outcome = night("2026-12-03", clean, "data.window_days=1", "model.l1=1", "model.max_iter=3")
+    outcome = night("2026-12-03", clean, "data.window_days=1", "model.shared=true", "model.max_iter=3")
     assert "Warm start from" in outcome.err
     assert "Cold start: the warm start never improved" in outcome.err
     assert outcome.json["parent"] is None
