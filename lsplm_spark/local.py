@@ -73,7 +73,8 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
         blocks = [whole]
         if validation is not None:
             held_out = validate_data(self, *validation, reset=False, accept_sparse="csr", dtype=np.float32)
-            blocks.append(replace(self._labelled(held_out[0], held_out[1], None), validation=True))
+            weights = np.full(len(held_out[1]), _typical_weight(whole) if settings.automatic else 1, np.float32)
+            blocks.append(replace(self._labelled(held_out[0], held_out[1], weights), validation=True))
         elif finish:
             held = np.random.default_rng(0).random(len(labels)) < STEERING_SHARE
             parts = (
@@ -129,6 +130,10 @@ def _block(X: Any) -> SessionBlock:
     return SessionBlock.ungrouped(rows)
 
 
+def _typical_weight(block: LabelledBlock) -> float:
+    return float(block.importance[block.clicked & (block.importance > 0)].mean())
+
+
 def _take_census(whole: LabelledBlock, blocks: list[LabelledBlock], features: int, finish: bool) -> Census:
     """A feature's id is its column of X, counted from 1. For learnt penalties, X counts as one input column."""
     own, size = whole.features.own, features + 1
@@ -145,6 +150,6 @@ def _take_census(whole: LabelledBlock, blocks: list[LabelledBlock], features: in
         values, clicks = block.features.own.values.astype(np.float64), block.importance[block.clicked]
         totals[block.validation] = Totals(summed(block, values), summed(block, values**2), clicks.sum(dtype=np.float64))
     magnitude = summed(whole, np.abs(own.values)) / np.maximum(summed(whole, own.values != 0), 1e-300)
-    magnitude[0] = whole.importance[whole.clicked & (whole.importance > 0)].mean()
+    magnitude[0] = _typical_weight(whole)
     roles = np.where(ids == 0, Role.INTERCEPT, Role.BOTH).astype(np.int8)
     return Census(ids, roles, (ids > 0).astype(np.int32), magnitude, totals[0], totals[1], 1, finish=finish)

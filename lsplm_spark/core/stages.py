@@ -46,15 +46,18 @@ class Stages:
 
     def run(self) -> Solution:
         census, objective = self.census, self.objective
-        if census.finish and not (census.validation.energy[0] and 0 < census.training.clicks < census.total_weight):
-            self.census = replace(census.with_validation_rows(), finish=False)  # too few rows to hold any out
+        if census.finish and not all(0 < part.clicks < part.energy[0] for part in (census.training, census.validation)):
+            self.census = replace(census.with_validation_rows(), finish=False)  # a part lacks a class
             self.objective = lambda query: objective(replace(query, finishing=True))
         best = linear = self._logistic_regression()
-        if self.settings.regions > 1 and linear.stop_reason is not StopReason.TIME_LIMIT:
+        can_judge = self.census.validation.energy[0] > 0
+        if self.settings.regions > 1 and can_judge and linear.stop_reason is not StopReason.TIME_LIMIT:
             mixture = self._regions(linear)
             needed = max(_CONVINCING, _WORTHWHILE * linear.best.validation_loss)
             best = mixture if linear.best.validation_loss - mixture.best.validation_loss > needed else linear
         final = replace(self._finish(best), forecast=best, stop_reason=best.stop_reason) if self.census.finish else best
+        if any(stage.stop_reason is StopReason.TIME_LIMIT for stage in self._done):
+            final = replace(final, stop_reason=StopReason.TIME_LIMIT)
         return replace(final, passes=self._done[-1].passes, baseline=linear if self.settings.regions > 1 else None)
 
     def _logistic_regression(self) -> Solution:
@@ -96,7 +99,7 @@ class Stages:
 
     def _census_for(self, layout: Layout) -> Census:
         """As a rival to the regions, logistic regression may use the columns that they use in the gate alone."""
-        if layout.regions > 1:
+        if layout.regions == self.settings.regions:
             return self.census
         return replace(
             self.census, roles=np.where(self.census.roles == Role.GATE, np.int8(Role.BOTH), self.census.roles)

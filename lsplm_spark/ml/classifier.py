@@ -67,8 +67,8 @@ def prepare_dataset(stage: LSPLMParams, dataset: DataFrame) -> Iterator[Training
 
     labelled = read_labels(frame, label, optional(stage, "weightCol"), Classes(), "The training data", take_survey)
     labelled.require_both_classes("The training data")
-    finish = settings.automatic and not flag
-    held = find(dataset, flag) if flag else F.col(DRAW) < STEERING_SHARE * finish
+    finish = settings.automatic and (not flag or dataset.where(find(dataset, flag)).isEmpty())
+    held = find(dataset, flag) if flag and not finish else F.col(DRAW) < STEERING_SHARE * finish
     part, user = F.when(held, STOPPING).otherwise(TRAINING).alias(PART), F.lit(None).cast("string").alias(USER)
     frame = with_quick_draw(labelled.frame).select(*features, LABEL, WEIGHT, SESSION, user, DRAW, part)
     needs = needs_of(dataset.sparkSession.sparkContext, settings, bool(spec.position), optional(stage, "numPartitions"))

@@ -1,5 +1,6 @@
 """Training with no penalty named, on blocks made by hand and through `LocalClassifier`."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -52,9 +53,10 @@ def problem(rows, **log):
     return partial(evaluate_blocks, blocks, size=len(columns)), census
 
 
-def test_each_columns_l2_is_near_one_over_its_true_variance_and_a_useless_column_is_exactly_zero():
+@pytest.mark.parametrize("finish", [False, True])
+def test_each_columns_l2_is_near_one_over_its_true_variance_and_a_useless_column_is_exactly_zero(finish):
     objective, census = problem(60_000)
-    solution = fit(objective, census, Settings())
+    solution = fit(objective, replace(census, finish=finish), Settings())
     best = solution.best
     assert solution.layout.regions == 1
     np.testing.assert_allclose(np.log(best.strengths.l2[1:3, SHARED]), np.log([1 / 1.0**2, 1 / 0.3**2]), atol=0.8)
@@ -104,9 +106,14 @@ def test_the_scales_of_features_and_row_weights_do_not_matter():
     np.testing.assert_allclose(scaled, plain, atol=0.01)
 
 
+def test_heavy_row_weights_do_not_drown_the_validation_rows():
+    (X, y, _), held_out = one_hot_log(0, 30_000, tastes=1.0), one_hot_log(1, 3_000, tastes=1.0)[:2]
+    assert LocalClassifier(4).fit(X, y, np.full(len(y), 1e4), held_out).gate_.shape[1] == 4
+
+
 def test_every_checkpoint_of_every_stage_resumes_to_the_same_model():
     (objective, census), settings, saved = problem(5_000, tastes=1.0), Settings(regions=3, max_iter=8), []
-    census = Census(**vars(census) | {"finish": True})
+    census = replace(census, finish=True)
     whole = fit(objective, census, settings, watch=lambda progress: saved.append(_pack(progress)))
     assert {_unpack(content).stage for content in saved} == {"Logistic regression", "LS-PLM", "Finish"}
     for content in saved:

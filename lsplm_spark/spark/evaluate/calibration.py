@@ -12,37 +12,42 @@ from numpy.typing import NDArray
 
 from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.spark.names import TRAINING
+from lsplm_spark.spark.names import STOPPING, TRAINING
 from lsplm_spark.spark.prepare.parcels import Kind, unpack
 from lsplm_spark.spark.prepare.training_set import TrainingSet
 
 _SHIFTS = np.linspace(-2, 1, 13)  # of the experts' logits
 
 
-def levelled(model: Artifact, data: TrainingSet, kept: float) -> Artifact:
+def levelled(model: Artifact, data: TrainingSet, kept: float, finished: bool = False) -> Artifact:
     """The model with its experts' intercepts shifted alike, so that it predicts the training rows' number of clicks.
 
-    `kept` is the share of the rows without a click that it was trained on.
+    `kept` is the share of the rows without a click that it was trained on. A `finished` model's training rows include
+    those for early stopping, which are never sampled.
     """
     parts = (
-        unpack(data.parcels, kind).map(partial(_expected_clicks, model, share))
+        unpack(data.parcels, kind).map(partial(_expected_clicks, model, share, finished))
         for kind, share in ((Kind.BLOCKS, kept), (Kind.LEVELLING, 1.0))
     )
     predicted = sum(sum(part.collect()) for part in parts)
+    observed = data.extent.weight[TRAINING, 1] + finished * data.extent.weight[STOPPING, 1]
     weights = model.weights.copy()
-    weights[0, model.layout.experts] += np.interp(np.log(data.extent.weight[TRAINING, 1]), np.log(predicted), _SHIFTS)
+    weights[0, model.layout.experts] += np.interp(np.log(observed), np.log(predicted), _SHIFTS)
     return replace(model, weights=weights)
 
 
-def _expected_clicks(model: Artifact, share: float, blocks: list[HashedBlock]) -> NDArray[np.float64]:
-    """At each shift. A row without a click counts with `share` of its weight."""
+def _expected_clicks(model: Artifact, share: float, finished: bool, blocks: list[HashedBlock]) -> NDArray[np.float64]:
+    """At each shift. A sampled row counts with `share` of its weight."""
     predicted = np.zeros(len(_SHIFTS))
     for hashed in blocks:
-        if not (block := hashed.block).validation:
+        block = hashed.block
+        if finished or not block.validation:
             found = model.predict(block.features, hashed.ids)
             seen = found.probability / np.einsum("ij,ij->i", found.shares, found.experts)  # the position's factor
             parts = (
-                (block.importance * np.where(block.clicked, 1, share) * seen)[:, None] * found.shares * found.experts
+                (block.importance * np.where(block.clicked | block.validation, 1, share) * seen)[:, None]
+                * found.shares
+                * found.experts
             )
             predicted += [(parts / (found.experts + (1 - found.experts) * np.exp(-shift))).sum() for shift in _SHIFTS]
     return predicted

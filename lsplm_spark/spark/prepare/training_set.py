@@ -96,10 +96,10 @@ def _measure(parcels: DataFrame, rows: Rows) -> Extent:
             "promotion check each need rows with and without a click. Check the latest labels, hold out more, or "
             "train without a validation set (data.holdout = 0)."
         )
-    if not (extent.rows[TRAINING] + rows.finish * extent.rows[STOPPING]).all():
+    if not (extent.rows[TRAINING] + (rows.finish and not rows.validation) * extent.rows[STOPPING]).all():
         raise InputError(
             f"The {extent.rows[TRAINING].sum():,.0f} rows left to train on beside {extent.rows[STOPPING].sum():,.0f} "
-            "for validation do not hold both classes. Give more rows, or hold fewer out."
+            "for validation do not hold both classes. Give more rows, hold fewer out, or shorten the window."
         )
     return extent
 

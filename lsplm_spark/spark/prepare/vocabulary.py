@@ -11,6 +11,7 @@ from pyspark import RDD, StorageLevel
 
 from lsplm_spark.core.census import Census, Totals
 from lsplm_spark.core.layout import Role
+from lsplm_spark.errors import InputError
 from lsplm_spark.features.counting import merge_counts
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.spark.names import STOPPING, TRAINING
@@ -38,7 +39,7 @@ def choose_features(
     `approve` gets the number of features before any is collected.
     """
     spec, roles = rows.features, np.array([column.role for column in encoder.columns], np.int8)
-    min_count, few = spec.min_count, _FEW_FEATURES / counts.getNumPartitions()
+    min_count, few = spec.min_count, _FEW_FEATURES / max(counts.getNumPartitions(), 1)
 
     def screen(shards: Iterable[pa.Table]) -> Iterator[tuple[int, pa.Table]]:
         if tables := list(shards):
@@ -61,6 +62,8 @@ def choose_features(
     shards = counts.mapPartitions(screen).persist(StorageLevel.DISK_ONLY)
     try:
         summaries = shards.mapValues(lambda table: np.unique(table["count"].to_numpy(), return_counts=True)).collect()
+        if not summaries:
+            raise InputError("No row has any feature: all arrays, maps and vectors are empty. Check the columns.")
         size, least = _cut([frequencies for _, frequencies in summaries], spec.max_features)
         approve(size)
         frequent = shards.map(lambda shard: shard[1].filter(shard[1]["count"].to_numpy() >= least))

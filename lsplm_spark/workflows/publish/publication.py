@@ -89,7 +89,9 @@ def _levelled(fit: Fit, data: TrainingSet, kept: float) -> Fit:
     if kept == 1:
         return fit
     baseline, forecast = (levelled(model, data, kept) if model else None for model in (fit.baseline, fit.forecast))
-    return replace(fit, model=levelled(fit.model, data, kept), baseline=baseline, forecast=forecast)
+    return replace(
+        fit, model=levelled(fit.model, data, kept, fit.forecast is not None), baseline=baseline, forecast=forecast
+    )
 
 
 def _judge(run: Run, found: Assessment | None) -> tuple[list[str], list[str]]:
