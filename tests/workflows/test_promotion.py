@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -19,3 +21,9 @@ def predicting(clicks):
 def test_calibration_may_be_further_from_one_than_the_live_models_by_the_margin(candidate, margin, refused):
     reasons = worse_than_live(predicting(candidate), predicting(105), Promotion(calibration_margin=margin))
     assert ["predicted to observed" in reason for reason in reasons] == [True] * refused
+
+
+def test_a_candidate_with_a_day_less_may_lack_a_share_of_the_live_models_lead():
+    live = predicting(100)  # a log loss of 0.3, where a constant has 0.3251
+    candidate = replace(live, loss=308.0)
+    assert [len(worse_than_live(candidate, live, Promotion(), handicap)) for handicap in (0, 0.19, 0.21)] == [1, 1, 0]

@@ -10,9 +10,7 @@ def below_the_floor(candidate: Ranking, limits: Promotion) -> list[str]:
     """Spoilt labels make any two models look alike, so a candidate must also be good by itself."""
     assert candidate.logloss is not None
     assert candidate.auc is not None
-    rate = candidate.clicks.sum() / candidate.weight
-    constant = -rate * math.log(rate) - (1 - rate) * math.log(1 - rate)
-    reasons = []
+    constant, reasons = _constant_loss(candidate), []
     if candidate.logloss >= constant:
         reasons.append(f"its log loss, {candidate.logloss:.4f}, does not beat a constant prediction's {constant:.4f}")
     if candidate.auc < limits.min_auc:
@@ -20,11 +18,22 @@ def below_the_floor(candidate: Ranking, limits: Promotion) -> list[str]:
     return reasons
 
 
-def worse_than_live(candidate: Ranking, live: Ranking, limits: Promotion) -> list[str]:
-    """Both are of the same rows. A metric that those rows do not define is passed over."""
+def worse_than_live(candidate: Ranking, live: Ranking, limits: Promotion, handicap: float = 0.0) -> list[str]:
+    """Both are of the same rows. A metric that those rows do not define is passed over.
+
+    Beyond the margins, a candidate that was trained on fewer days may lack `handicap` of the live model's lead over
+    a constant prediction.
+    """
+    loss_allowed = handicap * max(_constant_loss(live) - (live.logloss or 0), 0)
+    auc_allowed = limits.auc_margin + handicap * max((live.auc or 0) - 0.5, 0)
     checks = [
-        ("log loss", candidate.logloss, live.logloss, lambda new, old: new > old * (1 + limits.logloss_margin)),
-        ("AUC", candidate.auc, live.auc, lambda new, old: new < old - limits.auc_margin),
+        (
+            "log loss",
+            candidate.logloss,
+            live.logloss,
+            lambda new, old: new > old * (1 + limits.logloss_margin) + loss_allowed,
+        ),
+        ("AUC", candidate.auc, live.auc, lambda new, old: new < old - auc_allowed),
         (
             "ratio of predicted to observed clicks",
             candidate.calibration,
@@ -37,3 +46,8 @@ def worse_than_live(candidate: Ranking, live: Ranking, limits: Promotion) -> lis
         for name, new, old, is_worse in checks
         if new is not None and old is not None and is_worse(new, old)
     ]
+
+
+def _constant_loss(rows: Ranking) -> float:
+    shares = (side.sum() / rows.weight for side in (rows.clicks, rows.others) if side.any())
+    return -sum(share * math.log(share) for share in shares)

@@ -106,7 +106,9 @@ def _judge(run: Run, found: Assessment | None) -> tuple[list[str], list[str]]:
         return [], [f"The store's first model goes live although {reason}." for reason in refusals]
     if not found.against_live:
         return refusals, ["The live model was not compared: it cannot score the validation set, or may have seen it."]
-    worse = (worse_than_live(ours, theirs, limits) for ours, theirs in found.against_live)
+    *unfinished, published = found.against_live  # before its finish, the candidate has had one day less
+    worse = [worse_than_live(*pair, limits, handicap=0.5 / len(run.split.days)) for pair in unfinished]
+    worse.append(worse_than_live(*published, limits))
     return refusals + next(filter(None, worse), []), []
 
 
