@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from importlib import metadata
 from pathlib import Path
@@ -22,7 +23,9 @@ def bundle(folder: Path) -> str:
         pex += ["--pex-root", f"{scratch}/pex", "--dest-dir", f"{scratch}/libraries", *required - {"pyspark", "pex"}]
         if subprocess.run(pex, stdout=sys.__stderr__, check=False).returncode:
             raise SetupError("Pex could not copy the libraries. Run `lsplm bundle` from a virtual environment.")
-        shutil.make_archive(str(folder / "lsplm_libraries"), "gztar", f"{scratch}/libraries")
+        folder.mkdir(parents=True, exist_ok=True)
+        with tarfile.open(folder / LIBRARIES, "w:gz", compresslevel=1) as archive:  # the default level takes minutes
+            archive.add(f"{scratch}/libraries", ".")
     shutil.make_archive(str(folder / "lsplm_spark"), "zip", Path(__file__).parents[2], "lsplm_spark")
     return (
         f"--py-files {folder / PACKAGE} --archives {folder / LIBRARIES}#lsplm --conf spark.executorEnv.PYTHONPATH=lsplm"
