@@ -31,6 +31,8 @@ def spark(tmp_path_factory):
     settings = {
         "spark.master": "local[2]",
         "spark.driver.memory": "3g",
+        "spark.ui.retainedStages": "100000",  # past this limit Spark forgets skipped stages, even the latest job's
+        "spark.ui.retainedJobs": "100000",
         "spark.local.dir": str(home / "scratch"),
         "spark.sql.warehouse.dir": str(home / "warehouse"),
         "spark.hadoop.javax.jdo.option.ConnectionURL": f"jdbc:derby:{home}/metastore;create=true",
