@@ -21,7 +21,7 @@ _TEXTS = ["user_id", "pages_before", "position", "item_id", "director", "release
 _TEXTS += [f"floor(4 * ln(1 + {name}))" for name in ("popularity", "vote_avg", "vote_cnt", "budget", "runtime")]
 _ARRAYS = ["liked_items", "liked_genres", "liked_tags", "genres", "tags", "actors"]
 _TOKENS = ", ".join(f"xxhash64({place}, {text})" for place, text in enumerate(_TEXTS))
-_ELEMENTS = ", ".join(f"transform({name}, each -> xxhash64('{name}', each))" for name in _ARRAYS)
+_ELEMENTS = ", ".join(f"transform(ifnull({name}, array(null)), each -> xxhash64('{name}', each))" for name in _ARRAYS)
 # By log: the ids, the buckets, the penalty on the scale of one row's loss, and L1's share of it.
 LOGS = {
     "standard": (f"concat(history, transform(tags, tag -> tag + 10000000), array({_IDS}))", 2**19, 30.0, 1.0),
