@@ -6,6 +6,7 @@ import time
 import timeit
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from lsplm_spark.core.blocks import LabelledBlock
 from lsplm_spark.core.fit import fit
 from lsplm_spark.core.objective import Evaluation, Query, evaluate_blocks
 from lsplm_spark.ml.params import settings_of
-from lsplm_spark.spark.optimise.objective import DistributedObjective
+from lsplm_spark.spark.optimise.objective import evaluate
 from lsplm_spark.spark.prepare.training_set import TrainingSet
 from lsplm_spark.workflows.parts.config import Config
 
@@ -60,7 +61,7 @@ def classifier(**params: object) -> LSPLMClassifier:
 def time_iterations(stage: LSPLMClassifier, data: TrainingSet) -> dict[str, float]:
     """Seconds an iteration, every line-search evaluation included, and where those of a pass go."""
     census, settings, passes = data.vocabulary.census, settings_of(stage), []
-    objective = DistributedObjective(data.blocks, census)
+    objective = partial(evaluate, data)
 
     def clocked(query: Query) -> Evaluation:
         began, found = time.perf_counter(), objective(query)

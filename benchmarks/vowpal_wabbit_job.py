@@ -35,7 +35,10 @@ def as_text(file: Path) -> pa.Buffer:
 
 def feed(folder: str, *arguments: str) -> None:
     """Conversion runs beside the learner, and nothing is written to disk in between."""
-    with subprocess.Popen([*VW, *arguments], stdin=subprocess.PIPE) as learner, ThreadPoolExecutor(1) as pool:
+    with (
+        subprocess.Popen([*VW, "-d", "/dev/stdin", *arguments], stdin=subprocess.PIPE) as learner,
+        ThreadPoolExecutor(1) as pool,
+    ):
         for text in pool.map(as_text, sorted(Path(folder).rglob("*.parquet"))):
             learner.stdin.write(text)
     assert learner.returncode == 0

@@ -7,6 +7,9 @@ from difflib import get_close_matches
 class InputError(ValueError):
     """Bad configuration, data or model files. The message names the cause and the remedy."""
 
+    def __str__(self) -> str:
+        return printable(super().__str__(), "\n")
+
 
 class SetupError(RuntimeError):
     """The machine or the cluster lacks something. The message says what to install."""
@@ -19,3 +22,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if close:
         return f'Did you mean "{close[0]}"?'
     return f"Choose from: {', '.join(known[:30])}{', ...' if len(known) > 30 else '.'}"
+
+
+def printable(text: str, allowed: str = "") -> str:
+    """Values from the data must not steer the terminal."""
+    return "".join(each if each.isprintable() or each in allowed else repr(each)[1:-1] for each in text)

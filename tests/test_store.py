@@ -1,7 +1,10 @@
 import contextlib
+import itertools
 import json
+import multiprocessing
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from random import Random
 
 import numpy as np
 import pytest
@@ -9,7 +12,7 @@ import pytest
 from lsplm_spark import InputError, Scorer
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.location import LocalLocation
-from lsplm_spark.model.store import RESULT, Store, find_model
+from lsplm_spark.model.store import RESULT, Store, find_model, open_model
 from tests.logs import SAMPLE
 
 
@@ -85,6 +88,61 @@ def test_rival_writers_lose_no_promotion_and_readers_always_get_a_whole_model(st
     pointer = json.loads(max((tmp_path / "live").iterdir()).read_text())
     assert sorted([*pointer["earlier"], pointer["version"]]) == store.versions()
     assert len(store.versions()) == 21
+
+
+def churn(folder, seed):
+    store, random = Store(LocalLocation(folder)), Random(seed)
+    model = open_model(store.root)[1]
+    while True:
+        with contextlib.suppress(InputError):  # such as a version that has just been pruned
+            random.choice(
+                [
+                    lambda: publish(store, model),
+                    lambda: store.promote(random.choice(store.versions())),
+                    store.rollback,
+                    lambda: store.prune(keep=1),
+                ]
+            )()
+
+
+def test_the_live_version_always_loads_while_processes_change_the_store_and_are_killed(store, model, tmp_path):
+    publish(store, model)
+    random, context, seeds = Random(0), multiprocessing.get_context("spawn"), itertools.count()
+
+    def start():
+        process = context.Process(target=churn, args=(tmp_path, next(seeds)), daemon=True)
+        process.start()
+        return process
+
+    processes, moves = [start() for _ in range(4)], 0
+    try:
+        for _ in range(5):
+            moves += 150
+            while len((store.root / "live").names()) < moves:
+                assert all(process.is_alive() for process in processes)
+                np.testing.assert_array_equal(open_model(store.root)[1].weights, model.weights)
+            processes[place := random.randrange(4)].kill()
+            processes[place] = start()
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+    assert Scorer.load(tmp_path).columns
+
+
+def test_a_version_that_is_pruned_as_it_is_promoted_does_not_go_live(store, model, monkeypatch):
+    old, _, _, live = (publish(store, model) for _ in range(4))
+    put = Store.put
+
+    def prune_first(self, *arguments):
+        monkeypatch.undo()
+        self.prune(keep=1)
+        return put(self, *arguments)
+
+    monkeypatch.setattr(Store, "put", prune_first)
+    with pytest.raises(InputError, match="has no version"):
+        store.promote(old)
+    assert store.live() == live
 
 
 def test_a_death_at_any_step_of_publishing_leaves_a_store_that_loads(store, model, tmp_path, monkeypatch):

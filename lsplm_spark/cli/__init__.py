@@ -7,14 +7,19 @@ from collections.abc import Sequence
 
 from lsplm_spark.cli import commands
 from lsplm_spark.cli.arguments import BAD_INPUT, FAILED, build_parser
-from lsplm_spark.errors import InputError, SetupError
+from lsplm_spark.errors import InputError, SetupError, printable
 from lsplm_spark.spark.failures import first_line, readable_failures
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     log, handler = logging.getLogger("lsplm_spark"), logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+    handler.setFormatter(_Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
@@ -29,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("LSPLM_TRACEBACK"):
             raise
-        print(f"lsplm: failed: {first_line(error)}\nSet LSPLM_TRACEBACK=1 to see where.", file=sys.stderr)
+        print(f"lsplm: failed: {printable(first_line(error))}\nSet LSPLM_TRACEBACK=1 to see where.", file=sys.stderr)
         return FAILED
     finally:
         log.removeHandler(handler)

@@ -41,9 +41,12 @@ def build_parser() -> argparse.ArgumentParser:
 
     score = command("score", "write a source's rows with their click probabilities")
     _add_model_and_input(score)
-    score.add_argument("--output", required=True, metavar="TARGET", help=f"{_SOURCE}; a path gets Parquet")
+    score.add_argument(
+        "--output", required=True, metavar="TARGET", help=f"{_SOURCE}; Parquet, unless its name says otherwise"
+    )
     score.add_argument("--keep", type=_names, metavar="a,b", help="the input's columns to write (default: all)")
     score.add_argument("--region", action="store_true", help="add each row's region as a column")
+    _add_json(score)
 
     evaluate = command("evaluate", "print log loss, AUC, GAUC and calibration on a labelled source")
     _add_model_and_input(evaluate)

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lsplm_spark.cli.arguments import DONE, NOT_PROMOTED
-from lsplm_spark.errors import InputError
+from lsplm_spark.errors import InputError, printable
 from lsplm_spark.model.location import LocalLocation, Location
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-    from lsplm_spark.model.store import Store
     from lsplm_spark.workflows.parts.request import Request
     from lsplm_spark.workflows.publish.publication import Result
+    from lsplm_spark.workflows.score import Scored
 
 
 def run_demo(arguments: Namespace) -> int:
@@ -47,7 +47,7 @@ def run_train(arguments: Namespace) -> int:
     from lsplm_spark.workflows.parts.config import load_config
 
     config = load_config(arguments.conf, arguments.set)
-    spark = _spark_for(config.data.train, config.data.validation, settings=config.spark)
+    spark = _spark_for(config.data.train, config.data.validation, settings=config.spark, training=True)
     result = (tune.tune if arguments.command == "tune" else train.train)(spark, config, arguments.date)
     print(json.dumps(result.to_json()) if arguments.json else _describe_result(result))
     return DONE if result.promoted else NOT_PROMOTED
@@ -60,8 +60,8 @@ def run_score(arguments: Namespace) -> int:
     from lsplm_spark.workflows import score
 
     spark, request = _request(arguments, arguments.output)
-    score.score(spark, request, arguments.output, arguments.keep, arguments.region)
-    print(f"Scores: {arguments.output}")
+    scored = score.score(spark, request, arguments.output, arguments.keep, arguments.region)
+    print(json.dumps(asdict(scored)) if arguments.json else _describe_scores(scored))
     return DONE
 
 
@@ -84,9 +84,10 @@ def run_inspect(arguments: Namespace) -> int:
 
 def run_models(arguments: Namespace) -> int:
     from lsplm_spark.model.store import Store
+    from lsplm_spark.report.versions import list_versions
 
     store = Store(_locate(arguments.store))
-    if not store.versions():
+    if not (store.versions() or store.live()):
         raise InputError(f"{arguments.store} holds no models. Name the folder that output.models names.")
     if arguments.action == "promote":
         if not arguments.version:
@@ -94,7 +95,7 @@ def run_models(arguments: Namespace) -> int:
         store.promote(arguments.version)
     elif arguments.action == "rollback":
         store.rollback(arguments.version)
-    print(_list_versions(store) if arguments.action == "list" else f"Live: {store.live()}")
+    print(list_versions(store) if arguments.action == "list" else f"Live: {store.live()}")
     return DONE
 
 
@@ -105,11 +106,13 @@ def run_bundle(arguments: Namespace) -> int:
     return DONE
 
 
-def _spark_for(*addresses: str | None, settings: dict[str, Any] | None = None) -> "SparkSession":
+def _spark_for(
+    *addresses: str | None, settings: dict[str, Any] | None = None, training: bool = False
+) -> "SparkSession":
     from lsplm_spark.spark.launch import start_spark
     from lsplm_spark.spark.tables.sources import table_name
 
-    return start_spark(any(address and table_name(address) for address in addresses), settings)
+    return start_spark(any(address and table_name(address) for address in addresses), settings, training)
 
 
 def _locate(address: str) -> Location:
@@ -135,33 +138,28 @@ def _request(arguments: Namespace, output: str | None = None) -> tuple["SparkSes
     return _spark_for(arguments.input, output, settings=settings), request
 
 
+def _describe_scores(scored: "Scored") -> str:
+    from lsplm_spark.report.text import number, percent, table
+
+    shares = [[name, percent(scored.missing[name]), percent(share)] for name, share in scored.unseen.items()]
+    lines = [f"Version {scored.version} scored {scored.rows:,} rows, with a mean of {number(scored.mean_score)}."]
+    lines += [table(["column", "missing", "unseen"], shares)] if shares else []
+    lines += [f"Warning: {printable(warning)}" for warning in scored.warnings]
+    return "\n".join([*lines, f"Scores: {scored.output}"])
+
+
 def _describe_result(result: "Result") -> str:
     import tomlkit
 
     from lsplm_spark.core.settings import Settings
-    from lsplm_spark.report.text import describe_run
+    from lsplm_spark.report.text import describe_promotion, describe_run
     from lsplm_spark.workflows import tune
 
-    lines = [describe_run(result.summary), *(f"Warning: {warning}" for warning in result.warnings)]
+    lines = [describe_run(result.summary), *([describe_promotion(result.promotion)] if result.promotion else [])]
+    lines += [f"Warning: {printable(warning)}" for warning in result.warnings]
     lines += [f"Model: {result.model}", f"Report: {result.model}/report.html"]
-    lines.append("It is live." if result.promoted else f"Not promoted: {result.reason}.")
+    lines.append("It is live." if result.promoted else f"Not promoted: {printable(str(result.reason))}.")
     if result.trials:
         block = tune.tuned_keys(Settings(**result.settings))
         lines += ["", tomlkit.dumps({"model": block}).strip()]
     return "\n".join(lines)
-
-
-def _list_versions(store: "Store") -> str:
-    from lsplm_spark.report.text import number, table
-
-    live, rows = store.live(), []
-    for version in store.versions():
-        try:
-            run = store.training_of(version).run
-        except InputError:
-            run = None
-        facts = ["(unreadable)", "-", "-", "-"]
-        if run:
-            facts = [run.last_day or "-", number(run.validation.logloss), number(run.validation.auc), run.parent or "-"]
-        rows.append([version, "live" * (version == live), *facts])
-    return table(["version", "", "last day", "log loss", "AUC", "parent"], rows)

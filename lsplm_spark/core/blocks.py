@@ -72,6 +72,8 @@ class LabelledBlock:
 
     def in_units(self, units: NDArray[np.float32]) -> "LabelledBlock":
         """Divide the values of index `i` by `units[i]`, and the row weights by `units[0]`."""
+        if (units == 1).all():
+            return self
         features = self.features
         common, own = (
             replace(side, values=side.values / units[side.indices]) for side in (features.common, features.own)

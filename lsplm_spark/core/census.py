@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +35,21 @@ class Census:
     column_count: int
     position: bool = False  # whether the model has a position term
     finish: bool = False  # whether training is to end on the validation rows too
+    # Whether there are more features than these. Reviews then add, at the end, those that want to leave zero.
+    partial: bool = False
+
+    def extended(self, more: "Census") -> "Census":
+        """`more` has the intercepts' row too."""
+
+        def joined(ours: Any, theirs: Any, *names: str) -> dict[str, Any]:
+            return {name: np.concatenate([getattr(ours, name), getattr(theirs, name)[1:]]) for name in names}
+
+        return replace(
+            self,
+            **joined(self, more, "ids", "roles", "columns", "magnitude"),
+            training=replace(self.training, **joined(self.training, more.training, "sums", "energy")),
+            validation=replace(self.validation, **joined(self.validation, more.validation, "sums", "energy")),
+        )
 
     def with_validation_rows(self) -> "Census":
         nothing = np.zeros(len(self.ids))

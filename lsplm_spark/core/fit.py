@@ -1,9 +1,5 @@
 """The one training driver, behind the command line, `LSPLMClassifier` and `LocalClassifier`."""
 
-from dataclasses import replace
-
-import numpy as np
-
 from lsplm_spark.core.census import Census
 from lsplm_spark.core.objective import Objective
 from lsplm_spark.core.problem import Problem, Watcher
@@ -12,7 +8,6 @@ from lsplm_spark.core.settings import Settings
 from lsplm_spark.core.solver import Solver
 from lsplm_spark.core.stages import Stages
 from lsplm_spark.core.start import Parent, cold_start, warm_start
-from lsplm_spark.core.units import census_in, in_raw_units, units_of
 
 
 def fit(
@@ -31,18 +26,4 @@ def fit(
         )
         progress.stage = "LS-PLM" if layout.regions > 1 else "Logistic regression"
         return Solver(Problem(objective, census, layout, settings, progress, watch)).run()
-    if (units := units_of(census)) is None:
-        return Stages(objective, census, settings, watch, parent, checkpoint).run()
-    if parent:
-        _, here, there = np.intersect1d(census.ids[1:], parent.ids[1:], assume_unique=True, return_indices=True)
-        parent = replace(parent, weights=parent.weights.copy())
-        parent.weights[there + 1] *= units[here + 1, None]
-    stages = Stages(
-        lambda query: objective(replace(query, units=units)),
-        census_in(units, census),
-        settings,
-        watch,
-        parent,
-        checkpoint,
-    )
-    return in_raw_units(units, stages.run())
+    return Stages(objective, census, settings, watch, parent, checkpoint).run()

@@ -37,12 +37,20 @@ class Kernel:
         """(rows, padded width) zeros for `evaluate`. The padding ends up holding nothing of use."""
         return aligned_zeros(len(self.weights), self.layout.padded_width, np.float64)
 
-    def evaluate(self, block: LabelledBlock, gradient: NDArray[np.float64] | None) -> tuple[float, NDArray[np.float64]]:
-        """The block's loss and click probabilities. Its gradient is added to `gradient`."""
+    def evaluate(
+        self, block: LabelledBlock, gradient: NDArray[np.float64] | None, by: SessionBlock | None = None
+    ) -> tuple[float, NDArray[np.float64]]:
+        """The block's loss and click probabilities. Its gradient is added to `gradient`.
+
+        That is by the block's own features, or by those of the same rows under another numbering.
+        """
+        by = by or block.features
         features, target = block.features, (False, np.empty((0, 0))) if gradient is None else (True, gradient)
         sparse = features.common.arrays, features.own.arrays, features.offsets
         labels = block.clicked, block.importance
-        return _evaluate(self.weights, *sparse, *labels, *self.terms, *target, self.lanes)
+        return _evaluate(
+            self.weights, *sparse, *labels, *self.terms, *target, (by.common.arrays, by.own.arrays), self.lanes
+        )
 
     def predict(self, block: SessionBlock) -> Prediction:
         tile = np.empty((block.impressions, self.layout.padded_width))
@@ -125,6 +133,7 @@ def _evaluate(
     position: int,
     with_gradient: bool,
     gradient: NDArray,
+    by: tuple,
     lanes: tuple,
 ) -> tuple[float, NDArray]:
     sessions, longest = len(offsets) - 1, 0
@@ -144,5 +153,5 @@ def _evaluate(
         read_probabilities(tile, sigmoids, regions, position, probability[start:stop])
         loss += differentiate(tile, sigmoids, regions, shared, position, clicked[start:stop], importance[start:stop])
         if with_gradient:
-            _backward(gradient, common, own, offsets, first, last, tile, lanes)
+            _backward(gradient, by[0], by[1], offsets, first, last, tile, lanes)
     return loss, probability

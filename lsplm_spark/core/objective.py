@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.core.blocks import LabelledBlock
+from lsplm_spark.core.census import Census
 from lsplm_spark.core.compiled import compiled
 from lsplm_spark.core.kernel import Kernel
 from lsplm_spark.core.layout import Layout, Rows, Weights
 from lsplm_spark.core.online import Learner, Round
 from lsplm_spark.core.tally import Tally
+from lsplm_spark.core.working_set import Admission
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Query:
     round: Round | None = None  # learn row by row, in place of a gradient
     finishing: bool = False  # whether validation rows count as training rows
     units: NDArray[np.float32] | None = None  # (all rows,) see `LabelledBlock.in_units`
+    # With a partial census, `everywhere` gives the gradient of `rows` and of the features that pass this test.
+    admission: Admission | None = None
 
 
 @dataclass(frozen=True)
@@ -37,19 +41,20 @@ class Evaluation:
     touched: Rows  # positions in `Query.rows`, or with `everywhere` in all rows
     # (len(touched), a multiple of width): the gradient or a round's two sums, then with `steering` the validation's
     gradient: NDArray[np.floating]
+    census: Census | None = None  # where a review has added features to a partial one
 
     def __add__(self, other: "Evaluation") -> "Evaluation":
         present = np.zeros(max(self.touched.max(initial=0), other.touched.max(initial=0)) + 1, bool)
         present[self.touched] = present[other.touched] = True
         touched, slots = np.flatnonzero(present).astype(np.int32), np.cumsum(present) - 1
         gradient = np.zeros((len(touched), self.gradient.shape[1]))
-        _add_rows(gradient, slots[self.touched], self.gradient)
-        _add_rows(gradient, slots[other.touched], other.gradient)
+        add_rows(gradient, slots[self.touched], self.gradient)
+        add_rows(gradient, slots[other.touched], other.gradient)
         return Evaluation(self.training + other.training, self.validation + other.validation, touched, gradient)
 
     def dense_gradient(self, rows: int) -> Weights:
         dense = np.zeros((rows, self.gradient.shape[1]), np.float32)
-        _add_rows(dense, self.touched, self.gradient)
+        add_rows(dense, self.touched, self.gradient)
         return dense
 
 
@@ -80,18 +85,18 @@ def evaluate_blocks(blocks: Iterable[LabelledBlock], query: Query, size: int) ->
         query.layout.width,
     )
     joined = sums[0] if len(sums) == 1 else np.hstack([each[:, :width] for each in sums], dtype=np.float64)
-    return Evaluation(tallies[0], tallies[1], *_touched_rows(joined, len(sums) * width))
+    return Evaluation(tallies[0], tallies[1], *touched_rows(joined, len(sums) * width))
 
 
 @compiled
-def _add_rows(target: NDArray, rows: NDArray, source: NDArray) -> None:
+def add_rows(target: NDArray, rows: NDArray, source: NDArray) -> None:
     for i, row in enumerate(rows):
         for j in range(source.shape[1]):
             target[row, j] += source[i, j]
 
 
 @compiled
-def _touched_rows(padded: NDArray, width: int) -> tuple[NDArray, NDArray]:
+def touched_rows(padded: NDArray, width: int) -> tuple[NDArray, NDArray]:
     """The rows that are not zero, and their values, packed in place to spare a copy."""
     rows, flat, kept = np.empty(len(padded), np.int32), padded.reshape(-1), 0
     for row in range(len(padded)):

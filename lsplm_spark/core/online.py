@@ -13,7 +13,7 @@ from lsplm_spark.core.mixture import activate, differentiate, read_probabilities
 from lsplm_spark.core.penalty import Penalty
 from lsplm_spark.core.simd import adagrad_step, prefetch_row
 
-MAX_CHANGE = 64.0  # of a weight in one round
+_MAX_CHANGE = 64.0  # of a weight in one round
 _NEGLIGIBLE = np.float32(1e-12)  # the square of a smaller slope would be subnormal, which is slow
 _RECENCY = 4  # a task returns its weights' mean over its blocks, which is less noisy; later ones count more
 _CHUNK = 12  # a session's common weights get one update from this many of its rows
@@ -63,7 +63,7 @@ class Learner:
     def sums(self) -> list[NDArray[np.float32]]:
         """Each weight's change times the squared gradient that this task added to it, and that squared gradient."""
         added = self._state[1][:, : self._kernel.layout.width] - self._plan.squares
-        return [np.clip(self._mean - self._start, -MAX_CHANGE, MAX_CHANGE) * added, added]
+        return [np.clip(self._mean - self._start, -_MAX_CHANGE, _MAX_CHANGE) * added, added]
 
 
 def _chunks(offsets: NDArray[np.int32]) -> NDArray[np.int32]:

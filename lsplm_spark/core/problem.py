@@ -31,6 +31,8 @@ class Problem:
         self._clock = time.perf_counter()
         self.progress.passes += 1
         self.progress.seconds += self._clock - before
+        self.census = found.census or self.census
+        self.progress.ids = self.census.ids if self.census.partial else None
         return found
 
     def penalty(self, strengths: Strengths | None) -> Penalty:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lsplm_spark.core.layout import Layout, Rows, Weights
 from lsplm_spark.core.lbfgs import History
@@ -87,6 +88,7 @@ class Progress:
     earlier: list[Solution] = field(default_factory=list)  # the stages before this one
     passes: int = 0
     seconds: float = 0.0
+    ids: NDArray[np.int64] | None = None  # the features that the rows stand for, where the census is partial
 
     @classmethod
     def at(cls, rows: Rows, weights: Weights) -> "Progress":

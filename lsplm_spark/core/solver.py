@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lsplm_spark.core.budget import within_budget
+from lsplm_spark.core.census import Census
 from lsplm_spark.core.centring import Centring
 from lsplm_spark.core.layout import Rows, Weights
 from lsplm_spark.core.lbfgs import dot
@@ -16,7 +17,7 @@ from lsplm_spark.core.rounds import reading
 from lsplm_spark.core.steering import steer, without_useless_columns
 from lsplm_spark.core.strengths import PROHIBITIVE
 from lsplm_spark.core.tally import Tally
-from lsplm_spark.core.working_set import carry_over, choose_rows, is_review_due
+from lsplm_spark.core.working_set import MIN_NEWCOMERS, Admission, carry_over, choose_rows, is_review_due
 
 _SUFFICIENT_DECREASE = 1e-4
 _MAX_TRIALS = 20
@@ -47,11 +48,21 @@ class Solver:
 
     def __init__(self, problem: Problem) -> None:
         self._problem, self._progress = problem, problem.progress
-        self._census, self._layout, self._settings = problem.census, problem.layout, problem.settings
+        self._layout, self._settings = problem.layout, problem.settings
         self._first = problem.progress.handed_over or 0
         self._strengths, self._extra = problem.progress.latest.strengths, problem.progress.latest.extra_l21
         self._penalty = problem.penalty(self._strengths).sparser(self._extra, self._layout)
         self._tolerance = self._settings.tolerance * np.sqrt(self._census.total_weight)
+
+    @property
+    def _census(self) -> Census:
+        return self._problem.census
+
+    @property
+    def _is_review_due(self) -> bool:
+        if self._settings.max_kept:
+            return self._iteration % _ADJUST_EVERY == 1
+        return is_review_due(self._iteration, bool(self._first))
 
     @property
     def _iteration(self) -> int:
@@ -74,6 +85,8 @@ class Solver:
             if following is None:
                 reason = StopReason.CONVERGED if self._is_stationary(point) else StopReason.LINE_SEARCH_FAILED
                 break
+            if self._census.partial and self._is_review_due:  # too dear to spend on a trial that may be rejected
+                following = self._evaluate(following.rows, following.weights, review=True)
             point = self._review(self._steer(following))
             del following  # it holds the gradient of all rows
             self._record(point)
@@ -101,9 +114,9 @@ class Solver:
 
     def _backtrack(self, point: Point, step: Weights, direction: Weights) -> tuple[Point | None, Weights]:
         """The first point along the step that is low enough, and the step to it before compensation."""
-        turn, length = self._iteration % _ADJUST_EVERY, 1.0
-        review = turn == 1 if self._settings.max_kept else is_review_due(self._iteration, bool(self._first))
-        steering = self._problem.steered and turn == 0 and not review  # together they would double the peak of memory
+        review, length = self._is_review_due and not self._census.partial, 1.0
+        # Not with a review: together they would double the peak of memory.
+        steering = self._problem.steered and self._iteration % _ADJUST_EVERY == 0 and not self._is_review_due
         if not self._progress.history.pairs:  # a row's features all move at once, which the diagonal cannot know
             hoped = 5e-4 if self._first else 0.05  # the rounds leave less to gain
             length = min(1.0, hoped * point.objective / max(dot(step, direction), 1e-30))
@@ -130,10 +143,11 @@ class Solver:
         return self._centring(point).gradient(point.gradient, by_intercepts)
 
     def _evaluate(self, rows: Rows, weights: Weights, review: bool, steering: bool = False) -> Point:
-        found, penalty = (
-            self._problem.evaluate(Query(self._layout, rows, weights, review, steering)),
-            self._penalty.on(rows),
-        )
+        admission = self._admission(weights) if review and self._census.partial else None
+        found = self._problem.evaluate(Query(self._layout, rows, weights, review, steering, admission=admission))
+        if found.census:
+            self._penalty = self._problem.penalty(self._strengths).sparser(self._extra, self._layout)
+        penalty = self._penalty.on(rows)
         sums = found.dense_gradient(len(self._census.ids) if review else len(rows))
         gradient, *slope = map(np.ascontiguousarray, np.hsplit(sums[rows] if review else sums, 1 + steering))
         objective, full = (
@@ -142,6 +156,14 @@ class Solver:
         )
         tallies = found.training, found.validation
         return Point(rows, weights, penalty, gradient, objective, *tallies, full, slope[0] if slope else None)
+
+    def _admission(self, weights: Weights) -> Admission:
+        """At zero L2 has no say, so any of a column's features can stand for all. A column has one in every census."""
+        columns, members = np.unique(self._census.columns, return_index=True)
+        rows = np.zeros(self._census.column_count + 1, np.int32)
+        rows[columns] = members
+        most = max(MIN_NEWCOMERS, int(weights.any(axis=1).sum()), 2 * (self._settings.max_kept or 0))
+        return Admission(self._problem.penalty(self._strengths).on(rows), most)
 
     def _steer(self, point: Point) -> Point:
         """Move the learnt penalties, if the point has the validation loss's gradient."""

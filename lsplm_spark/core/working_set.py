@@ -1,12 +1,33 @@
 """Which rows the solver works on: those that are not zero, and those that most want to leave zero."""
 
+from dataclasses import dataclass
+
 import numpy as np
+from numpy.typing import NDArray
 
 from lsplm_spark.core.layout import Rows, Weights
 from lsplm_spark.core.penalty import Penalty
 
 MIN_NEWCOMERS = 50_000  # a review admits this many rows, or doubles the set if that is more
 _CHUNK = 2**16  # rows looked at together, to bound the temporary arrays
+
+
+@dataclass(frozen=True)
+class Admission:
+    """The test for leaving zero, for features of which only the column is known."""
+
+    penalty: Penalty  # with a kind for each column, from 1
+    most: int
+
+
+def urge_to_leave_zero(gradient: Weights, penalty: Penalty) -> NDArray[np.float32]:
+    """Each row's largest entry of `D`, were its weights zero."""
+    urge = np.empty(len(gradient), np.float32)
+    for first in range(0, len(gradient), _CHUNK):
+        chunk = np.arange(first, min(first + _CHUNK, len(gradient)), dtype=np.int32)
+        part = np.ascontiguousarray(gradient[first : first + _CHUNK])
+        urge[chunk] = np.abs(penalty.on(chunk).steepest_descent(np.zeros_like(part), part)).max(axis=1)
+    return urge
 
 
 def is_review_due(iteration: int, after_rounds: bool) -> bool:
@@ -19,11 +40,7 @@ def choose_rows(rows: Rows, weights: Weights, gradient: Weights, penalty: Penalt
 
     It holds the row with the largest entry of `D`, so a point that is stationary on it is so everywhere.
     """
-    urge = np.empty(len(gradient), np.float32)
-    for first in range(0, len(gradient), _CHUNK):
-        chunk = np.arange(first, min(first + _CHUNK, len(gradient)), dtype=np.int32)
-        part = np.ascontiguousarray(gradient[first : first + _CHUNK])
-        urge[chunk] = np.abs(penalty.on(chunk).steepest_descent(np.zeros_like(part), part)).max(axis=1)
+    urge = urge_to_leave_zero(gradient, penalty)
     staying = rows[weights.any(axis=1) | (rows == 0)]
     urge[staying] = 0
     wanting = np.flatnonzero(urge)

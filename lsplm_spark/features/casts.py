@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from lsplm_spark.errors import InputError
 
 UNKNOWN = "", "-", "?", "na", "n/a", "none", "null", "\\n"  # how exports spell a missing number, in lower case
+_TEXTS = pa.string(), pa.large_string(), pa.string_view()
 _EXACT_BELOW = {16: 2**11, 32: 2**24, 64: 2**53}  # by a float's bits: larger whole numbers may have been rounded
 
 
@@ -28,12 +29,26 @@ def as_text(values: pa.Array, name: str) -> pa.StringArray:
         raise wrong_type(name, kind, "text, integers, booleans or dates") from None
 
 
+def without_point_zero(text: pa.StringArray, name: str) -> pa.StringArray:
+    """Of ids that are whole numbers: "7.0" gives "7"."""
+    if b"." not in (text.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
+        return text
+    if len(rounded := text.filter(pc.match_substring_regex(text, r"(?i)^-?\d\.\d+e\+?\d+$"))):
+        raise InputError(
+            f'Column "{name}" is read as ids but holds {rounded[0]}, which has lost its last digits. '
+            "Export ids as integers or text."
+        )
+    return pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+
+
 def as_numbers(values: pa.Array, name: str) -> NDArray[np.float64]:
     """Nulls become NaN."""
     if pa.types.is_floating(values.type) or pa.types.is_integer(values.type):  # a cast costs more than small data
         return values.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
-    if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
-        values = pc.utf8_trim_whitespace(values)
+    if pa.types.is_dictionary(values.type):
+        return as_numbers(values.dictionary_decode(), name)
+    if values.type in _TEXTS:
+        values = pc.utf8_trim_whitespace(values.cast(pa.string()))
         values = pc.if_else(pc.is_in(pc.utf8_lower(values), pa.array(UNKNOWN, values.type)), None, values)
     try:
         return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)

@@ -32,6 +32,7 @@ class Column:
     mean: float = 0.0  # continuous
     scale: float = 1.0  # continuous
     size: int = 0  # vector
+    whole_numbers: bool = False  # category: the text "7.0" is 7, as pandas writes an integer column with a null
     sources: tuple[str, ...] = ()  # cross, overlap: the columns that it is made from
 
     @property

@@ -35,6 +35,11 @@ def merge_counts(tables: list[pa.Table]) -> pa.Table:
     return pa.table({"id": ids, "column": table["column"].take(firsts), "text": table["text"].take(firsts), **totals})
 
 
+def magnitude_of(counts: pa.Table) -> NDArray[np.float64]:
+    """Each feature's typical |value|."""
+    return counts["mass"].to_numpy() / np.maximum(counts["weight"].to_numpy(), 1e-300)
+
+
 @compiled
 def _add_rows(
     starts: NDArray, indices: NDArray, values: NDArray, repeats: NDArray, importance: NDArray, totals: NDArray

@@ -28,6 +28,10 @@ class Encoded:
     columns: NDArray[np.int32]  # (entries,) places in `Encoder.columns`
     text: pa.StringArray  # (entries,)
 
+    @property
+    def missing(self) -> NDArray[np.bool_]:
+        return self.text.is_null().to_numpy(zero_copy_only=False)
+
 
 @dataclass(frozen=True)
 class Encoder:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lsplm_spark.core.blocks import LabelledBlock
+from lsplm_spark.core.compiled import compiled
 from lsplm_spark.features.encoder import Encoder
 
 
@@ -20,6 +21,19 @@ class HashedBlock:
     columns: NDArray[np.int32]  # places in the encoder's columns
     missing: NDArray[np.bool_]
 
+    @property
+    def checksum(self) -> int:
+        """The sum of a hash of each row's features, label and weight."""
+        block, features = self.block, self.block.features
+        common, own = (_row_hashes(*side.arrays, self.ids) for side in (features.common, features.own))
+        rows = (
+            np.repeat(common, np.diff(features.offsets))
+            + own
+            + block.clicked
+            + 2 * block.importance.view(np.int32).astype(np.int64)
+        )
+        return int(((rows ^ (rows >> 29)) * rows).sum())
+
 
 def hash_rows(
     encoder: Encoder, arrays: Mapping[str, pa.Array], session: pa.Array, clicked: pa.Array, weight: pa.Array
@@ -30,6 +44,15 @@ def hash_rows(
     block = LabelledBlock(encoded.block.renumber(slots), np.array(clicked, bool), np.array(weight, np.float32))
     text = encoded.text.take(firsts)
     return HashedBlock(block, ids, encoded.columns[firsts], np.array(text.is_null())), text
+
+
+@compiled
+def _row_hashes(starts: NDArray, indices: NDArray, values: NDArray, ids: NDArray) -> NDArray:
+    hashes, bits = np.zeros(len(starts) - 1, np.int64), values.view(np.int32)
+    for row in range(len(hashes)):
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            hashes[row] += ids[np.uint32(indices[entry])] * (2 * bits[entry] + 1)
+    return hashes
 
 
 def distinct(ids: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.int64]]:

@@ -16,17 +16,17 @@ _VECTOR = pa.struct(
 )
 
 
-def slice_of(rows: Any, first: int, count: int) -> Any:
+def sliceable(rows: Any) -> Any:
+    """A list or a pandas frame as it is, and any other frame, such as Polars's, as an Arrow table."""
     if isinstance(rows, Mapping):
-        raise InputError("Rows must be a list of dicts, a pandas frame or an Arrow table. Put a single row in a list.")
-    return getattr(rows, "iloc", rows)[first : first + count]
+        raise InputError("Rows must be a list of dicts, a data frame or an Arrow table. Put a single row in a list.")
+    return pa.table(rows) if hasattr(rows, "__arrow_c_stream__") and not hasattr(rows, "iloc") else rows
 
 
 def arrays_of(rows: Any, encoder: Encoder) -> dict[str, pa.Array]:
     """The encoder's inputs, from a list of dicts, a pandas frame or an Arrow table."""
-    if isinstance(rows, pa.Table | pa.RecordBatch):
-        names, table = encoder.input_names(rows.schema.names), pa.table(rows)
-        return {name: table[found].combine_chunks() for name, found in names.items()}
+    if isinstance(rows, pa.Table):
+        return {name: rows[found].combine_chunks() for name, found in encoder.input_names(rows.schema.names).items()}
     if not isinstance(rows, Sequence):
         names = encoder.input_names(list(rows.columns))
         return {column.name: _array(column, rows[names[column.name]].tolist()) for column in encoder.inputs}

@@ -32,7 +32,7 @@ class FeatureSpec(Section):
     position: list[str] = Field(default=[], description="columns that feed only the position's factor")
     min_count: int = Field(default=1, ge=1, description="features in fewer training rows than this are left out")
     max_features: int = Field(
-        default=10_000_000, ge=1, le=MAX_FEATURES, description="only the most frequent features are kept"
+        default=MAX_FEATURES, ge=1, le=MAX_FEATURES, description="only the most frequent features are kept"
     )
     keep_names: bool = Field(default=True, description="whether the model stores its features' readable names")
 

@@ -18,7 +18,7 @@ NUMBER = rf"(?i)^\s*({'|'.join([_PLAIN, *map(re.escape, UNKNOWN)])})\s*$"
 # Such as 3.5, $1,250.75, 1.250,75 € or 3.5 kg.
 _DECIMAL = r"^\s*[-+]?\p{Sc}?\p{Zs}*(\d{1,3}([\p{Zs},.]\d{3})+|\d*)[.,]\d+\p{Zs}*([\p{Sc}%]|\p{L}{1,3})?\s*$"
 _MOSTLY = 0.9
-_DISTINCT_NUMBERS, _DISTINCT_TEXTS, _SAMPLED_SESSIONS = 8192, 4000, 1024
+_DISTINCT_NUMBERS, _DISTINCT_TEXTS, _SAMPLED_SESSIONS = 8192, 8000, 1024
 _LARGE_SHARE = 0.005  # of a batch; only sessions as large as this are counted one by one
 
 
@@ -58,6 +58,7 @@ class Numbers:
     """A column that may hold numbers."""
 
     histogram: Histogram  # of the finite ones, with their counts
+    fractions: int = 0  # finite ones that are not whole
     filled: int = 0  # the other fields are of text columns
     numeric: int = 0  # numbers, also with a currency or a unit
     decimals: int = 0
@@ -81,7 +82,17 @@ class Numbers:
             )
         numbers = as_numbers(distinct, name)
         finite = np.isfinite(numbers)
-        return cls(Histogram.of(numbers[finite], counts[finite, None].astype(np.float64), _DISTINCT_NUMBERS), *facts)
+        histogram = Histogram.of(numbers[finite], counts[finite, None].astype(np.float64), _DISTINCT_NUMBERS)
+        return cls(histogram, int(counts[finite & (numbers != np.rint(numbers))].sum()), *facts)
+
+    @property
+    def are_whole(self) -> bool:
+        return not (self.fractions or self.stray)
+
+    @property
+    def are_spelt_both_ways(self) -> bool:
+        """Of text: as 7 and as 7.0, which is what a null does to an integer column on some days."""
+        return 0 < self.decimals < self.histogram.totals.sum()
 
     def are_decimals(self, name: str) -> bool:
         """Whether a text column holds nothing but numbers, some with a decimal point.
@@ -130,11 +141,16 @@ class Sessions:
 class Survey:
     days: Values = field(default_factory=Values)
     labels: Values = field(default_factory=Values)
+    labels_by_day: Values = field(default_factory=Values)  # a day and a label, joined by a space
     bad_weight: Example | None = None
     sessions: Sessions | None = None
     numbers: dict[str, Numbers] = field(default_factory=dict)
 
     __add__ = field_by_field
+
+    @property
+    def rows(self) -> int:
+        return int(sum(totals[0] for totals in self.labels.totals.values()))
 
 
 def survey_batch(numeric: list[str], batch: pa.RecordBatch) -> Survey:
@@ -145,10 +161,14 @@ def survey_batch(numeric: list[str], batch: pa.RecordBatch) -> Survey:
     present = batch.schema.names
     days = Values.of(batch["day"]) if "day" in present else Values()
     batch = batch.filter(batch["wanted"]) if "wanted" in present else batch
-    labels, bad_weight = Values(), None
+    sessions = Sessions.of(batch["session"]) if "session" in present else None
+    labels, by_day, bad_weight = Values(), Values(), None
     if "label" in present:
-        labels = Values.of(batch["label"], batch["weight"].fill_null(0).to_numpy())
-        bad_weight = Example.of(batch["bad_weight"].drop_null())
+        weights = batch["weight"].fill_null(0).to_numpy()
+        labels, bad_weight = Values.of(batch["label"], weights), Example.of(batch["bad_weight"].drop_null())
+        if "day" in present:
+            by_day = Values.of(pc.binary_join_element_wise(batch["day"], batch["label"], " "), weights)
+        batch = batch if weights.all() else batch.filter(weights > 0)  # a row of weight 0 sets no bin and no scale
     columns = zip(numeric, batch.columns[len(present) - len(numeric) :], strict=True)
     numbers = {name: Numbers.of(values, name) for name, values in columns}
-    return Survey(days, labels, bad_weight, Sessions.of(batch["session"]) if "session" in present else None, numbers)
+    return Survey(days, labels, by_day, bad_weight, sessions, numbers)

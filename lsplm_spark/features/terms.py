@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.casts import as_numbers, as_text, wrong_type
+from lsplm_spark.features.casts import as_numbers, as_text, without_point_zero, wrong_type
 from lsplm_spark.features.column import MAX_ELEMENTS, Column, Kind
 from lsplm_spark.features.hashing import read_only
 
@@ -60,7 +60,8 @@ def ranks_within(counts: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def _category(column: Column, values: pa.Array) -> Terms:
-    return Terms.one_a_row(as_text(values, column.name))
+    text = as_text(values, column.name)
+    return Terms.one_a_row(without_point_zero(text, column.name) if column.whole_numbers else text)
 
 
 def _binned(column: Column, values: pa.Array) -> Terms:
@@ -104,14 +105,20 @@ def _map(column: Column, values: pa.Array) -> Terms:
 
 
 def _vector(column: Column, values: pa.Array) -> Terms:
-    """Spark's layout: a dense vector has no `size` and no `indices`."""
-    if not pa.types.is_struct(values.type) or values.type.num_fields != 4:
+    """An array of numbers, or Spark's layout, in which a dense vector has no `size` and no `indices`."""
+    if isinstance(values, _LISTS):
+        size, indices, entries = pa.nulls(len(values), pa.int32()), pa.array([], pa.list_(pa.int32())), values
+    elif pa.types.is_struct(values.type) and values.type.num_fields == 4:
+        _, size, indices, entries = values.flatten()
+    else:
         raise wrong_type(column.name, values.type, "vectors")
-    _, size, indices, entries = values.flatten()
     counts, is_sparse = _lengths(column, entries), size.is_valid().to_numpy(zero_copy_only=False)
-    sizes = np.where(is_sparse, size.fill_null(0).to_numpy(), counts)[values.is_valid().to_numpy(zero_copy_only=False)]
-    if (wrong := sizes[sizes != column.size]).size:
-        raise InputError(f'Column "{column.name}" has a vector of size {wrong[0]}. Give all the size {column.size}.')
+    sizes = np.where(is_sparse, size.fill_null(0).to_numpy(), counts)
+    if (wrong := sizes[(sizes != column.size) & (sizes > 0)]).size:
+        raise InputError(
+            f'Column "{column.name}" has a vector of size {wrong[0]}. Give all the size {column.size}, or if it holds '
+            "ids, make them integers."
+        )
     places = ranks_within(counts)
     places[np.repeat(is_sparse, counts)] = indices.flatten().to_numpy(zero_copy_only=False)
     text = pa.array(places).cast(pa.string())

@@ -31,10 +31,11 @@ from lsplm_spark.spark.names import (
 )
 from lsplm_spark.spark.optimise.training import needs_of, optimise
 from lsplm_spark.spark.prepare.training_set import TrainingSet, prepare
-from lsplm_spark.spark.tables.holdout import with_quick_draw
+from lsplm_spark.spark.tables.holdout import is_shuffled, with_quick_draw
+from lsplm_spark.spark.tables.kinds import Hints, columns_to_survey, plan_columns
 from lsplm_spark.spark.tables.labels import Classes, read_labels
 from lsplm_spark.spark.tables.split import Rows
-from lsplm_spark.spark.tables.survey import numeric_columns, survey
+from lsplm_spark.spark.tables.survey import survey
 
 
 class LSPLMClassifier(Estimator[LSPLMModel], LSPLMParams, DefaultParamsReadable, DefaultParamsWritable):
@@ -59,7 +60,7 @@ def prepare_dataset(stage: LSPLMParams, dataset: DataFrame) -> Iterator[Training
         raise InputError(f'The label "{label}" is listed as a feature. Remove it from the features.')
     if flag and dict(dataset.dtypes)[match_names([flag], dataset.columns)[flag]] != "boolean":
         raise InputError(f'The validation indicator "{flag}" is not boolean. Cast it first.')
-    features, numeric = find_all(dataset, spec.inputs), numeric_columns(dataset, spec)
+    features, numeric = find_all(dataset, spec.inputs), columns_to_survey(dataset, spec, Hints())
     frame = dataset.withColumn(SESSION, (find(dataset, session) if session else F.lit(None)).cast("string"))
 
     def take_survey(frame: DataFrame, roles: dict[str, Column]) -> Survey:
@@ -70,7 +71,15 @@ def prepare_dataset(stage: LSPLMParams, dataset: DataFrame) -> Iterator[Training
     finish = settings.automatic and (not flag or dataset.where(find(dataset, flag)).isEmpty())
     held = find(dataset, flag) if flag and not finish else F.col(DRAW) < STEERING_SHARE * finish
     part, user = F.when(held, STOPPING).otherwise(TRAINING).alias(PART), F.lit(None).cast("string").alias(USER)
-    frame = with_quick_draw(labelled.frame).select(*features, LABEL, WEIGHT, SESSION, user, DRAW, part)
-    needs = needs_of(dataset.sparkSession.sparkContext, settings, bool(spec.position), optional(stage, "numPartitions"))
-    with prepare(Rows(frame, spec, labelled.survey, finish), needs) as data:
+    planned, in_fixed_order = plan_columns(dataset, spec, labelled.survey, Hints()), not is_shuffled(dataset)
+    drawn = with_quick_draw(labelled.frame, list(match_names(spec.inputs, dataset.columns).values()))
+    frame = drawn.select(*features, LABEL, WEIGHT, SESSION, user, DRAW, part)
+    needs = needs_of(
+        dataset.sparkSession.sparkContext,
+        settings,
+        bool(spec.position),
+        labelled.survey.rows,
+        optional(stage, "numPartitions"),
+    )
+    with prepare(Rows(frame, spec, planned, labelled.survey, finish, in_fixed_order), needs) as data:
         yield data

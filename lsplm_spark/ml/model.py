@@ -14,7 +14,7 @@ from lsplm_spark.core.progress import Solution
 from lsplm_spark.errors import SetupError
 from lsplm_spark.ml.params import LSPLMParams, optional
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.store import find_model
+from lsplm_spark.model.store import open_model
 from lsplm_spark.spark.evaluate.scoring import refuse_clashes, with_scores
 from lsplm_spark.spark.hadoop import locate
 
@@ -109,8 +109,7 @@ class _Writer(MLWriter):
 
 class _Reader(MLReader[LSPLMModel]):
     def load(self, path: str) -> LSPLMModel:
-        folder = find_model(locate(self.sparkSession, path))
-        artifact = Artifact.load(folder)
+        folder, artifact = open_model(locate(self.sparkSession, path))
         model = LSPLMModel(artifact)
         if (folder / "metadata").exists():
             metadata: dict[str, Any] = DefaultParamsReader.loadMetadata(path, self.sc)

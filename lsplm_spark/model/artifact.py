@@ -79,7 +79,8 @@ class Artifact:
             "format_version": FORMAT_VERSION,
             **asdict(self.layout),
             "intercepts": {part: self.weights[0, columns].tolist() for part, columns in _parts(self.layout).items()},
-            "columns": [asdict(column) | {"role": column.role.name.lower()} for column in self.encoder.columns],
+            "columns": list(map(_saved, self.encoder.columns)),
+            "whole_numbers": [column.name for column in self.encoder.columns if column.whole_numbers],
             "training": self.training.to_json(),
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
         }
@@ -93,7 +94,7 @@ class Artifact:
             raise InputError(f"{folder / WEIGHTS} is truncated or altered: its checksum differs. {_RESTORE}")
         table = pq.ParquetFile(pa.BufferReader(content)).read()
         layout = Layout(manifest["regions"], manifest["shared"], manifest["position"])
-        encoder = Encoder(tuple(map(_column, manifest["columns"])))
+        encoder = Encoder(tuple(_column(saved, manifest.get("whole_numbers", [])) for saved in manifest["columns"]))
         weights = np.empty((len(table) + 1, layout.width), np.float32)
         for part, columns in _parts(layout).items():
             weights[0, columns] = manifest["intercepts"][part]
@@ -136,8 +137,14 @@ def _parts(layout: Layout) -> dict[str, slice]:
     return {name: columns for name, columns in zip(_PARTS, parts, strict=True) if columns.stop > columns.start}
 
 
-def _column(saved: dict[str, Any]) -> Column:
-    fields: dict[str, Any] = dict(saved)
+def _saved(column: Column) -> dict[str, Any]:
+    """`whole_numbers` stands apart, since earlier readers pass over a new key of the manifest but not of a column."""
+    fields = {key: value for key, value in asdict(column).items() if key != "whole_numbers"}
+    return fields | {"role": column.role.name.lower()}
+
+
+def _column(saved: dict[str, Any], whole_numbers: list[str]) -> Column:
+    fields: dict[str, Any] = saved | {"whole_numbers": saved["name"] in whole_numbers}
     fields |= {"kind": Kind(saved["kind"]), "role": Role[saved["role"].upper()]}
     fields.update(edges=tuple(saved["edges"]), sources=tuple(saved["sources"]))
     return Column(**fields)

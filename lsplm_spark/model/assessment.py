@@ -20,6 +20,7 @@ class Ranking:
 
     rows: int
     loss: float
+    clicked_rows: int
     histogram: Histogram  # of other rows, of clicks, and of the clicks that the scores expect
 
     __add__ = field_by_field
@@ -28,7 +29,7 @@ class Ranking:
     def of(cls, scores: NDArray[np.float64], clicked: NDArray[np.bool_], weights: NDArray) -> "Ranking":
         loss = -np.log(np.maximum(np.where(clicked, scores, 1 - scores), _EPSILON)) * weights
         totals = np.column_stack([~clicked, clicked, scores]) * weights[:, None]
-        return cls(len(scores), float(loss.sum()), Histogram.of(scores, totals, _DISTINCT_SCORES))
+        return cls(len(scores), float(loss.sum()), int(clicked.sum()), Histogram.of(scores, totals, _DISTINCT_SCORES))
 
     @property
     def others(self) -> NDArray[np.float64]:

@@ -32,6 +32,9 @@ class Location(Protocol):
     def move(self, target: Self) -> bool:
         """Rename in one step. False, with nothing moved, if the target exists."""
 
+    def replace(self, target: Self) -> None:
+        """Rename a file over another, so that no reader sees a part of either."""
+
     def delete(self) -> None:
         """With all that it holds, if it exists."""
 
@@ -86,6 +89,10 @@ class LocalLocation:
             return False
         self.path.unlink()
         return True
+
+    def replace(self, target: "LocalLocation") -> None:
+        target.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.replace(target.path)
 
     def delete(self) -> None:
         if self.path.is_dir():

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from lsplm_spark.core.blocks import SessionBlock
+from lsplm_spark.features.encoder import Encoded
 from lsplm_spark.features.hashed import HashedBlock
-from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.features.merging import field_by_field
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.assessment import Health, Ranking
 from lsplm_spark.model.explanation import Explanation
+from lsplm_spark.model.seen import Seen
 
 _SAMPLES_A_CLASS = 3
 BY_USER = np.dtype([("user", np.int64), ("score", np.float64), ("clicked", np.bool_), ("weight", np.float32)])
@@ -39,17 +41,19 @@ class Scorecard:
         return float(weighted / weight) if weight else None
 
 
-def count_values(hashed: HashedBlock, columns: int, seen: FeatureIndex) -> NDArray[np.float64]:
+def count_values(block: SessionBlock, hashed: HashedBlock | Encoded, columns: int, seen: Seen) -> NDArray[np.float64]:
     """(3, columns): all values, the missing ones, and those that are not among the features `seen`."""
-    block, size = hashed.block.features, len(hashed.ids)
+    size = len(hashed.ids)
     repeats = np.repeat(np.diff(block.offsets), np.diff(block.common.starts))
     uses = np.bincount(block.common.indices, repeats, size) + np.bincount(block.own.indices, minlength=size)
-    unseen = (seen.rows_of(hashed.ids) < 0) & ~hashed.missing
+    unseen = ~seen.holds(hashed.ids) & ~hashed.missing
     return np.array([np.bincount(hashed.columns, uses * chosen, columns) for chosen in (True, hashed.missing, unseen)])
 
 
 def health_of(model: Artifact, counts: NDArray[np.float64]) -> Health:
+    """A column of nothing but empty arrays counts as missing."""
     shares = counts[1:] / np.maximum(counts[0], 1)
+    shares[0, counts[0] == 0] = 1
     return Health(*(dict(zip(model.encoder.by_name, part, strict=True)) for part in shares.tolist()))
 
 

@@ -1,25 +1,24 @@
 """The model store: immutable versions, and a pointer to the live one.
 
-    versions/<version>/    a model with its report; it appears whole, by one rename
-    live/<number>.json     the pointer is the highest number; a file here is never replaced
-    staging/               what is being written or deleted
-
-Moving the pointer means creating the next number. Of two rivals one succeeds, and the other looks again.
+versions/<version>/    a model with its report; it appears whole, by one rename
+live/<number>.json     the pointer is the highest number; a file here is never replaced
+staging/               what is being written or deleted
 """
 
 import json
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from lsplm_spark.errors import InputError, suggest
 from lsplm_spark.model.artifact import MANIFEST, Artifact, read_manifest
 from lsplm_spark.model.location import Location
+from lsplm_spark.model.pointer import Pointer
 from lsplm_spark.model.training import TrainingRecord
 
-RESULT = "result.json"
+RESULT, REPORT = "result.json", "report.json"
 _REMEMBERED = 100  # live versions that a rollback can go back through
 _ABANDONED_AFTER = timedelta(days=1)
 
@@ -33,10 +32,11 @@ class Store:
 
     def versions(self) -> list[str]:
         """Oldest first."""
-        return [name for name in (self.root / "versions").names() if (self.folder(name) / MANIFEST).exists()]
+        names, retired = (self.root / "versions").names(), self._pointer().retired
+        return [name for name in names if name not in retired and self.folder(name).is_folder()]
 
     def live(self) -> str | None:
-        return next(reversed(self._pointer()[1]), None)
+        return self._pointer().live
 
     def training_of(self, version: str) -> TrainingRecord:
         return TrainingRecord.from_json(read_manifest(self.folder(version))["training"])
@@ -55,43 +55,58 @@ class Store:
             staged.delete()
         return version
 
-    def promote(self, version: str, may_replace: Callable[[str], bool] = lambda live: True) -> bool:
+    def promote(self, version: str, may_replace: Callable[[str | None], bool] = lambda live: True) -> bool:
         """Make a version live, unless `may_replace` says no to the version that is live at that moment."""
 
-        def push(history: list[str]) -> list[str] | None:
-            if history and not may_replace(history[-1]):
+        def push(pointer: Pointer) -> Pointer | None:
+            if not may_replace(pointer.live):
                 return None
-            return [*(name for name in history if name != version), version][-_REMEMBERED:]
+            self._check(version)
+            others = (name for name in pointer.history if name != version)
+            return replace(pointer, history=[*others, version][-_REMEMBERED:])
 
-        self._check(version)
         return self._move_pointer(push)
 
     def rollback(self, version: str | None = None) -> None:
         """Go back to the version that was live before, or to a named one that was."""
 
-        def pop(history: list[str]) -> list[str]:
-            earlier = [name for name in history[:-1] if name in set(self.versions())]
+        def pop(pointer: Pointer) -> Pointer:
+            present = set(self.versions())
+            earlier = [name for name in pointer.history[:-1] if name in present]
             if not earlier:
                 raise InputError(f"{self.root} has no version that was live before. Use `lsplm models promote`.")
             if version is not None and version not in earlier:
                 raise InputError(f"{version} was not live before the present version. Use `lsplm models promote`.")
             self._check(version or earlier[-1])
-            return earlier[: earlier.index(version or earlier[-1]) + 1]
+            return replace(pointer, history=earlier[: earlier.index(version or earlier[-1]) + 1])
 
         self._move_pointer(pop)
 
     def prune(self, keep: int | None) -> None:
         """Remove all but the newest `keep` versions, the live one and the one before it, and what dead runs left."""
         abandoned = stamp(_ABANDONED_AFTER)
-        for version in self.versions()[:-keep] if keep else []:
-            finished = version < abandoned or (self.folder(version) / RESULT).exists()  # else it may yet go live
-            if finished and version not in self._pointer()[1][-2:]:
-                doomed = self.root / "staging" / new_name()
-                self.folder(version).move(doomed)
-                doomed.delete()
+
+        def retire(pointer: Pointer) -> Pointer | None:
+            old = set(self.versions()[:-keep] if keep else []) - set(pointer.history[-2:])
+            # One without a result may yet go live.
+            doomed = sorted(name for name in old if name < abandoned or (self.folder(name) / RESULT).exists())
+            return replace(pointer, retired=pointer.retired + doomed) if doomed and pointer.live else None
+
+        self._move_pointer(retire)
+        for version in self._pointer().retired:
+            self.folder(version).delete()
         for name in (self.root / "staging").names():
             if name < abandoned:
                 (self.root / "staging" / name).delete()
+
+    def replace(self, file: Location, content: bytes) -> None:
+        """Write a file in one step, over any earlier one."""
+        staged = self.root / "staging" / new_name()
+        try:
+            staged.write(content)
+            staged.replace(file)
+        finally:
+            staged.delete()
 
     def put(self, file: Location, content: bytes | memoryview) -> bool:
         """Create a file in one step, so that no reader sees a part of it. False if it exists."""
@@ -103,34 +118,21 @@ class Store:
             staged.delete()
 
     def _check(self, version: str) -> None:
-        if version not in self.versions():
-            raise InputError(f'{self.root} has no version "{version}". {suggest(version, self.versions())}')
+        present = self.versions()
+        if version not in present:
+            raise InputError(f'{self.root} has no version "{version}". {suggest(version, present)}')
         Artifact.load(self.folder(version))
 
-    def _pointer(self) -> tuple[int, list[str]]:
-        """The pointer's number, and the versions that were live, ending with the present one."""
-        stems = [name.removesuffix(".json") for name in (self.root / "live").names()]
-        number = max((int(stem) for stem in stems if stem.isdigit()), default=0)
-        if not number:
-            return 0, []
-        file = self._pointer_file(number)
-        try:
-            pointer = json.loads(file.read())
-            return number, [*pointer["earlier"], pointer["version"]]
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{file} is damaged. Delete it, and the pointer before it holds again.") from None
+    def _pointer(self) -> Pointer:
+        return Pointer.read(self.root / "live")
 
-    def _pointer_file(self, number: int) -> Location:
-        return self.root / "live" / f"{number:08d}.json"
-
-    def _move_pointer(self, change: Callable[[list[str]], list[str] | None]) -> bool:
-        while True:
-            number, history = self._pointer()
-            changed = change(history)
-            if changed is None:
-                return False
-            if self.put(self._pointer_file(number + 1), as_json({"version": changed[-1], "earlier": changed[:-1]})):
+    def _move_pointer(self, change: Callable[[Pointer], Pointer | None]) -> bool:
+        while changed := change(self._pointer()):
+            remaining = [name for name in changed.retired if self.folder(name).exists()]
+            following = Pointer(changed.number + 1, changed.history, remaining)
+            if self.put(self.root / "live" / following.file_name, as_json(following.to_json())):
                 return True
+        return False
 
 
 def find_model(location: Location) -> Location:
@@ -141,6 +143,28 @@ def find_model(location: Location) -> Location:
         cause = "holds no live model" if location.exists() else "does not exist"
         raise InputError(f"{location} {cause}. Name a model store, or one version's folder.")
     return Store(location).folder(live)
+
+
+def open_model(location: Location) -> tuple[Location, Artifact]:
+    """That folder and its model. A version that is replaced and pruned while it is read gives way to the new one."""
+    while True:
+        folder = find_model(location)
+        try:
+            return folder, Artifact.load(folder)
+        except InputError:
+            if str(find_model(location)) == str(folder):
+                raise
+
+
+def read_json(file: Location) -> dict[str, Any]:
+    try:
+        if isinstance(content := json.loads(file.read()), dict):
+            return content
+    except FileNotFoundError:
+        raise InputError(f"{file} is missing.") from None
+    except ValueError:
+        pass
+    raise InputError(f"{file} is damaged.")
 
 
 def as_json(content: Any) -> bytes:

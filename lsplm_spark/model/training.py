@@ -20,6 +20,14 @@ class Metrics:
 
 
 @dataclass(frozen=True)
+class Volume:
+    """Of one day."""
+
+    rows: int
+    click_rate: float
+
+
+@dataclass(frozen=True)
 class LearntPenalties:
     """By column, then by part of the model: gate, experts or shared."""
 
@@ -49,7 +57,7 @@ class LearntPenalties:
 
 @dataclass(frozen=True)
 class RunRecord:
-    """What a command adds. The fields with defaults need validation rows."""
+    """What a command adds. Most fields with defaults need validation rows."""
 
     configuration: dict[str, Any]  # the TOML document, with every default filled in
     first_day: str | None
@@ -58,10 +66,13 @@ class RunRecord:
     parent: str | None  # the version that it started from
     promotion_below: float  # the promotion check took the validation rows whose random draw is lower
     validation: Metrics = field(default_factory=Metrics)
-    promotion: dict[str, Metrics] = field(default_factory=dict)  # of "candidate" and "live", on the check's rows
+    promotion: dict[str, Metrics] = field(default_factory=dict)  # of "candidate", "finished" and "live"
     gate_shares: list[float] = field(default_factory=list)
     missing: dict[str, float] = field(default_factory=dict)  # shares of each column's values
     unseen: dict[str, float] = field(default_factory=dict)
+    unseen_next_day: dict[str, float] = field(default_factory=dict)  # where the run could measure it
+    volumes: dict[str, Volume] = field(default_factory=dict)  # by day
+    click_rate: float | None = None
 
 
 _SAVED_AS = {"promotion": "gate", "promotion_below": "gate_below"}  # the format's names for these
@@ -95,4 +106,5 @@ class TrainingRecord:
         run = {name: saved[key] for name in RunRecord.__annotations__ if (key := _SAVED_AS.get(name, name)) in saved}
         run["validation"] = Metrics(**run.get("validation", {}))
         run["promotion"] = {name: Metrics(**metrics) for name, metrics in run.get("promotion", {}).items()}
+        run["volumes"] = {day: Volume(**volume) for day, volume in run.get("volumes", {}).items()}
         return replace(record, run=RunRecord(**run))

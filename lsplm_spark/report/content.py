@@ -10,11 +10,10 @@ from lsplm_spark.core.census import Census
 from lsplm_spark.core.progress import Solution
 from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.assessment import Assessment, Ranking
-from lsplm_spark.model.training import Metrics, RunRecord
+from lsplm_spark.model.assessment import Assessment, Health, Ranking
+from lsplm_spark.model.training import Metrics
 from lsplm_spark.report.findings import IN_USE, find_warnings
 
-REPORT = "report.json"
 _TELLING = 5
 _ROC_POINTS, _CALIBRATION_GROUPS = 100, 10
 
@@ -59,7 +58,7 @@ def build_report(
     solution: Solution,
     census: Census,
     found: Assessment | None,
-    live: RunRecord | None,
+    usual: Health | None,
     warnings: list[str],
 ) -> dict[str, Any]:
     baseline, samples = (found.baseline, found.samples) if found else (None, [])
@@ -67,12 +66,13 @@ def build_report(
     report = {
         "summary": asdict(summarise(solution, found)),
         "training": {key: training[key] for key in ("settings", "first_day", "last_day", "rows", "parent")},
+        "promotion": training["gate"],
         "iterations": [asdict(iteration) for iteration in (solution.forecast or solution).iterations],
         "finished": solution.forecast is not None,
         "roc": _roc(found.ranking) if found else [],
         "baseline_roc": _roc(baseline) if baseline else [],
         "calibration": _calibration(found.ranking) if found else [],
-        "columns": [column | _health(column["name"], found, live) for column in kept_by_column(model)],
+        "columns": [column | _health(column["name"], found, usual) for column in kept_by_column(model)],
         "regions": _regions(model, census, found),
         "samples": [{"clicked": clicked, **asdict(explanation)} for clicked, explanation in samples],
     }
@@ -99,15 +99,15 @@ def kept_by_column(model: Artifact) -> list[dict[str, Any]]:
     ]
 
 
-def _health(name: str, found: Assessment | None, live: RunRecord | None) -> dict[str, float | None]:
+def _health(name: str, found: Assessment | None, usual: Health | None) -> dict[str, float | None]:
     """Unseen values are those outside the live model's training data, or without a live model outside this one's."""
     shares: dict[str, float | None] = dict.fromkeys(["missing", "unseen", "missing_before", "unseen_before"])
     if found is None:
         return shares
     now = found.health
-    if live and found.health_for_live and name in found.health_for_live.missing:
+    if usual and found.health_for_live and name in found.health_for_live.missing:
         now = found.health_for_live
-        shares |= {"missing_before": live.missing.get(name), "unseen_before": live.unseen.get(name)}
+        shares |= {"missing_before": usual.missing.get(name), "unseen_before": usual.unseen.get(name)}
     return shares | {"missing": now.missing[name], "unseen": now.unseen[name]}
 
 

@@ -8,11 +8,10 @@ from lsplm_spark.core.progress import StopReason
 IN_USE = 0.01  # a region is in use when it has the largest share in this much of the traffic
 _OVERFIT_AUC_GAP, _OVERFIT_LOSS_RISE = 0.07, 0.02
 _TIE = 0.001  # log losses closer than this share count as equal
-_BROKEN_COLUMN = 0.2  # the rise in a column's share of missing or unseen values
 
 
 def find_warnings(report: dict[str, Any]) -> list[str]:
-    return [*_of_the_model(report), *_of_the_run(report), *_of_the_columns(report["columns"])]
+    return [*_of_the_model(report), *_of_the_run(report)]
 
 
 def _of_the_model(report: dict[str, Any]) -> Iterator[str]:
@@ -54,14 +53,3 @@ def _of_the_run(report: dict[str, Any]) -> Iterator[str]:
         yield "The time ran out before training was done, so the model may be weak. Allow more minutes."
     if fixed and report["summary"]["stop_reason"] == StopReason.LINE_SEARCH_FAILED:
         yield "The optimiser found no lower point before it converged. Standardise any very large feature values."
-
-
-def _of_the_columns(columns: list[dict[str, Any]]) -> Iterator[str]:
-    for column in columns:
-        for key in ("missing", "unseen"):
-            now, before = column[key], column[f"{key}_before"]
-            if before is not None and now - before > _BROKEN_COLUMN:
-                yield (
-                    f'{now:.0%} of the values in "{column["name"]}" are {key}, against {before:.0%} when the live '
-                    "model was trained. Check the job that writes this column."
-                )

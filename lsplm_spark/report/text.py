@@ -1,11 +1,14 @@
 """A model's essentials for a terminal."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from lsplm_spark.errors import InputError, printable
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.location import Location
-from lsplm_spark.report.content import REPORT, Summary, kept_by_column
+from lsplm_spark.model.store import REPORT, read_json
+from lsplm_spark.model.training import Metrics
+from lsplm_spark.report.content import Summary, kept_by_column
 
 
 def number(value: float | None) -> str:
@@ -28,7 +31,7 @@ def penalties(by_part: dict[str, float | None]) -> str:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    cells = [[_printable(cell) for cell in row] for row in (header, *rows)]
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
@@ -45,6 +48,21 @@ def describe_run(summary: Summary) -> str:
     return "\n".join(lines + ([table(["validation set", "log loss", "AUC"], rows)] if rows else []))
 
 
+def describe_promotion(figures: dict[str, Metrics]) -> str:
+    rows = [
+        [model_name(name, figures), *map(number, (found.logloss, found.auc, found.predicted_over_observed))]
+        for name, found in figures.items()
+    ]
+    header = [f"promotion check, {figures['candidate'].rows:,} rows", "log loss", "AUC", "predicted / observed"]
+    return table(header, rows)
+
+
+def model_name(key: str, figures: Mapping[str, Any]) -> str:
+    if key == "candidate" and "finished" in figures:
+        return "this model, before the newest day"
+    return "the live model" if key == "live" else "this model"
+
+
 def describe_model(folder: Location) -> str:
     """A model that `fit` saved has no report, and shows its columns alone."""
     model = Artifact.load(folder)
@@ -56,7 +74,13 @@ def describe_model(folder: Location) -> str:
     heading, columns = f"{folder}\n{settings}", table(["column", "kind", "features", "weights", "learnt L2"], rows)
     if not (folder / REPORT).exists():
         return f"{heading}\n\n{columns}"
-    report = json.loads((folder / REPORT).read())
+    try:
+        return f"{heading}\n\n{_describe_report(read_json(folder / REPORT), columns)}"
+    except (InputError, KeyError, TypeError):
+        return f"{heading}\n\n{columns}\n\nWarning: {folder / REPORT} is damaged. The model itself is whole."
+
+
+def _describe_report(report: dict[str, Any], columns: str) -> str:
     rows = [
         [str(region["region"]), percent(region["traffic"]), percent(region["click_rate"])]
         + [", ".join(name for name, _ in region[part][:3]) for part in ("gate", "expert")]
@@ -64,10 +88,5 @@ def describe_model(folder: Location) -> str:
         if region["traffic"] != 0
     ]
     regions = table(["region", "traffic", "click rate", "top gate features", "top expert features"], rows)
-    warnings = [f"Warning: {_printable(warning)}" for warning in report["warnings"]]
-    return "\n\n".join([heading, describe_run(Summary.from_json(report["summary"])), columns, regions, *warnings])
-
-
-def _printable(text: str) -> str:
-    """Values from the data must not steer the terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+    warnings = [f"Warning: {printable(warning)}" for warning in report["warnings"]]
+    return "\n\n".join([describe_run(Summary.from_json(report["summary"])), columns, regions, *warnings])

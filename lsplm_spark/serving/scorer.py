@@ -1,6 +1,6 @@
 """Scoring without Spark or Java."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lsplm_spark.features.encoder import Encoded, Encoder
-from lsplm_spark.features.records import arrays_of, slice_of
+from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.pieces import in_pieces
+from lsplm_spark.features.records import arrays_of, sliceable
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.explanation import Explanation, explain
 from lsplm_spark.model.location import LocalLocation
-from lsplm_spark.model.store import find_model
+from lsplm_spark.model.store import open_model
 
 _BATCH = 10_000
 
@@ -32,7 +33,7 @@ class Scorer:
     @classmethod
     def load(cls, path: str | PathLike[str], use_position: bool = True) -> "Scorer":
         """Load a store's live version, or one version's folder. Compilation happens here, not in a request."""
-        artifact = Artifact.load(find_model(LocalLocation(Path(path))))
+        artifact = open_model(LocalLocation(Path(path)))[1]
         scorer = cls(artifact if use_position else artifact.without_position())
         scorer.score([dict.fromkeys(scorer.columns)])
         return scorer
@@ -43,26 +44,31 @@ class Scorer:
         return [column.name for column in self._model.encoder.inputs]
 
     def score(self, rows: Any) -> NDArray[np.float64]:
-        """Click probabilities of a list of dicts, a pandas frame or an Arrow table."""
-        batches = (slice_of(rows, first, _BATCH) for first in range(0, len(rows), _BATCH))
-        return np.concatenate([np.empty(0), *(self._predict(self._encode(batch)) for batch in batches)])
+        """Click probabilities of a list of dicts, a pandas or Polars frame, or an Arrow table."""
+        encoder, rows, scores = self._model.encoder, sliceable(rows), [np.empty(0)]
+        for first in range(0, len(rows), _BATCH):
+            arrays = arrays_of(getattr(rows, "iloc", rows)[first : first + _BATCH], encoder)
+            for piece in in_pieces(encoder, arrays):
+                part = {name: values[piece] for name, values in arrays.items()}
+                scores.append(self._predict(part, np.arange(piece.stop - piece.start + 1, dtype=np.int32)))
+        return np.concatenate(scores)
 
     def score_session(self, common: Mapping[str, Any], candidates: Any) -> NDArray[np.float64]:
         """The same for the candidates of one session, whose common columns are computed once."""
-        if not len(candidates):
+        if not len(candidates := sliceable(candidates)):
             return np.empty(0)
-        arrays = arrays_of([common], self._common) | arrays_of(candidates, self._own)
-        offsets = np.array([0, len(candidates)], np.int32)
-        return self._predict(self._model.encoder.encode(arrays, offsets))
+        shared, own, scores = arrays_of([common], self._common), arrays_of(candidates, self._own), []
+        for piece in in_pieces(self._model.encoder, shared | own, len(candidates)):
+            part = own if piece == slice(0, len(candidates)) else {name: values[piece] for name, values in own.items()}
+            scores.append(self._predict(shared | part, np.array([0, piece.stop - piece.start], np.int32)))
+        return np.concatenate(scores)
 
     def explain(self, row: Mapping[str, Any], top: int = 10) -> Explanation:
         """A feature's effect is the fall in the log-odds when that feature alone is taken out of the row."""
-        encoded = self._encode([row])
+        encoder = self._model.encoder
+        encoded = encoder.encode(arrays_of([row], encoder), np.arange(2, dtype=np.int32))
         return explain(self._model, encoded.block, encoded.ids, 0, top)
 
-    def _predict(self, encoded: Encoded) -> NDArray[np.float64]:
+    def _predict(self, arrays: Mapping[str, pa.Array], offsets: NDArray[np.int32]) -> NDArray[np.float64]:
+        encoded = self._model.encoder.encode(arrays, offsets)
         return self._model.predict(encoded.block, encoded.ids).probability
-
-    def _encode(self, rows: Sequence[Mapping[str, Any]] | pa.Table) -> Encoded:
-        encoder = self._model.encoder
-        return encoder.encode(arrays_of(rows, encoder), np.arange(len(rows) + 1, dtype=np.int32))

@@ -1,6 +1,7 @@
 """Locations on the file systems that Spark reaches."""
 
 import tempfile
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,21 @@ def locate(spark: SparkSession, address: str) -> Location:
     if path.toUri().getScheme() == "file":  # Hadoop's local file system adds checksum files, and its rename replaces
         return LocalLocation(Path(path.toUri().getPath()))
     return HadoopLocation(jvm.org.apache.hadoop.fs.Path, system, path)
+
+
+def hadoop_file(spark: SparkSession, uri: str) -> tuple[Any, Any]:
+    """Hadoop's Path for one of the escaped addresses that Spark lists files by, and the session's configuration."""
+    jvm: Any = spark.sparkContext._jvm
+    return jvm.org.apache.hadoop.fs.Path(jvm.java.net.URI(uri)), spark._jsparkSession.sessionState().newHadoopConf()
+
+
+def first_bytes(spark: SparkSession, uri: str, count: int) -> bytes:
+    """Of a file's content, unpacked as Spark would."""
+    jvm: Any = spark.sparkContext._jvm
+    path, settings = hadoop_file(spark, uri)
+    codec = jvm.org.apache.hadoop.io.compress.CompressionCodecFactory(settings).getCodec(path)
+    with closing(path.getFileSystem(settings).open(path)) as stream:
+        return bytes((codec.createInputStream(stream) if codec else stream).readNBytes(count))
 
 
 @dataclass(frozen=True)
@@ -70,11 +86,17 @@ class HadoopLocation:
 
     def move(self, target: "HadoopLocation") -> bool:
         self.system.mkdirs(target.path.getParent())
-        if not target.exists() and self.system.rename(self.path, target.path):  # HDFS refuses to replace a file
-            return True
         if target.exists():
             return False
+        if self.system.rename(self.path, target.path):
+            return True
+        if target.exists() and not target.is_folder():  # HDFS refuses to replace a rival's file
+            return False
         raise OSError(f"{self} could not be renamed to {target}. Check the permissions.")
+
+    def replace(self, target: "HadoopLocation") -> None:
+        while not self.move(target):
+            target.delete()
 
     def delete(self) -> None:
         self.system.delete(self.path, True)

@@ -14,11 +14,14 @@ from pyspark.sql import SparkSession
 from lsplm_spark.errors import SetupError
 
 Setting = str | int | float | bool | None
+_EVERYWHERE: dict[str, Setting] = {"spark.sql.session.timeZone": "UTC"}  # a scheduler's days are, whatever the driver's
 
 
-def start_spark(hive: bool = False, settings: Mapping[str, Setting] | None = None) -> SparkSession:
+def start_spark(
+    hive: bool = False, settings: Mapping[str, Setting] | None = None, training: bool = False
+) -> SparkSession:
     """`settings` override `spark-submit`'s, and those override ours."""
-    ours = _beside_submit() if "PYSPARK_GATEWAY_PORT" in os.environ else _on_our_own()
+    ours = _beside_submit(training) if "PYSPARK_GATEWAY_PORT" in os.environ else _on_our_own()
     builder = SparkSession.builder.config(map=ours | dict(settings or {}))
     spark = (builder.enableHiveSupport() if hive else builder).getOrCreate()
     if str(spark.sparkContext.master).startswith("local"):
@@ -31,26 +34,32 @@ def start_spark(hive: bool = False, settings: Mapping[str, Setting] | None = Non
     return spark
 
 
-def _beside_submit() -> dict[str, Setting]:
+def _beside_submit(training: bool) -> dict[str, Setting]:
     SparkContext._ensure_initialized()  # connects to the submitted JVM, so that SparkConf sees its settings
     given = SparkConf()
-    ours: dict[str, Setting] = {"spark.log.level": "OFF"}  # a failure is reported once, by the command
+    ours = _EVERYWHERE | {"spark.log.level": "OFF"}  # a failure is reported once, by the command
     if str(given.get("spark.master")).startswith("local"):
         ours |= _one_machine()
+    elif training:  # its tasks write no files, so running one twice is safe on every file system
+        ours["spark.speculation"] = True
     return {key: value for key, value in ours.items() if not given.contains(key)}
 
 
 def _on_our_own() -> dict[str, Setting]:
     _check_java()
     quiet = (Path(__file__).parent / "quiet.properties").as_uri()
-    return _one_machine() | {
-        "spark.app.name": "lsplm",
-        "spark.driver.memory": f"{max(psutil.virtual_memory().total // 3 // 2**20, 1024)}m",
-        "spark.driver.maxResultSize": "0",
-        "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={quiet}",
-        "spark.ui.enabled": False,
-        "spark.ui.showConsoleProgress": False,
-    }
+    return (
+        _EVERYWHERE
+        | _one_machine()
+        | {
+            "spark.app.name": "lsplm",
+            "spark.driver.memory": f"{max(psutil.virtual_memory().total // 3 // 2**20, 1024)}m",
+            "spark.driver.maxResultSize": "0",
+            "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={quiet}",
+            "spark.ui.enabled": False,
+            "spark.ui.showConsoleProgress": False,
+        }
+    )
 
 
 def _one_machine() -> dict[str, Setting]:

@@ -10,6 +10,6 @@ from lsplm_spark.workflows.parts.request import Request, open_request
 
 
 def evaluate(spark: SparkSession, request: Request) -> Metrics:
-    model, data, window = open_request(spark, request)
+    _, model, data, window = open_request(spark, request)
     source = open_source(spark, request.input, data, window)
     return measure(label_rows(source, data, data.classes, request.input, []).frame, model)

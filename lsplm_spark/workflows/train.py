@@ -10,7 +10,6 @@ from pyspark.sql import SparkSession
 from lsplm_spark.core.progress import Progress
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.spark.optimise.training import Fit, optimise
-from lsplm_spark.spark.prepare.columns import plan_columns
 from lsplm_spark.spark.prepare.training_set import TrainingSet
 from lsplm_spark.workflows.parts.checkpoint import Checkpoints
 from lsplm_spark.workflows.parts.config import Config
@@ -57,8 +56,7 @@ def _choose_parent(run: Run) -> Live | None:
     if live is None:
         log.info("Cold start: no live model was trained on these or earlier days alone.")
         return None
-    planned = plan_columns(run.split.rows.frame, config.features)
-    obstacle = live.obstacle_to_warm_start(planned, config.features.bins, config.model)
+    obstacle = live.obstacle_to_warm_start(run.split.rows.planned, config.features.bins, config.model)
     if run.split.rows.finish and run.split.days and not live.is_older(run.split):
         obstacle = "the live model has seen the day on which the penalties are to be learnt"
     log.info(f"Cold start: {obstacle}." if obstacle else f"Warm start from {live.version}.")

@@ -49,11 +49,11 @@ def assert_close(result, expected):
     assert result["validation"]["logloss"] == pytest.approx(expected["validation"]["logloss"], rel=0.002)
 
 
-def wait_for_iteration(job, number):
+def wait_for_line(job, text):
     seen = []
     for line in job.stdout:
         seen.append(line)
-        if f"LS-PLM, iteration {number}:" in line:
+        if text in line:
             return
     pytest.fail("".join(seen))
 
@@ -66,11 +66,41 @@ def test_training_from_the_bundle_survives_a_killed_executor(
     job = start_job(
         "train_daily.py", write_config(tmp_path, days), *OVERRIDES, options=options, cwd=tmp_path, **bare_python
     )
-    wait_for_iteration(job, 8)
+    wait_for_line(job, "LS-PLM, iteration 8:")
     (executor,) = workers[0].children()
     kill_tree(executor)
     finish(job)
     assert_close(result_in(tmp_path), local_result)
+
+
+JOINED = """
+import sys
+from lsplm_spark.cli import main
+from lsplm_spark.spark.launch import start_spark
+spark = start_spark()
+rows = spark.read.parquet(sys.argv[1])
+brands = rows.select("item_id", "brand").distinct().hint("shuffle_hash")
+rows.drop("brand").join(brands, "item_id").createTempView("joined")
+sys.exit(main(["train", *sys.argv[2:]]))
+"""
+
+
+def test_executors_killed_during_preparation_and_during_a_pass_change_no_bit_of_a_joined_inputs_model(
+    cluster, days, tmp_path
+):
+    address, workers = cluster
+    (tmp_path / "joined.py").write_text(JOINED)
+    options = "--master", address, "--conf", "spark.sql.shuffle.partitions=4", "--conf", "spark.default.parallelism=2"
+    for name, moments in (("calm", []), ("killed", ["Memory plan", "LS-PLM, iteration 3:"])):
+        (folder := tmp_path / name).mkdir()
+        arguments = days, write_config(folder, "table:joined"), "--set=training.checkpoint_seconds=0"
+        job = start_job(tmp_path / "joined.py", *arguments, options=options, cwd=folder, PYSPARK_PYTHON=sys.executable)
+        for worker, moment in zip(workers, moments, strict=False):
+            wait_for_line(job, moment)
+            kill_tree(worker.children()[0])
+        finish(job)
+    calm, killed = (next((tmp_path / name).rglob("weights.parquet")).read_bytes() for name in ("calm", "killed"))
+    assert calm == killed
 
 
 def test_a_missing_library_on_the_executors_is_named(cluster, bundle, bare_python, days, tmp_path):
@@ -82,13 +112,13 @@ def test_a_missing_library_on_the_executors_is_named(cluster, bundle, bare_pytho
     assert "\tat " not in output
 
 
-def test_a_killed_driver_resumes(local_result, days, tmp_path):
+def test_a_killed_driver_resumes_on_a_cluster_of_another_size(local_result, days, tmp_path):
     config = write_config(tmp_path, days)
     job = start_job("train_daily.py", config, *OVERRIDES)
-    wait_for_iteration(job, 8)
+    wait_for_line(job, "LS-PLM, iteration 8:")
     kill_tree(psutil.Process(job.pid))
     finish(job, code=-9)
-    output = finish(start_job("train_daily.py", config, *OVERRIDES))
+    output = finish(start_job("train_daily.py", config, *OVERRIDES, options=("--master", "local[3]")))
     assert "Resuming from the checkpoint" in output
     assert "LS-PLM, iteration 3:" not in output
     assert_close(result_in(tmp_path), local_result)

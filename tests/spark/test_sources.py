@@ -1,17 +1,19 @@
 import gzip
-from datetime import date
+from datetime import date, datetime
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from chispa import assert_df_equality
 
 from lsplm_spark import InputError
 from lsplm_spark.features.survey import Numbers
 from lsplm_spark.spark.names import LABEL
-from lsplm_spark.spark.tables.days import DayRange
+from lsplm_spark.spark.tables.days import DayRange, day_of
 from lsplm_spark.spark.tables.labels import Classes, read_labels
 from lsplm_spark.spark.tables.settings import Reading
 from lsplm_spark.spark.tables.sources import read_source
+from lsplm_spark.spark.tables.targets import write_target
 
 LONG = "12345678901234567890"
 CLEAN = f'id,note,y\n007,"a, ""b""",1\n{LONG},,0\n'
@@ -36,6 +38,9 @@ def read(spark, file, content, **reading):
         ),
         ("a.csv", f'"id";"note";"y"\n007;"a, ""b""";1\n{LONG};;0', {}),
         ("a.csv", CLEAN, {"options": {"sep": ";"}}),  # as remembered from the training data
+        ("a.csv", "Clicks of May,,\n,,\n" + CLEAN, {}),
+        ("a.csv", "Clicks of May\nby Sales\n\n" + CLEAN, {}),
+        ("a.csv", f'sep=;\nid;note;y\n007;"a, ""b""";1\nid;note;y\n{LONG};;0', {}),
         ("a.csv", CLEAN + "1,2\n1,2,3,4\n", {"skip_malformed": True}),
         ("a.jsonl", f'{{"id": "007", "note": "a, \\"b\\"", "y": 1}}\n\n{{"id": {LONG}, "y": 0}}', {}),
     ],
@@ -51,7 +56,8 @@ def test_text_files_keep_the_spelling_of_ids(spark, tmp_path, name, content, rea
         ("a.csv", CLEAN + "9,short\n", r"a\.csv has a malformed line \(1 in all\): '9,short'"),
         ("a.csv", "id note y\n1 2 3", r"data\.options\.sep"),
         ("a.json", '[\n{"id":\n1}\n]', "multiLine"),
-        ("a.csv", "Clicks of May,,\n" + CLEAN, "title"),
+        ("a.csv", CLEAN + '9,x,"open\n10,y,1\n', "never closed"),
+        ("a.csv", (CLEAN + "9,x,1\n" * 30_000 + "9,é,1").encode("latin-1"), "UTF-8"),
         ("a.csv", CLEAN.replace("b", "é").encode("latin-1"), "UTF-8"),
         ("a.csv", CLEAN.encode("utf-16"), "UTF-8"),
         ("a.csv", "", "no rows"),
@@ -62,6 +68,74 @@ def test_text_files_keep_the_spelling_of_ids(spark, tmp_path, name, content, rea
 def test_an_unclear_file_gets_a_message_that_names_the_cause(spark, tmp_path, name, content, cause):
     with pytest.raises(InputError, match=cause):
         read(spark, tmp_path / name, content)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("size (w,h,d);y\n1,2,3;0", {"sep": ";"}, [{"size (w,h,d)": "1,2,3", "y": "0"}]),
+        ("size (w,h,d);y\nbig;0", {}, [{"size (w,h,d)": "big", "y": "0"}]),
+        ("a,y\nbad \ufffd,0", {}, [{"a": "bad \ufffd", "y": "0"}]),
+        ('y,a\n0,"two\nlines, too"\n1,b', {}, [{"y": "0", "a": "two\nlines, too"}, {"y": "1", "a": "b"}]),
+        ('a,y\n5" screen,0\nb,1', {}, [{"a": '5" screen', "y": "0"}, {"a": "b", "y": "1"}]),
+        ("a::y\nb::1", {"sep": "::"}, [{"a": "b", "y": "1"}]),
+        ("a,y\né,1".encode("latin-1"), {"encoding": "ISO-8859-1"}, [{"a": "é", "y": "1"}]),
+    ],
+)
+def test_awkward_text_is_read_as_written(spark, tmp_path, content, options, expected):
+    assert [row.asDict() for row in read(spark, tmp_path / "a b%.csv", content, options=options).collect()] == expected
+
+
+def test_each_file_may_have_a_title_of_its_own(spark, tmp_path):
+    for name, title in (("a", ""), ("b", "Monday\nClicks\n"), ("c", "Tuesday,\n")):
+        (tmp_path / f"{name}.csv").write_text(f"{title}id,y\n{name},1\n")
+    assert sorted(row.id for row in read_source(spark, str(tmp_path), Reading()).frame.collect()) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("name", ["dt=2026-12-0{}/part.parquet", "{}.parquet"])
+def test_days_whose_types_differ_are_read_as_one_and_a_true_clash_is_named(spark, tmp_path, name):
+    moment, big = datetime(2026, 12, 1, 23, 30), 2**53 + 1
+    days = [
+        {"id": [big], "price": [2], "note": ["a"], "tags": [[1]], "at": pa.array([moment], pa.timestamp("ns"))},
+        {"id": [7.0], "price": [2.5], "note": [None], "tags": [[]], "at": pa.array([moment], pa.timestamp("us"))},
+        {"id": [float("nan")], "price": [None], "note": ["c"], "tags": [[2.0]], "at": [None]},
+        {"id": [[1]]},
+    ]
+
+    def write(day):
+        (file := tmp_path / name.format(day + 1)).parent.mkdir(exist_ok=True)
+        pq.write_table(pa.table(days[day]), file)
+        return read_source(spark, str(tmp_path), Reading()).frame
+
+    for day in range(3):
+        frame = write(day)
+        assert frame.selectExpr("max(string(at))").first()[0] == "2026-12-01 23:30:00"
+    found = {tuple(map(repr, row)) for row in frame.select("id", "price", "note", "tags").collect()}
+    assert found == {(str(big), "2.0", "'a'", "[1]"), ("7", "2.5", "None", "[]"), ("None", "None", "'c'", "[2]")}
+    with pytest.raises(InputError, match=r'"id" holds .*array<bigint> in \S*(2026-12-04|4\.parquet)'):
+        write(3)
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/a", "metadata/v1.metadata.json"])
+def test_a_folder_with_a_transaction_log_is_neither_read_nor_written_as_plain_files(spark, tmp_path, log):
+    spark.range(2).selectExpr("id as score", "'2026-12-01' as dt").write.partitionBy("dt").parquet(str(tmp_path / "t"))
+    (tmp_path / "t" / log).parent.mkdir()
+    (tmp_path / "t" / log).write_text("{}")
+    for path in (tmp_path / "t", tmp_path / "t/dt=2026-12-01", tmp_path / "t/*"):
+        with pytest.raises(InputError, match="table:db"):
+            read_source(spark, str(path), Reading())
+    with pytest.raises(InputError, match="table:db"):
+        write_target(spark.range(1), str(tmp_path / "t"), DayRange("dt", date(2026, 12, 1)), "v1")
+
+
+def test_days_in_words_and_with_zones_and_none_that_is_in_doubt(spark):
+    first = ["1 Dec 2026", "01-DEC-2026", "December 1, 2026", "Tue, 1st December 2026", "1.12.2026", "2026/12/1"]
+    first += ["2026-12-01 23:59:59", "2026-11-30T23:30:00-05:00", "2026120123", "20261201.0"]
+    frame = spark.createDataFrame([(text,) for text in [*first, "12/01/2026"]], "dt string")
+    assert [row[0] for row in frame.select(day_of(frame, "dt")).collect()] == ["2026-12-01"] * len(first) + [
+        "12/01/2026"
+    ]
+    assert spark.conf.get("spark.sql.session.timeZone") == "UTC"
 
 
 def test_files_may_have_unnamed_columns_but_not_different_headers(spark, tmp_path):

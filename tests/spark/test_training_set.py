@@ -1,7 +1,9 @@
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+from pyspark import SparkConf
 from pyspark.sql import functions as F
 
 from lsplm_spark import InputError, LSPLMClassifier
@@ -9,11 +11,12 @@ from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.objective import Query
 from lsplm_spark.ml.classifier import prepare_dataset
 from lsplm_spark.ml.params import settings_of
+from lsplm_spark.spark.cluster import planned_tasks
 from lsplm_spark.spark.names import SESSION, hash_of
 from lsplm_spark.spark.optimise.memory import check_memory
-from lsplm_spark.spark.optimise.objective import DistributedObjective
+from lsplm_spark.spark.optimise.objective import evaluate
 from lsplm_spark.spark.optimise.training import optimise
-from lsplm_spark.spark.prepare.grouping import group_sessions
+from lsplm_spark.spark.prepare.grouping import arrange as in_order
 from lsplm_spark.spark.tables.survey import survey
 from tests import reference
 from tests.logs import COLUMNS
@@ -64,7 +67,7 @@ def stage(**params):
     [
         (lambda frame: frame.coalesce(1), {"numPartitions": 1}, True),
         (lambda frame: frame.repartition(7), {"numPartitions": 7}, True),
-        (lambda frame: frame.coalesce(1), {"numPartitions": 9}, True),  # mostly empty, and reduced by a tree
+        (lambda frame: frame.coalesce(1), {"numPartitions": 9}, True),  # mostly empty, and added up by a shuffle
         (lambda frame: frame.repartition(7, F.col("item") % 2), {"sessionCol": ""}, False),
     ],
 )
@@ -73,9 +76,7 @@ def test_loss_and_gradient_do_not_depend_on_grouping_or_partitions(spark, arrang
     with prepare_dataset(stage(l1=0, l21=0, **params), arrange(spark.createDataFrame(rows, SCHEMA))) as data:
         ids = data.vocabulary.census.ids
         weights = np.random.default_rng(1).normal(size=(len(ids), 6)).astype(np.float32)
-        found = DistributedObjective(data.blocks, data.vocabulary.census)(
-            Query(Layout(3), np.arange(len(ids), dtype=np.int32), weights)
-        )
+        found = evaluate(data, Query(Layout(3), np.arange(len(ids), dtype=np.int32), weights))
     plain = weights.astype(float), *dense(rows, ids), 3
     assert (data.extent.groups < len(rows)) == grouped
     assert found.training.loss == pytest.approx(reference.loss(*plain), rel=1e-9)
@@ -90,7 +91,7 @@ def test_screening_ends_at_a_point_that_is_optimal_over_all_features(spark):
     ids, artifact = [*data.vocabulary.census.ids, *screened], fit.model
     weights = np.zeros((len(ids), 4))
     weights[[ids.index(key) for key in artifact.ids]] = artifact.weights
-    assert len(set(ids)) == len(ids) == data.vocabulary.seen + 1
+    assert len(set(ids)) == len(ids) == data.vocabulary.distinct + 1
     assert fit.solution.stop_reason == "converged"
     slope = reference.gradient(weights, *dense(rows, ids), 2)
     assert reference.worst_violation(weights, slope, 1.5, 1.0, 0) <= 2e-3 * np.sqrt(data.extent.weight.sum())
@@ -114,21 +115,40 @@ def test_the_same_input_gives_the_identical_model_and_another_partitioning_a_clo
     )
 
 
-def test_partial_gradients_add_up_to_the_same_bits_in_any_order(spark):
+def test_partial_gradients_add_up_to_the_same_bits_in_any_order_of_arrival(spark):
     """Row weights of very different sizes, so that plain floating-point sums would depend on the order."""
-    scales = 10.0 ** np.random.default_rng(0).uniform(-14, 3, 12)
+    scales = 10.0 ** np.random.default_rng(0).uniform(-14, 3, 6)
     rows = [(s, s % 2, k, float(scale), (s + k) % 2) for s, scale in enumerate(scales) for k in range(3)]
-    frame = spark.createDataFrame(spark.sparkContext.parallelize(rows, 12), SCHEMA)
-    with prepare_dataset(stage(l1=0, l21=0, numPartitions=12), frame) as data:
-        census = data.vocabulary.census
-        weights = np.random.default_rng(1).normal(size=(len(census.ids), 6)).astype(np.float32)
-        query, blocks = Query(Layout(3), np.arange(len(weights), dtype=np.int32), weights), data.blocks.collect()
-        found = [
-            DistributedObjective(spark.sparkContext.parallelize(order, len(order)), census)(query)
-            for order in (blocks, blocks[::-1], blocks[1::2] + blocks[::2])
-        ]
-    assert len(blocks) == 12
+    frame, found = spark.createDataFrame(spark.sparkContext.parallelize(rows, 6), SCHEMA), []
+    with prepare_dataset(stage(l1=0, l21=0, numPartitions=6), frame) as data:
+        weights, blocks = np.random.default_rng(1).normal(size=(6, 6)).astype(np.float32), data.blocks
+        for late in (0, 3):
+            data.blocks = blocks.mapPartitionsWithIndex(lambda at, each, late=late: time.sleep(at == late) or each)
+            found.append(evaluate(data, Query(Layout(3), np.arange(6, dtype=np.int32), weights)))
     assert len({(each.training.loss, each.gradient.tobytes()) for each in found}) == 1
+
+
+def test_rows_in_any_order_and_partitioning_have_one_checksum_and_a_shuffled_input_one_order(spark):
+    frame, found = spark.createDataFrame(impressions(), SCHEMA), []
+    for rows in (frame.repartition(3, "item"), frame.orderBy(F.rand(1)), frame.where("item != 99")):
+        with prepare_dataset(stage(), rows) as data:
+            blocks = [array.tobytes() for block in data.blocks.collect() for array in block.arrays]
+            found.append((data.extent.checksum % 2**64, blocks))
+    assert found[0] == found[1]
+    assert found[0][0] != found[2][0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"dynamicAllocation.enabled": "true", "dynamicAllocation.maxExecutors": "50", "executor.cores": "4"}, 200),
+        ({"dynamicAllocation.enabled": "true"}, 400),
+        ({"executor.instances": "10", "executor.cores": "4", "task.cpus": "2"}, 20),
+    ],
+)
+def test_a_run_is_sized_by_the_executors_that_it_will_get(settings, expected):
+    conf = SparkConf(loadDefaults=False).setAll([(f"spark.{key}", value) for key, value in settings.items()])
+    assert planned_tasks(conf, 2, 100_000_000) == expected
 
 
 def test_min_count_and_max_features_keep_the_most_frequent(spark):
@@ -159,9 +179,9 @@ def test_nothing_grows_with_the_iterations_and_nothing_stays_after_a_failure(spa
 
 
 def test_a_model_that_cannot_fit_is_refused_with_the_setting_to_change(spark):
-    check_memory(spark.sparkContext, Layout(12), 2, 100_000)
-    with pytest.raises(InputError, match=r"15,000,000 features will not fit.*Raise spark\.driver\.memory"):
-        check_memory(spark.sparkContext, Layout(12), 2, 15_000_000)
+    check_memory(spark.sparkContext, Layout(12), 2, 20_000_000)
+    with pytest.raises(InputError, match=r"900,000 features will not fit.*Raise spark\.driver\.memory"):
+        check_memory(spark.sparkContext, Layout(64), 4, 900_000)
 
 
 def test_a_huge_session_and_rows_without_one_are_spread_over_the_tasks(spark):
@@ -171,7 +191,7 @@ def test_a_huge_session_and_rows_without_one_are_spread_over_the_tasks(spark):
     spark.conf.set("spark.sql.adaptive.coalescePartitions.enabled", "false")
     try:
         sizes = (
-            group_sessions(frame, survey(frame, {"session": hash_of(F.col(SESSION))}).sessions)
+            in_order(frame, survey(frame, {"session": hash_of(F.col(SESSION))}).sessions, True, 4)
             .groupBy(F.spark_partition_id())
             .count()
             .collect()

@@ -20,13 +20,6 @@ from lsplm_spark.synthetic import ClickLog
 from tests.logs import SAMPLE, shuffle_labels, write_config
 
 
-@pytest.fixture
-def night(lsplm, first_night, days, tmp_path):
-    shutil.copytree(first_night, tmp_path / "models")
-    config = write_config(tmp_path, shutil.copytree(days, tmp_path / "clicks"))
-    return lambda day, *overrides: lsplm("train", config, "--date", day, "--json", *(f"--set={o}" for o in overrides))
-
-
 def clean_loss(store, days):
     rows = pq.read_table(days / "dt=2026-12-04")
     return log_loss(rows["clicked"], Scorer.load(store).score(rows))

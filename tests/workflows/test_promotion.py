@@ -12,7 +12,7 @@ from lsplm_spark.workflows.publish.promotion import worse_than_live
 def predicting(clicks):
     """A ranking of 100 observed clicks that differs from others in its calibration alone."""
     totals = np.array([[800, 20, 0.2 * clicks], [100, 80, 0.8 * clicks]])
-    return Ranking(1000, 300.0, Histogram(np.array([0.02, 0.4]), totals, 2))
+    return Ranking(1000, 300.0, 100, Histogram(np.array([0.02, 0.4]), totals, 2))
 
 
 @pytest.mark.parametrize(

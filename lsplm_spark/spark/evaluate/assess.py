@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.features.hashed import HashedBlock
-from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.assessment import Assessment, Ranking
 from lsplm_spark.model.explanation import explain
 from lsplm_spark.model.scorecard import Samples, Scorecard, count_values, health_of
+from lsplm_spark.model.seen import Seen
 from lsplm_spark.spark.evaluate.metrics import Scored, add_up, by_user
 from lsplm_spark.spark.optimise.training import Fit
 from lsplm_spark.spark.prepare.parcels import Kind, ValidationBatch, unpack
@@ -29,7 +29,7 @@ class Rival:
     """The live model."""
 
     model: Artifact
-    seen: NDArray[np.int64]  # the features that its training could choose from
+    seen: Seen  # the features that its training could choose from
     unseen_below: float  # validation rows with a lower DRAW are new to it
     is_older: bool  # whether it has seen nothing of the validation rows' day
 
@@ -39,15 +39,14 @@ class _Field:
     """The models to score, and what else a task needs."""
 
     models: dict[str, Artifact]
-    seen: NDArray[np.int64]
+    seen: Seen
     promotion_below: float
     live: Rival | None
 
 
 def assess(data: TrainingSet, fit: Fit, promotion_below: float, live: Rival | None) -> Assessment:
-    census = data.vocabulary.census
     models = {"final": fit.model, "forecast": fit.forecast, "baseline": fit.baseline}
-    seen = census.ids[1:][census.training.energy[1:] > 0]
+    seen = data.vocabulary.seen_before_finish
     field = _Field({name: model for name, model in models.items() if model}, seen, promotion_below, live)
     card = add_up(unpack(data.parcels, Kind.VALIDATION), partial(_score, field))
     rankings, against_live, health_for_live = card.rankings, [], None
@@ -74,8 +73,7 @@ def assess(data: TrainingSet, fit: Fit, promotion_below: float, live: Rival | No
 
 
 def _score(field: _Field, batches: Iterable[ValidationBatch]) -> Iterator[Scored]:
-    seen, seen_by_live = FeatureIndex(field.seen), FeatureIndex(field.live.seen if field.live else field.seen[:0])
-    final = field.models["final"]
+    seen, final = field.seen, field.models["final"]
     for number, batch in enumerate(batches):
         hashed, block = batch.hashed, batch.hashed.block
         found = {name: model.predict(block.features, hashed.ids) for name, model in field.models.items()}
@@ -90,23 +88,28 @@ def _score(field: _Field, batches: Iterable[ValidationBatch]) -> Iterator[Scored
         card.sums["regions"] = np.column_stack(
             [np.bincount(shares.argmax(axis=1), part, shares.shape[1]) for part in weights]
         )
-        card.sums.update(gate=shares.sum(axis=0), values=count_values(hashed, len(final.encoder.columns), seen))
+        card.sums.update(
+            gate=shares.sum(axis=0), values=count_values(block.features, hashed, len(final.encoder.columns), seen)
+        )
         for clicked in np.unique(block.clicked).tolist() if number < _EXPLAINED_BATCHES else []:
             row = int(np.argmax(block.clicked == clicked))
             card.samples[clicked] = Samples([explain(final, block.features, hashed.ids, row, top=4)])
         if field.live:
-            card += _against(field.live, seen_by_live, batch, scores)
+            card += _against(field.live, batch, scores)
         yield card, by_user(batch.users, expected, block)
 
 
-def _against(live: Rival, seen: FeatureIndex, batch: ValidationBatch, scores: dict[str, NDArray]) -> Scorecard:
+def _against(live: Rival, batch: ValidationBatch, scores: dict[str, NDArray]) -> Scorecard:
     hashed: HashedBlock | str = batch.for_live or batch.hashed
     if isinstance(hashed, str):
         return Scorecard(errors={hashed: 1})
     compared = {f"{name} against live": scores[name] for name in ("final", "forecast") if name in scores}
     compared["live"] = live.model.predict(hashed.block.features, hashed.ids).probability
     rankings = {name: _rank(each, batch, live.unseen_below) for name, each in compared.items()}
-    return Scorecard(rankings, {"live values": count_values(hashed, len(live.model.encoder.columns), seen)})
+    return Scorecard(
+        rankings,
+        {"live values": count_values(hashed.block.features, hashed, len(live.model.encoder.columns), live.seen)},
+    )
 
 
 def _rank(scores: NDArray[np.float64], batch: ValidationBatch, below: float = 1.0) -> Ranking:

@@ -14,6 +14,7 @@ from pyspark.sql import functions as F
 
 from lsplm_spark.core.blocks import LabelledBlock
 from lsplm_spark.features.merging import total
+from lsplm_spark.features.pieces import batch_pieces
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.assessment import Ranking
 from lsplm_spark.model.scorecard import BY_USER, Scorecard, grouped_auc
@@ -70,8 +71,10 @@ def by_user(users: pa.Array, scores: NDArray[np.float64], block: LabelledBlock) 
 
 
 def _score_batches(model: Artifact, names: list[str], batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    for unnamed in batches:
-        batch = unnamed.rename_columns(names)
+    inputs = model.encoder.input_names(names)
+    for batch in (
+        piece for whole in batches for piece in batch_pieces(model.encoder, whole.rename_columns(names), inputs)
+    ):
         hashed = hash_batch(model.encoder, batch)[0]
         block, scores = hashed.block, model.predict(hashed.block.features, hashed.ids).probability
         card = Scorecard({"all": Ranking.of(scores, block.clicked, block.importance)})

@@ -10,7 +10,9 @@ from pyspark.sql import types as T
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
+from lsplm_spark.features.pieces import batch_pieces
 from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.spark.evaluate.monitor import Monitor
 from lsplm_spark.spark.names import by_place
 
 
@@ -21,6 +23,7 @@ def with_scores(
     score: str,
     region: str | None = None,
     keep: list[str] | None = None,
+    monitor: Monitor | None = None,
 ) -> DataFrame:
     """The frame's columns, or those in `keep`, then the click probability and the region with the largest share.
 
@@ -38,7 +41,9 @@ def with_scores(
     fields = [narrow.schema[name] for name in returned] + [T.StructField("score", T.DoubleType())]
     fields += [T.StructField("region", T.IntegerType())] if region else []
     sources = {name: alias[found] for name, found in inputs.items()}
-    scorer = partial(_score_batches, model, sources, alias[grouped[0]] if grouped else None, returned, bool(region))
+    scorer = partial(
+        _score_batches, model, sources, alias[grouped[0]] if grouped else None, returned, bool(region), monitor
+    )
     return narrow.mapInArrow(scorer, T.StructType(fields)).toDF(*kept, score, *([region] if region else []))
 
 
@@ -56,12 +61,15 @@ def _score_batches(
     session: str | None,
     returned: list[str],
     with_region: bool,
+    monitor: Monitor | None,
     batches: Iterator[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
+    for batch in (piece for whole in batches for piece in batch_pieces(model.encoder, whole, sources)):
         arrays = {name: batch[source] for name, source in sources.items()}
         encoded = model.encoder.encode_rows(arrays, batch[session] if session else pa.nulls(len(batch)))
         prediction = model.predict(encoded.block, encoded.ids)
+        if monitor:
+            monitor.add(encoded, prediction.probability, len(model.encoder.columns))
         columns = {name: batch[name] for name in returned} | {"score": prediction.probability}
         if with_region:
             columns["region"] = prediction.shares.argmax(axis=1).astype(np.int32)

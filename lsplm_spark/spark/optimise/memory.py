@@ -9,19 +9,20 @@ from pyspark import SparkContext
 
 from lsplm_spark.core.layout import Layout
 from lsplm_spark.errors import InputError
-from lsplm_spark.spark.optimise.objective import gradient_bytes_collected
+from lsplm_spark.spark.optimise.objective import FAN_IN
+from lsplm_spark.spark.optimise.review import AT_ONCE
+from lsplm_spark.spark.prepare.vocabulary import MOST_ON_THE_DRIVER
 
 log = logging.getLogger(__name__)
 
 _MIB = 2**20
-_MAX_MESSAGE = 2**31 - 1  # PySpark sends no larger object
 _INTERPRETER = 200 * _MIB  # Python with NumPy, Arrow and Numba loaded
 _SMALLER = "or lower features.max_features or model.regions"
 
 
 @dataclass(frozen=True)
 class MemoryPlan:
-    """Bytes at the peak, which is a pass that returns the gradient of all rows. docs/performance.md derives them."""
+    """Bytes at the peak, which is a review. docs/performance.md derives them."""
 
     gradient: int
     collected: int
@@ -31,10 +32,15 @@ class MemoryPlan:
 
     @classmethod
     def of(cls, features: int, layout: Layout, partitions: int) -> "MemoryPlan":
-        gradient = features * (4 * layout.width + 4)
-        collected = gradient_bytes_collected(gradient, partitions)
-        task = _INTERPRETER + features * 4 * (2 * layout.padded_width + 2 * layout.width)
-        return cls(gradient, collected, 2 * collected, _INTERPRETER + collected + 4 * gradient + 100 * features, task)
+        """Of a large vocabulary, it takes the working set to stay as small as a whole small one."""
+        known, row = min(features, MOST_ON_THE_DRIVER), 4 * layout.width + 4
+        gradient, filters = known * row, 4 * features * (features > known)
+        collected = gradient * (partitions if partitions <= FAN_IN else 1)
+        task = _INTERPRETER + known * 4 * (2 * layout.padded_width + 2 * layout.width)
+        if features > known:
+            task = max(task, _INTERPRETER + min(features, AT_ONCE) * (8 * layout.padded_width + row))
+        driver = _INTERPRETER + collected + 4 * gradient + 100 * known + 2 * filters
+        return cls(gradient, max(collected, filters), 2 * max(collected, filters), driver, task)
 
 
 def check_memory(context: SparkContext, layout: Layout, partitions: int, features: int) -> None:
@@ -68,7 +74,6 @@ def _demands(context: SparkContext, plan: MemoryPlan, partitions: int) -> list[t
     python = plan.driver_python + local * min(partitions, context.defaultParallelism) * plan.task_python
     result_limit = setting("spark.driver.maxResultSize", "1g", "Bytes")
     demands = [
-        ("One gradient", plan.gradient, _MAX_MESSAGE, "PySpark cannot send more: raise features.min_count"),
         ("A pass's result", plan.collected, result_limit, "Raise spark.driver.maxResultSize"),
         ("The driver's JVM", plan.driver_jvm, jvm.Runtime.getRuntime().maxMemory(), "Raise spark.driver.memory"),
         ("Python on the driver's machine", python, psutil.virtual_memory().total, "Use a larger machine"),

@@ -1,81 +1,62 @@
-"""The objective on Spark: broadcast, `mapPartitions`, `treeReduce`, destroy."""
+"""The objective on Spark: broadcast, `mapPartitions`, add up, destroy."""
 
-import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
-from numpy.typing import NDArray
-from pyspark import RDD
+from pyspark import RDD, Broadcast
 
 from lsplm_spark.core.blocks import LabelledBlock
-from lsplm_spark.core.census import Census
-from lsplm_spark.core.compiled import compiled
 from lsplm_spark.core.objective import Evaluation, Query, evaluate_blocks
-from lsplm_spark.core.online import MAX_CHANGE
 from lsplm_spark.core.tally import Tally
-from lsplm_spark.core.units import census_in
-from lsplm_spark.spark.optimise.worker import trim_task_overhead
+from lsplm_spark.spark.optimise.review import review
+from lsplm_spark.spark.optimise.worker import in_order, trim_task_overhead
+from lsplm_spark.spark.prepare.training_set import TrainingSet
 
-_FAN_IN = 8  # gradients that one task, or the driver, adds up; each further level of the tree is one more stage
+FAN_IN = 4  # the driver adds up this many tasks' gradients; with more, a shuffle does, and the driver gets one
 
 
-class DistributedObjective:
+def evaluate(data: TrainingSet, query: Query) -> Evaluation:
     """One Spark job an evaluation, with the validation loss in the same job."""
-
-    def __init__(self, blocks: RDD, census: Census) -> None:
-        self._blocks, self._size, self._partitions = blocks, len(census.ids), blocks.getNumPartitions()
-        self._census = census
-
-    def __call__(self, query: Query) -> Evaluation:
-        size, bounds = self._size, _bounds(self._census, query)
-        broadcast = self._blocks.context.broadcast(query)
-
-        def evaluate(blocks: Iterable[LabelledBlock]) -> list[Evaluation]:
-            found = _summable(evaluate_blocks(blocks, broadcast.value, size), *bounds)
-            trim_task_overhead()
-            return [found]
-
-        try:
-            return self._blocks.mapPartitions(evaluate).treeReduce(operator.add, _depth(self._partitions))
-        finally:
-            broadcast.destroy()  # unpersist() would leave the driver's copy on disk
+    if query.admission:
+        return review(data, query)
+    broadcast = data.blocks.context.broadcast(query)
+    try:
+        return _add_up(data.blocks.mapPartitions(partial(_evaluate, broadcast, len(data.vocabulary.census.ids))))
+    finally:
+        broadcast.destroy()  # unpersist() would leave the driver's copy on disk
 
 
-def gradient_bytes_collected(gradient: int, partitions: int) -> int:
-    """What reaches the driver in one pass, at most. It follows `treeReduce`, whose partial sums are float64."""
-    scale, results = max(math.ceil(partitions ** (1 / _depth(partitions))), 2), float(partitions)
-    while results > scale + results / scale:
-        results /= scale
-    return gradient * (partitions if results == partitions else 2 * int(results))
+def _evaluate(query: Broadcast, size: int, blocks: Iterable[LabelledBlock]) -> list[Evaluation]:
+    found = evaluate_blocks(blocks, query.value, size)
+    trim_task_overhead()
+    return [_compact(found)]
 
 
-def _depth(partitions: int) -> int:
-    return max(math.ceil(math.log(partitions, _FAN_IN)), 1)
+def _add_up(parts: RDD) -> Evaluation:
+    """Always in the order of the partitions, so that the order in which results arrive changes no bit."""
+    if parts.getNumPartitions() <= FAN_IN:
+        return reduce(operator.add, parts.collect())
+    ranges = -(-parts.getNumPartitions() // FAN_IN)
+    shuffled = parts.mapPartitionsWithIndex(partial(_scatter, ranges)).partitionBy(ranges, int)
+    try:
+        sums = shuffled.mapPartitions(lambda received: [_compact(reduce(operator.add, in_order(received)))]).collect()
+    finally:
+        shuffled.cleanShuffleDependencies()
+    touched, gradient = np.concatenate([each.touched for each in sums]), np.vstack([each.gradient for each in sums])
+    return replace(sums[0], touched=touched, gradient=gradient)
 
 
-def _bounds(census: Census, query: Query) -> tuple[float, float]:
-    """What no entry of the summed gradient exceeds, by Cauchy-Schwarz, and what no loss does."""
-    census = census if query.units is None else census_in(query.units, census)
-    energy = census.training.energy + census.validation.energy
-    return MAX_CHANGE * energy.max() if query.round else np.sqrt(energy[0] * energy.max()), 1000 * energy[0]
+def _scatter(ranges: int, source: int, parts: Iterable[Evaluation]) -> Iterator[tuple[int, tuple[int, Evaluation]]]:
+    """The first range gets the tallies too."""
+    (part,), nothing = parts, Tally(0.0, np.zeros(()))
+    targets = part.touched % ranges
+    for target in range(ranges):
+        tallies = (nothing, nothing) if target else (part.training, part.validation)
+        yield target, (source, Evaluation(*tallies, part.touched[targets == target], part.gradient[targets == target]))
 
 
-def _summable(found: Evaluation, gradient_bound: float, loss_bound: float) -> Evaluation:
-    """Round to grids on which float64 adds exactly, so the order in which results arrive cannot matter."""
-    gradient_grid, loss_grid = (2.0 ** (math.ceil(math.log2(bound)) - 52) for bound in (gradient_bound, loss_bound))
-    training, validation = (
-        Tally(round(tally.loss / loss_grid) * loss_grid, tally.histogram)
-        for tally in (found.training, found.validation)
-    )
-    return replace(found, training=training, validation=validation, gradient=_on_grid(found.gradient, gradient_grid))
-
-
-@compiled
-def _on_grid(values: NDArray, grid: float) -> NDArray:
-    rounded, scale = np.empty(values.shape, np.float32), 1 / grid
-    flat, source = rounded.reshape(-1), values.reshape(-1)
-    for i in range(len(flat)):
-        flat[i] = np.rint(source[i] * scale) * grid
-    return rounded
+def _compact(found: Evaluation) -> Evaluation:
+    return replace(found, gradient=found.gradient.astype(np.float32))

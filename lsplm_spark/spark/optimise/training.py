@@ -15,8 +15,9 @@ from lsplm_spark.core.settings import Settings
 from lsplm_spark.core.start import Parent
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.training import LearntPenalties, TrainingRecord
+from lsplm_spark.spark.cluster import planned_tasks
 from lsplm_spark.spark.optimise.memory import check_memory
-from lsplm_spark.spark.optimise.objective import DistributedObjective
+from lsplm_spark.spark.optimise.objective import evaluate
 from lsplm_spark.spark.prepare.training_set import Needs, TrainingSet
 
 
@@ -29,9 +30,9 @@ class Fit:
     forecast: Artifact | None  # the model before it was finished on the validation rows
 
 
-def needs_of(context: SparkContext, settings: Settings, position: bool, partitions: int | None) -> Needs:
+def needs_of(context: SparkContext, settings: Settings, position: bool, rows: int, partitions: int | None) -> Needs:
     """Blocks prepared for these settings also serve any with stronger penalties or fewer regions."""
-    partitions = partitions or max(context.defaultParallelism // int(context.getConf().get("spark.task.cpus", "1")), 1)
+    partitions = partitions or planned_tasks(context.getConf(), context.defaultParallelism, rows)
     return Needs(
         partitions,
         None if settings.automatic else settings.screening_mass,
@@ -46,10 +47,17 @@ def optimise(
     checkpoint: Progress | None = None,
     watch: Watcher = lambda _: None,
 ) -> Fit:
+    for known in (checkpoint, parent):  # a checkpoint's rows stand for its features in their order
+        if known and known.ids is not None:
+            data.admit(known.ids)
     census = data.vocabulary.census
-    return as_fit(
-        data, settings, fit(DistributedObjective(data.blocks, census), census, settings, parent, checkpoint, watch)
-    )
+    if (
+        checkpoint
+        and checkpoint.ids is not None
+        and not np.array_equal(checkpoint.ids, census.ids[: len(checkpoint.ids)])
+    ):
+        checkpoint = None
+    return as_fit(data, settings, fit(partial(evaluate, data), census, settings, parent, checkpoint, watch))
 
 
 def as_fit(data: TrainingSet, settings: Settings, solution: Solution) -> Fit:

@@ -4,7 +4,6 @@ What it yields stays in Spark as parcels of pickled content, which the JVM store
 """
 
 import pickle
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -23,6 +22,7 @@ from lsplm_spark.features.counting import count_block, merge_counts
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.hashed import HashedBlock, hash_rows
 from lsplm_spark.features.merging import field_by_field
+from lsplm_spark.features.pieces import batch_pieces
 from lsplm_spark.spark.names import (
     DRAW,
     LABEL,
@@ -65,15 +65,13 @@ class Extent:
     rows: NDArray[np.float64] = field(default_factory=lambda: np.zeros((4, 2)))  # those of weight 0 left out
     weight: NDArray[np.float64] = field(default_factory=lambda: np.zeros((4, 2)))
     groups: int = 0  # of the training rows
-    checksum: int = 0  # of all that the blocks hold
+    checksum: int = 0  # of the rows; modulo 2**64 it does not depend on their order or their batches
 
     __add__ = field_by_field
 
     @classmethod
     def of(cls, hashed: HashedBlock, part: int) -> "Extent":
-        block, checksum, extent = hashed.block, zlib.crc32(hashed.ids.data, part), cls()
-        for array in block.arrays:
-            checksum = zlib.crc32(array.data, checksum)
+        block, checksum, extent = hashed.block, hashed.checksum * (2 * part + 1), cls()
         extent.rows[part] = np.bincount(block.clicked, block.importance > 0, 2)
         extent.weight[part] = np.bincount(block.clicked, block.importance, 2)
         return replace(extent, groups=(len(block.features.offsets) - 1) * (part == TRAINING), checksum=checksum)
@@ -83,6 +81,7 @@ class Extent:
 class Packing:
     encoder: Encoder
     partitions: int
+    shards: int  # of the counts
     finish: bool  # whether the rows for early stopping will be trained on too
     assessed: bool  # whether the validation rows are to be kept for an assessment
     live: Encoder | None  # the live model's, if it differs
@@ -90,6 +89,7 @@ class Packing:
 
 def pack(frame: DataFrame, packing: Packing) -> DataFrame:
     """A frame of parcels."""
+    frame = frame.where((F.col(WEIGHT) > 0) | (F.col(PART) != TRAINING))  # or they would count as uses of features
     frame = frame.withColumns({name: hash_of(F.col(name)) for name in (SESSION, USER)})
     return by_place(frame).mapInArrow(partial(_pack_partition, packing, frame.columns), _SCHEMA)
 
@@ -103,11 +103,13 @@ def unpack(parcels: DataFrame, kind: Kind, partitions: int | None = None) -> RDD
 
 
 def _pack_partition(packing: Packing, names: list[str], batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    context, keys = TaskContext.get(), _partition_keys(packing.partitions)
+    context, counts = TaskContext.get(), {Kind.BLOCKS: packing.partitions, Kind.COUNTS: packing.shards}
+    keys = {kind: _partition_keys(counts.get(kind, 1)) for kind in Kind}
     source = context.partitionId() if context else 0
-    named = (batch.rename_columns(names) for batch in batches)
+    inputs = packing.encoder.input_names(names)
+    named = (piece for batch in batches for piece in batch_pieces(packing.encoder, batch.rename_columns(names), inputs))
     for number, (kind, target, content) in enumerate(_contents(packing, source, named)):
-        key = [pa.array([int(part)], pa.int32()) for part in (kind, keys[target], source, number)]
+        key = [pa.array([int(part)], pa.int32()) for part in (kind, keys[kind][target], source, number)]
         columns = [*key, pa.array([pickle.dumps(content, protocol=5)])]
         yield pa.RecordBatch.from_arrays(columns, ["kind", "target", "source", "number", "content"])
 
@@ -146,9 +148,9 @@ def _contents(packing: Packing, source: int, batches: Iterator[pa.RecordBatch]) 
         if sum(map(len, pending)) > _PENDING_COUNTS:
             pending = [merge_counts(pending)]
             if len(pending[0]) > _PENDING_COUNTS // 2:
-                yield from _shards(pending.pop(), partitions)
+                yield from _shards(pending.pop(), packing.shards)
     if pending:
-        yield from _shards(merge_counts(pending), partitions)
+        yield from _shards(merge_counts(pending), packing.shards)
     yield Kind.EXTENT, 0, extent
 
 

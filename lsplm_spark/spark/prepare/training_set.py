@@ -5,9 +5,11 @@ import pickle
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
+import numpy as np
+from numpy.typing import NDArray
 from pyspark import RDD, Broadcast, StorageLevel
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -17,11 +19,12 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.features.index import FeatureIndex
-from lsplm_spark.spark.names import PROMOTION, STOPPING, TRAINING
-from lsplm_spark.spark.prepare.columns import measure_columns, plan_columns
-from lsplm_spark.spark.prepare.grouping import group_sessions
+from lsplm_spark.spark.names import PART, PROMOTION, STOPPING, TRAINING
+from lsplm_spark.spark.prepare.columns import inherited, measure_columns
+from lsplm_spark.spark.prepare.grouping import arrange
 from lsplm_spark.spark.prepare.parcels import Extent, Kind, Packing, pack, unpack
 from lsplm_spark.spark.prepare.vocabulary import Vocabulary, choose_features
+from lsplm_spark.spark.tables.holdout import shuffle_tasks
 from lsplm_spark.spark.tables.split import Rows
 
 log = logging.getLogger(__name__)
@@ -30,14 +33,31 @@ log = logging.getLogger(__name__)
 _CACHE = StorageLevel(useDisk=True, useMemory=True, useOffHeap=False, deserialized=True)
 
 
-@dataclass(frozen=True)
+@dataclass
 class TrainingSet:
     encoder: Encoder
     vocabulary: Vocabulary
     extent: Extent
-    blocks: RDD  # of LabelledBlock
+    hashed: RDD  # of lists of HashedBlock, with all their features
     parcels: DataFrame  # which hold the validation rows with their feature ids
     seconds: float  # that preparing it took
+    cache: ExitStack = field(default_factory=ExitStack)  # what keeps `blocks`
+
+    @cached_property
+    def blocks(self) -> RDD:
+        """Of LabelledBlock, with the features of the census alone. The first pass over them fills the cache."""
+        ids = self.hashed.context.broadcast(self.vocabulary.census.ids)
+        self.cache.callback(ids.destroy)  # not sooner: a lost executor's blocks are built again from it
+        blocks = self.hashed.mapPartitions(partial(_renumber, ids)).persist(_CACHE)
+        self.cache.callback(blocks.unpersist, blocking=True)
+        return blocks
+
+    def admit(self, ids: NDArray[np.int64]) -> None:
+        """Add features to a partial census, and to the blocks."""
+        before, self.vocabulary = self.vocabulary, self.vocabulary.with_features(ids)
+        if self.vocabulary is not before:
+            self.cache.close()
+            vars(self).pop("blocks", None)
 
     @property
     def rows(self) -> int:
@@ -51,7 +71,7 @@ class Needs:
 
     partitions: int
     screening_mass: float | None  # features with less would end as zero; None under learnt penalties
-    approve: Callable[[int], None]  # refuses a number of features that will not fit in memory
+    approve: Callable[[int], None]  # refuses features that will not fit in memory
 
 
 @contextmanager
@@ -63,28 +83,33 @@ def prepare(
     With an earlier model's `encoder`, bins and scales keep their meaning. Validation rows are encoded for `live` too.
     """
     frame, spec, partitions, began = rows.frame, rows.features, needs.partitions, time.perf_counter()
-    encoder = encoder or measure_columns(frame, plan_columns(frame, spec), rows.survey, spec.bins)
-    packing = Packing(encoder, partitions, rows.finish, bool(rows.validation), None if live == encoder else live)
+    encoder = inherited(encoder, rows.planned) if encoder else measure_columns(rows.planned, rows.survey, spec.bins)
+    tasks, live = shuffle_tasks(frame, rows.survey), None if live == encoder else live
+    packing = Packing(encoder, partitions, tasks, rows.finish, bool(rows.validation), live)
     with ExitStack() as cleanup:
-        parcels = pack(group_sessions(frame, rows.survey.sessions) if spec.common else frame, packing)
+        sessions = rows.survey.sessions if spec.common else None
+        parcels = pack(arrange(frame, sessions, rows.in_fixed_order, tasks), packing)
         cleanup.callback(parcels.persist(StorageLevel.DISK_ONLY).unpersist, blocking=True)
         extent = _measure(parcels, rows)
-        counts, blocks = (unpack(parcels, kind, partitions) for kind in (Kind.COUNTS, Kind.BLOCKS))
-        for shuffled in (counts, blocks):
+        counts, hashed = unpack(parcels, Kind.COUNTS, tasks), unpack(parcels, Kind.BLOCKS, partitions)
+        for shuffled in (counts, hashed):
             cleanup.callback(shuffled.cleanShuffleDependencies)
-        vocabulary = choose_features(counts, extent, encoder, rows, needs.screening_mass, needs.approve)
-        ids = frame.sparkSession.sparkContext.broadcast(vocabulary.census.ids)
-        cleanup.callback(ids.destroy)  # not sooner: a lost executor's blocks are built again from it
-        cached = blocks.mapPartitions(partial(_renumber, ids)).persist(_CACHE)
-        cleanup.callback(cached.unpersist, blocking=True)
-        cached._jrdd.count()  # in the JVM, since `count()` would send every block to Python again
+        vocabulary = choose_features(counts, extent, encoder, rows, needs.screening_mass, cleanup)
+        needs.approve(vocabulary.size)
         training, stopping = extent.rows.sum(axis=1)[[TRAINING, STOPPING]]
         log.info(
             f"Prepared {training:,.0f} training rows ({training / max(extent.groups, 1):.1f} per session) and "
-            f"{stopping:,.0f} for early stopping. {len(vocabulary.census.ids) - 1:,} of {vocabulary.seen:,} features "
+            f"{stopping:,.0f} for early stopping. {vocabulary.size:,} of {vocabulary.distinct:,} features "
             "pass screening."
         )
-        yield TrainingSet(encoder, vocabulary, extent, cached, parcels, time.perf_counter() - began)
+        data = TrainingSet(encoder, vocabulary, extent, hashed, parcels, time.perf_counter() - began)
+        with data.cache:
+            yield data
+
+
+def validation_parcels(rows: Rows, encoder: Encoder, live: Encoder) -> DataFrame:
+    """The validation rows once more, for a live model that `prepare` did not know of. It takes another read."""
+    return pack(rows.frame.where(F.col(PART).isin(STOPPING, PROMOTION)), Packing(encoder, 1, 1, False, True, live))
 
 
 def _measure(parcels: DataFrame, rows: Rows) -> Extent:

@@ -1,8 +1,10 @@
-"""Choosing the features that get a row of weights."""
+"""Choosing the features that may get a row of weights. The driver learns of them all only where they are few."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,99 +13,186 @@ from pyspark import RDD, StorageLevel
 
 from lsplm_spark.core.census import Census, Totals
 from lsplm_spark.core.layout import Role
+from lsplm_spark.core.rounds import FREQUENT
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.counting import merge_counts
+from lsplm_spark.features.counting import magnitude_of, merge_counts
 from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.model.seen import Seen
 from lsplm_spark.spark.names import STOPPING, TRAINING
 from lsplm_spark.spark.prepare.parcels import Extent
 from lsplm_spark.spark.tables.split import Rows
 
+MOST_ON_THE_DRIVER = 1_000_000  # of a larger vocabulary, it starts with the most frequent features
 # Under learnt penalties, a large vocabulary loses the features that have neither this many rows nor this total |value|.
 _FEW_FEATURES, _ENOUGH_ROWS, _ENOUGH_MASS = 200_000, 20, 1.5
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """The chosen features, most frequent first, after row 0 for the intercepts."""
-
-    census: Census
+    census: Census  # most frequent first, after row 0 for the intercepts; then those admitted since
     text: pa.StringArray | None  # (rows,) None where names are not to be kept
-    seen: int  # distinct features before any was left out
+    size: int  # features that pass screening
+    distinct: int  # before any was left out
+    shards: RDD  # a table of counts for each remainder of the id, with all that pass screening
+    as_census: Callable[[pa.Table], Census]
+    filters: tuple[Seen, Seen] | None  # of a partial census: with and without the rows for early stopping
+
+    @cached_property
+    def seen(self) -> Seen:
+        return self.filters[0] if self.filters else Seen(self.census.ids[1:])
+
+    @cached_property
+    def seen_before_finish(self) -> Seen:
+        return self.filters[1] if self.filters else Seen(self.census.ids[1:][self.census.training.energy[1:] > 0])
+
+    def with_features(self, ids: NDArray[np.int64]) -> "Vocabulary":
+        """With those of them that pass screening, in their order, at the end of a partial census."""
+        if not (self.census.partial and len(ids := ids[FeatureIndex(self.census.ids).rows_of(ids) < 0])):
+            return self
+        wanted = self.shards.context.broadcast(ids)
+        try:
+            found = self.shards.map(lambda shard: shard.filter(FeatureIndex(wanted.value).rows_of(_ids(shard)) >= 0))
+            table = pa.concat_tables(found.collect())
+        finally:
+            wanted.destroy()
+        table = table.take(np.argsort(FeatureIndex(ids).rows_of(_ids(table))))
+        text = None if self.text is None else pa.concat_arrays([self.text, *table["text"].chunks])
+        return replace(self, census=self.census.extended(self.as_census(table)), text=text)
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """The most frequent features: all above a count, and of each shard's at that count the lowest ids."""
+
+    count: float
+    ties: dict[int, int]  # by shard
+    size: int
+
+    @classmethod
+    def of(cls, shards: dict[int, dict[float, int]], limit: int) -> "_Cut":
+        """Given how many features of each shard have each count."""
+        size, totals = 0, sum(map(Counter, shards.values()), Counter[float]())
+        for count in sorted(totals, reverse=True):
+            if size + totals[count] > limit:
+                tied = np.cumsum([0, *(shard.get(count, 0) for shard in shards.values())])
+                quotas = np.diff(tied * (limit - size) // totals[count])
+                return cls(count, dict(zip(shards, quotas.tolist(), strict=True)), limit)
+            size += totals[count]
+        return cls(-1, {}, size)
+
+    def keeps(self, place: int, shard: pa.Table) -> NDArray[np.bool_]:
+        counts = shard["count"].to_numpy()
+        kept, tied = counts > self.count, np.flatnonzero(counts == self.count)
+        kept[tied[np.argsort(_ids(shard)[tied])[: self.ties.get(place, 0)]]] = True
+        return kept
 
 
 def choose_features(
-    counts: RDD, extent: Extent, encoder: Encoder, rows: Rows, min_mass: float | None, approve: Callable[[int], None]
+    counts: RDD, extent: Extent, encoder: Encoder, rows: Rows, min_mass: float | None, cleanup: ExitStack
 ) -> Vocabulary:
-    """Features below `min_mass` would end as zero anyway; under learnt penalties there is no such bound.
-
-    `approve` gets the number of features before any is collected.
-    """
+    """Features below `min_mass` would end as zero anyway; under learnt penalties there is no such bound."""
     spec, roles = rows.features, np.array([column.role for column in encoder.columns], np.int8)
-    min_count, few = spec.min_count, _FEW_FEATURES / max(counts.getNumPartitions(), 1)
-
-    def screen(shards: Iterable[pa.Table]) -> Iterator[tuple[int, pa.Table]]:
-        if tables := list(shards):
-            table = merge_counts(tables)
-            count, mass = table["count"].to_numpy(), table["mass"].to_numpy()
-            seen = int(np.count_nonzero(count))
-            if min_mass is None:
-                matters = (
-                    (seen <= few)
-                    | (count >= _ENOUGH_ROWS)
-                    | (mass >= _ENOUGH_MASS * table["weight"].to_numpy() / np.maximum(count, 1))
-                )
-            else:
-                matters = mass >= min_mass
-            yield (
-                seen,
-                table.filter((matters | (roles[table["column"].to_numpy()] == Role.POSITION)) & (count >= min_count)),
-            )
-
-    shards = counts.mapPartitions(screen).persist(StorageLevel.DISK_ONLY)
-    try:
-        summaries = shards.mapValues(lambda table: np.unique(table["count"].to_numpy(), return_counts=True)).collect()
-        if not summaries:
-            raise InputError("No row has any feature: all arrays, maps and vectors are empty. Check the columns.")
-        size, least = _cut([frequencies for _, frequencies in summaries], spec.max_features)
-        approve(size)
-        frequent = shards.map(lambda shard: shard[1].filter(shard[1]["count"].to_numpy() >= least))
-        table = pa.concat_tables(frequent.collect())
-    finally:
-        shards.unpersist(blocking=True)
-    table = table.sort_by([("count", "descending"), ("id", "ascending")])[:size]
+    screen = partial(_screen, roles, spec.min_count, min_mass)
+    merged = counts.mapPartitions(_merge).persist(StorageLevel.DISK_ONLY)
+    cleanup.callback(merged.unpersist, blocking=True)
+    summaries = dict(merged.mapPartitionsWithIndex(partial(_summarise, screen)).collect())
+    if not summaries:
+        raise InputError("No row has any feature: all arrays, maps and vectors are empty. Check the columns.")
+    distinct = sum(summary[0] for summary in summaries.values())
+    is_strict = min_mass is not None or distinct > _FEW_FEATURES
+    frequencies = {place: summary[1 + is_strict] for place, summary in summaries.items()}
+    cut, screened = _Cut.of(frequencies, spec.max_features), merged.map(partial(screen, is_strict))
+    shards, filters = screened.mapPartitionsWithIndex(partial(_within, cut)), None
+    if cut.size <= MOST_ON_THE_DRIVER:  # ties are cut here, where the number of shards has no say
+        table = pa.concat_tables(
+            screened.map(lambda shard: shard.filter(shard["count"].to_numpy() >= cut.count)).collect()
+        )
+    else:
+        cleanup.callback(shards.persist(StorageLevel.DISK_ONLY).unpersist, blocking=True)
+        table, filters = _head_and_filters(shards, frequencies, min(FREQUENT, cut.size), cut.size)
+    table = table.sort_by([("count", "descending"), ("id", "ascending")])[: cut.size]
     text = pa.concat_arrays([pa.nulls(1, pa.string()), *table["text"].chunks]) if spec.keep_names else None
-    return Vocabulary(_census(table, extent, roles, rows.finish), text, sum(seen for seen, _ in summaries))
+    as_census = partial(_census, extent, roles, rows.finish, bool(filters))
+    return Vocabulary(as_census(table), text, cut.size, distinct, shards, as_census, filters)
 
 
-def _census(table: pa.Table, extent: Extent, roles: NDArray[np.int8], finish: bool) -> Census:
+def _ids(table: pa.Table) -> NDArray[np.int64]:
+    return table["id"].to_numpy()
+
+
+def _merge(tables: Iterable[pa.Table]) -> list[pa.Table]:
+    return [merge_counts(tables)] if (tables := list(tables)) else []
+
+
+def _screen(
+    roles: NDArray[np.int8], min_count: int, min_mass: float | None, is_strict: bool, shard: pa.Table
+) -> pa.Table:
+    count, mass, weight = (shard[name].to_numpy() for name in ("count", "mass", "weight"))
+    if min_mass is None:
+        matters = (count >= _ENOUGH_ROWS) | (mass >= _ENOUGH_MASS * weight / np.maximum(count, 1)) | (not is_strict)
+    else:
+        matters = mass >= min_mass
+    return shard.filter((matters | (roles[shard["column"].to_numpy()] == Role.POSITION)) & (count >= min_count))
+
+
+def _summarise(screen: Callable[[bool, pa.Table], pa.Table], place: int, shards: Iterable[pa.Table]) -> Iterator[tuple]:
+    """The number of features, and how many have each count under lenient and under strict screening."""
+    for shard in shards:
+        slim = shard.select(["count", "mass", "weight", "column"])
+        counted = (
+            np.unique(screen(is_strict, slim)["count"].to_numpy(), return_counts=True) for is_strict in (False, True)
+        )
+        frequencies = (dict(zip(counts.tolist(), features.tolist(), strict=True)) for counts, features in counted)
+        yield place, (int(np.count_nonzero(shard["count"].to_numpy())), *frequencies)
+
+
+def _within(cut: _Cut, place: int, shards: Iterable[pa.Table]) -> list[pa.Table]:
+    return [shard.filter(cut.keeps(place, shard)) for shard in shards]
+
+
+def _head_and_filters(
+    shards: RDD, frequencies: dict[int, dict[float, int]], head: int, size: int
+) -> tuple[pa.Table, tuple[Seen, Seen]]:
+    """The most frequent features, with at least one of each column."""
+    count, threshold = shards.getNumPartitions(), _Cut.of(frequencies, head).count
+
+    def take(place: int, tables: Iterable[pa.Table]) -> Iterator[tuple]:
+        for shard in tables:
+            ids, counts = _ids(shard), shard["count"].to_numpy()
+            # Ties at the threshold can be millions, so a share of them is taken by id, which no sharding changes.
+            chosen = (counts > threshold) | ((counts == threshold) & (np.abs(ids) < 2**62 * min(2 * head / tied, 2.0)))
+            words = (Seen.words(each, size // count) for each in (ids, ids[shard["energy"].to_numpy() > 0]))
+            ranked = shard.select(["column", "id"]).group_by("column").aggregate([("id", "min")])
+            yield place, shard.filter(chosen), shard.filter(np.isin(ids, ranked["id_min"]) & ~chosen), *words
+
+    tied = max(sum(shard.get(threshold, 0) for shard in frequencies.values()), 1)
+    found = shards.mapPartitionsWithIndex(take).collect()
+    table, spare = (pa.concat_tables(part[at] for part in found) for at in (1, 2))
+    spare = spare.filter(~np.isin(spare["column"].to_numpy(), table["column"].to_numpy())).sort_by("id")
+    words = np.zeros((2, count, len(found[0][3])), np.int64)
+    for place, _, _, *own in found:
+        words[:, place] = own
+    table = pa.concat_tables([table, spare.take(np.unique(spare["column"].to_numpy(), return_index=True)[1])])
+    return table, (Seen(words[0].ravel(), count), Seen(words[1].ravel(), count))
+
+
+def _census(extent: Extent, roles: NDArray[np.int8], finish: bool, is_partial: bool, table: pa.Table) -> Census:
     def totals(part: int, prefix: str) -> Totals:
         sums, energy = (table[prefix + name].to_numpy() for name in ("sum", "energy"))
         weight = extent.weight[part].sum()
         return Totals(np.insert(sums, 0, weight), np.insert(energy, 0, weight), float(extent.weight[part, 1]))
 
     columns, trained = table["column"].to_numpy(), [TRAINING, STOPPING] if finish else [TRAINING]
-    magnitude = table["mass"].to_numpy() / np.maximum(table["weight"].to_numpy(), 1e-300)
     return Census(
-        ids=np.insert(table["id"].to_numpy(), 0, 0),
+        ids=np.insert(_ids(table), 0, 0),
         roles=np.insert(roles[columns], 0, Role.INTERCEPT),
         columns=np.insert(columns + 1, 0, 0),
-        magnitude=np.insert(magnitude, 0, extent.weight[trained, 1].sum() / extent.rows[trained, 1].sum()),
+        magnitude=np.insert(magnitude_of(table), 0, extent.weight[trained, 1].sum() / extent.rows[trained, 1].sum()),
         training=totals(TRAINING, ""),
         validation=totals(STOPPING, "validation_"),
         column_count=len(roles),
         position=Role.POSITION in roles,
         finish=finish,
+        partial=is_partial,
     )
-
-
-def _cut(frequencies: list[tuple[NDArray, NDArray]], limit: int) -> tuple[int, float]:
-    """How many features are kept, and the count of the rarest, given how many features have each count."""
-    features_by_count: Counter[float] = Counter()
-    for counts, features in frequencies:
-        features_by_count.update(dict(zip(counts.tolist(), features.tolist(), strict=True)))
-    size = 0
-    for count in sorted(features_by_count, reverse=True):
-        size += features_by_count[count]
-        if size >= limit:
-            return limit, count
-    return size, 0

@@ -1,11 +1,15 @@
 """Random draws that hang on a row's content, so that no partitioning, rerun or seed changes them."""
 
+import re
+
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
+from lsplm_spark.features.survey import Survey
 from lsplm_spark.spark.names import DRAW, LABEL, LEVELLING, PART, SESSION, TRAINING, WEIGHT, named
 
 _KEY = "__lsplm_key"
+_ROWS_A_TASK = 250_000
 
 
 def with_session_draw(frame: DataFrame, features: list[str]) -> DataFrame:
@@ -13,15 +17,16 @@ def with_session_draw(frame: DataFrame, features: list[str]) -> DataFrame:
     return frame.withColumn(DRAW, _uniform(F.lit("holdout"), F.coalesce(F.col(SESSION), _content(features))))
 
 
-def with_quick_draw(frame: DataFrame) -> DataFrame:
-    """The same, except that a row without a session goes by its place in the input."""
+def with_quick_draw(frame: DataFrame, features: list[str]) -> DataFrame:
+    """The same, except that a row without a session goes by its place in the input, where that is fixed."""
+    if is_shuffled(frame):
+        return with_session_draw(frame, features)
     key = F.coalesce(F.col(SESSION), F.monotonically_increasing_id().cast("string"))
     return frame.withColumn(DRAW, _uniform(F.lit("holdout"), key))
 
 
-def with_row_draw(frame: DataFrame, features: list[str]) -> DataFrame:
+def with_row_draw(frame: DataFrame, features: list[str], partitions: int) -> DataFrame:
     """The same for data with no sessions. It takes a shuffle to number equal rows, so that they fall apart."""
-    partitions = max(frame.rdd.getNumPartitions(), frame.sparkSession.sparkContext.defaultParallelism)
     keyed = frame.withColumn(_KEY, F.xxhash64(_content([*features, LABEL]))).repartition(partitions, _KEY)
     repeat = F.row_number().over(Window.partitionBy(_KEY).orderBy(WEIGHT))
     return keyed.withColumn(DRAW, _uniform(F.col(_KEY), repeat)).drop(_KEY)
@@ -39,6 +44,17 @@ def sample_negatives(frame: DataFrame, share: float, own: list[str]) -> DataFram
     factor = F.when(draw < share, 1 / share).when(draw >= share, (1 - share) / second).otherwise(1.0)
     changes = {WEIGHT: F.col(WEIGHT) * factor, PART: F.when(draw >= share, LEVELLING).otherwise(F.col(PART))}
     return frame.where(draw.isNull() | (draw < share + second)).withColumns(changes).drop(_KEY)
+
+
+def shuffle_tasks(frame: DataFrame, survey: Survey) -> int:
+    """A number of our own, since Spark's follows the size of compressed blocks, which follows the order of arrival."""
+    return max(frame.sparkSession.sparkContext.defaultParallelism, survey.rows // _ROWS_A_TASK)
+
+
+def is_shuffled(frame: DataFrame) -> bool:
+    """After a join or any other shuffle, a partition's rows come in the order in which they happen to arrive."""
+    plan = frame._jdf.queryExecution().executedPlan().toString()
+    return bool(re.search(r"\bExchange \w+(?i:partition)|JDBCRelation", plan))
 
 
 def _content(names: list[str]) -> Column:

@@ -1,13 +1,17 @@
 """Labels and row weights: checked in one quick scan, before any long work."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.survey import Survey
+from lsplm_spark.model.training import Volume
 from lsplm_spark.spark.names import LABEL, WEIGHT, as_double, find
 from lsplm_spark.spark.tables.survey import survey
 
@@ -29,6 +33,7 @@ class Labelled:
     clicks: float  # by weight
     others: float
     survey: Survey
+    volumes: dict[str, Volume]  # by day
 
     def require_both_classes(self, what: str) -> None:
         if not (self.clicks and self.others):
@@ -62,7 +67,17 @@ def read_labels(
         sum(sums[1] for text, sums in totals.items() if (text in clicked) == side) for side in (True, False)
     )
     frame = frame.withColumns({LABEL: F.col(LABEL).isin(clicked), WEIGHT: as_double(WEIGHT)})
-    return Labelled(frame, classes, clicks, others, found)
+    return Labelled(frame, classes, clicks, others, found, _volumes(found, clicked))
+
+
+def _volumes(found: Survey, clicked: list[str]) -> dict[str, Volume]:
+    sums: defaultdict[str, NDArray] = defaultdict(lambda: np.zeros(3))
+    for key, (rows, weight) in found.labels_by_day.totals.items():
+        day, _, label = str(key).partition(" ")
+        sums[day] += rows, weight, weight * (label in clicked)
+    return {
+        day: Volume(int(rows), float(clicks / (weight or 1))) for day, (rows, weight, clicks) in sorted(sums.items())
+    }
 
 
 def _classify(values: list[str], classes: Classes, place: str) -> tuple[list[str], Classes]:

@@ -34,6 +34,7 @@ class Data(Reading):
     ids: list[Name] = Field(default_factory=list)
     date: Name | None = None
     window_days: int = Field(default=7, ge=1, le=3660)
+    max_missing_days: int = Field(default=0, ge=0)
     where: Name | None = None
     holdout: float = Field(default=0.1, ge=0, le=0.5)
     keep_negatives: float = Field(default=1.0, gt=0, le=1)

@@ -4,7 +4,6 @@ import re
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import date
-from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException, IllegalArgumentException
@@ -16,14 +15,14 @@ from lsplm_spark.spark.failures import first_line
 from lsplm_spark.spark.hadoop import locate
 from lsplm_spark.spark.tables.days import DayRange, day_of_folder, in_window, latest_day, require_days, survey_days
 from lsplm_spark.spark.tables.settings import Reading
-from lsplm_spark.spark.tables.text_files import CSV_OPTIONS, JSON_OPTIONS, read_text
+from lsplm_spark.spark.tables.text_files import TEXT_FORMATS, read_text
+from lsplm_spark.spark.tables.typed_files import read_typed
 
 _TABLE = "table:"
 _FORMATS = {"parquet": "parquet", "orc": "orc", "csv": "csv", "tsv": "tsv", "libsvm": "libsvm", "svm": "libsvm"}
 _FORMATS |= dict.fromkeys(["json", "jsonl", "ndjson"], "json")
 _DELIMITED = {"csv", "tsv"}
-_OPTIONS: dict[str, Any] = {"csv": CSV_OPTIONS, "tsv": CSV_OPTIONS | {"sep": "\t"}, "json": JSON_OPTIONS}
-_OPTIONS["libsvm"] = {"numFeatures": 2**31 - 1}  # or each file would get the size of its own highest index
+_MANAGED = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi", "metadata": "an Iceberg"}  # by the folder of its log
 
 
 @dataclass(frozen=True)
@@ -82,10 +81,32 @@ def visible(location: Location) -> list[str]:
     return [name for name in location.names() if not name.startswith(("_", "."))]
 
 
+def format_named(name: str) -> str | None:
+    return next((_FORMATS[suffix] for suffix in reversed(name.lower().split(".")[1:]) if suffix in _FORMATS), None)
+
+
+def refuse_managed_table(location: Location) -> None:
+    """Its files hold deleted rows too, and writing among them would spoil it."""
+    folder = location
+    while True:
+        for log, kind in _MANAGED.items():
+            names = (folder / log).names() if folder.is_folder() else []
+            if any(log != "metadata" or name.endswith(".metadata.json") for name in names):
+                raise InputError(f"{folder} is {kind} table. Add it to the catalog, and name it as table:db.name.")
+        if not folder.name or (folder.is_folder() and "=" not in folder.name and folder.name != "data"):
+            return
+        folder = folder.parent
+
+
 def _read_path(
     spark: SparkSession, address: str, reading: Reading, window: DayRange | None, cleanup: ExitStack | None
 ) -> Source:
-    location, paths, reader = locate(spark, address), [address], spark.read
+    location, paths = locate(spark, address), [address]
+    options = {
+        key.lower(): str(value).lower() if isinstance(value, bool) else str(value)
+        for key, value in reading.options.items()
+    }
+    refuse_managed_table(location)
     if not location.exists() and not re.search(r"[*?\[{]", address):
         raise InputError(f"{address} does not exist. Check the path; a table is written table:db.name.")
     days = {name: day for name in visible(location) if window and (day := day_of_folder(name, window.column))}
@@ -94,15 +115,14 @@ def _read_path(
         require_days(window, set(days.values()), address)
         folders = [location / name for name, day in days.items() if day in window.days()]
         location, paths = folders[-1], [str(folder) for folder in folders]
-        reader = reader.options(basePath=str(location.parent), mergeSchema=True)
+        options["basepath"] = str(location.parent)
     kind = _format_of(location, reading)
-    reader = reader.format("csv").option("header", not reading.columns) if kind in _DELIMITED else reader.format(kind)
-    reader = reader.options(**_OPTIONS.get(kind, {})).options(**reading.options)
-    if kind in _DELIMITED or kind == "json":
-        frame = read_text(reader, paths, kind in _DELIMITED, reading.columns, reading.skip_malformed, cleanup)
-        return Source(frame, True, window)
+    if kind in TEXT_FORMATS:
+        return Source(read_text(spark, paths, kind, reading, options, cleanup), True, window)
     try:
-        return Source(reader.load(paths), False, window)
+        if kind == "libsvm":  # each file would otherwise get the size of its own highest index
+            return Source(spark.read.load(paths, kind, **{"numfeatures": str(2**31 - 1)} | options), False, window)
+        return Source(read_typed(spark, paths, kind, options), False, window)
     except Py4JJavaError as error:
         raise InputError(f"{address} cannot be read as {kind}: {first_line(error)} Set data.format.") from None
 
@@ -111,8 +131,7 @@ def _format_of(location: Location, reading: Reading) -> str:
     """A telling file name wins over `data.format`, which a model remembers from other files."""
     while names := visible(location):
         location = location / names[0]
-    suffixes = location.name.lower().split(".")[1:]
-    named = next((_FORMATS[suffix] for suffix in reversed(suffixes) if suffix in _FORMATS), None)
+    named = format_named(location.name)
     if reading.format and (named is None or {named, reading.format} <= _DELIMITED):
         return reading.format
     return named or ("csv" if reading.columns else "parquet")

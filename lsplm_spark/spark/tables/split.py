@@ -1,6 +1,5 @@
 """The rows of a training run, in three parts: for training, for early stopping, and for the promotion check."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -11,9 +10,11 @@ from pyspark.sql import functions as F
 
 from lsplm_spark.core.settings import STEERING_SHARE
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.encoder import match_names
+from lsplm_spark.features.column import Kind
+from lsplm_spark.features.encoder import Encoder, match_names
 from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.features.survey import Survey
+from lsplm_spark.model.training import Volume
 from lsplm_spark.spark.names import (
     DRAW,
     LABEL,
@@ -25,18 +26,20 @@ from lsplm_spark.spark.names import (
     TRAINING,
     USER,
     WEIGHT,
-    find,
     find_all,
 )
 from lsplm_spark.spark.tables.days import DayRange, day_of
-from lsplm_spark.spark.tables.holdout import sample_negatives, with_row_draw, with_session_draw
+from lsplm_spark.spark.tables.holdout import (
+    is_shuffled,
+    sample_negatives,
+    shuffle_tasks,
+    with_row_draw,
+    with_session_draw,
+)
+from lsplm_spark.spark.tables.kinds import Hints, columns_to_survey, plan_columns
 from lsplm_spark.spark.tables.labelled import label_rows
-from lsplm_spark.spark.tables.labels import Classes, Labelled
 from lsplm_spark.spark.tables.settings import Data
-from lsplm_spark.spark.tables.sources import Source, open_source
-from lsplm_spark.spark.tables.survey import numeric_columns, text_columns
-
-log = logging.getLogger(__name__)
+from lsplm_spark.spark.tables.sources import open_source
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,11 @@ class Rows:
     """What `prepare` takes."""
 
     frame: DataFrame  # the features' columns, and LABEL, WEIGHT, SESSION, USER, DRAW and PART
-    features: FeatureSpec  # with the text columns that hold numbers listed as binned
+    features: FeatureSpec
+    planned: Encoder  # with no bins or scales yet
     survey: Survey
     finish: bool  # whether training ends on the rows for early stopping too
+    in_fixed_order: bool  # whether a partition that is computed again gives its rows in the same order
     validation: str | None = None  # where a model is to be assessed, the source of its validation set
 
 
@@ -54,7 +59,8 @@ class Rows:
 class Split:
     rows: Rows
     data: Data  # with the label's other value, as the rows settled it
-    days: list[str]  # none for data without a date column
+    days: list[str]  # those with rows; none for data without a date column
+    volumes: dict[str, Volume]  # by day
     promotion_below: float  # validation rows with a lower DRAW are for the promotion check, not for early stopping
 
     @property
@@ -64,23 +70,41 @@ class Split:
 
 @contextmanager
 def read_window(
-    spark: SparkSession, data: Data, spec: FeatureSpec, day: date | None, carried: list[str], automatic: bool
+    spark: SparkSession, data: Data, spec: FeatureSpec, day: date | None, live: Encoder | None, automatic: bool
 ) -> Iterator[Split]:
-    """`carried` names further columns to keep, where the data has them. `automatic` penalties need validation rows."""
+    """The `live` model's columns are kept too, where the data has them. `automatic` penalties need validation rows."""
+    earlier = live.inputs if live else []
+    carried, earlier_ids = (
+        [each.name for each in earlier],
+        [each.name for each in earlier if each.kind is Kind.CATEGORY],
+    )
     if day and not data.date:
         raise InputError("--date needs data.date, the name of the date column. Set it, or leave out --date.")
     with ExitStack() as cleanup:
-        window = DayRange(data.date, day, data.window_days) if data.date else None
+        window = DayRange(data.date, day, data.window_days, data.max_missing_days) if data.date else None
         source = open_source(spark, data.train, data, window, cleanup)
-        labelled, settled = _checked(source, data, spec, data.classes, data.train)
-        days = source.window.days() if source.window else []
-        latest = day_of(find(source.frame, data.date)) == days[-1] if data.date else F.lit(True)
-        frame = _drawn(labelled.frame.withColumn(LATEST, latest), data, spec, carried)
+        _check_columns(source.frame, data, spec, data.train)
+        hints = Hints(source.is_text, data.ids, earlier_ids)
+        labelled = label_rows(source, data, data.classes, data.train, columns_to_survey(source.frame, spec, hints))
+        labelled.require_both_classes(data.train)
+        planned, days = (
+            plan_columns(labelled.frame, spec, labelled.survey, hints),
+            sorted(filter(None, labelled.survey.days.totals)),
+        )
+        latest = day_of(source.frame, data.date) == days[-1] if data.date else F.lit(True)
+        frame = _drawn(labelled.frame.withColumn(LATEST, latest), data, spec, carried, labelled.survey)
         finish = automatic and not data.validation and (len(days) > 1 or not data.holdout)
+        shuffled = is_shuffled(source.frame)
         if data.validation:
             given = open_source(spark, data.validation, data, None, cleanup)
-            held = _checked(given, data, spec, labelled.classes, data.validation, brief=True)[0].frame
-            held, promotion_below = _drawn(held.withColumn(LATEST, F.lit(True)), data, spec, carried), 0.5
+            _check_columns(given.frame, data, spec, data.validation)
+            checked = label_rows(given, data, labelled.classes, data.validation, [])
+            checked.require_both_classes(data.validation)
+            shuffled |= is_shuffled(given.frame)
+            held, promotion_below = (
+                _drawn(checked.frame.withColumn(LATEST, F.lit(True)), data, spec, carried, checked.survey),
+                0.5,
+            )
             frame = frame.withColumn(PART, F.lit(TRAINING))
             frame = frame.unionByName(held.withColumn(PART, _part(promotion_below, 1.0)), allowMissingColumns=True)
         else:
@@ -91,32 +115,16 @@ def read_window(
             frame = sample_negatives(frame, data.keep_negatives, spec.own)
         validation = data.validation or (data.train if data.holdout else None)
         data = data.model_copy(update={"negative": list(labelled.classes.negative)})
-        yield Split(Rows(frame.drop(LATEST), settled, labelled.survey, finish, validation), data, days, promotion_below)
+        # Rows without a session were sorted for their draw.
+        rows = Rows(
+            frame.drop(LATEST), spec, planned, labelled.survey, finish, not (shuffled and data.session), validation
+        )
+        yield Split(rows, data, days, labelled.volumes, promotion_below)
 
 
 def _part(promotion_below: float, stopping_below: float) -> Column:
     held = F.when(F.col(DRAW) < promotion_below, PROMOTION).when(F.col(DRAW) < stopping_below, STOPPING)
     return F.coalesce(F.when(F.col(LATEST), held), F.lit(TRAINING))
-
-
-def _checked(
-    source: Source, data: Data, spec: FeatureSpec, classes: Classes, what: str, brief: bool = False
-) -> tuple[Labelled, FeatureSpec]:
-    """The labelled rows, and the features as their values settle them. A `brief` survey is of the labels alone."""
-    _check_columns(source.frame, data, spec, what)
-    numeric, undecided = [] if brief else numeric_columns(source.frame, spec), []
-    if source.is_text and not brief:
-        decided = [
-            *numeric,
-            *spec.split,
-            *match_names(data.ids, spec.inputs, "the features, but data.ids lists it").values(),
-        ]
-        undecided = text_columns(source.frame, [name for name in spec.inputs if name not in decided])
-    labelled = label_rows(source, data, classes, what, numeric + undecided)
-    labelled.require_both_classes(what)
-    if decimals := [name for name in undecided if labelled.survey.numbers[name].are_decimals(name)]:
-        log.info("These columns hold decimal numbers, and are cut into bins: %s.", ", ".join(decimals))
-    return labelled, spec.model_copy(update={"binned": spec.binned + decimals})
 
 
 def _check_columns(frame: DataFrame, data: Data, spec: FeatureSpec, what: str) -> None:
@@ -135,8 +143,12 @@ def _check_columns(frame: DataFrame, data: Data, spec: FeatureSpec, what: str) -
         raise InputError("\n".join(problems))
 
 
-def _drawn(frame: DataFrame, data: Data, spec: FeatureSpec, carried: list[str]) -> DataFrame:
+def _drawn(frame: DataFrame, data: Data, spec: FeatureSpec, carried: list[str], survey: Survey) -> DataFrame:
     spare = {name.lower() for name in frame.columns} - {name.lower() for name in spec.inputs}
     names = spec.inputs + [name for name in carried if name.lower() in spare]
     narrow = frame.select(*find_all(frame, names), LABEL, WEIGHT, SESSION, USER, LATEST)
-    return with_session_draw(narrow, spec.inputs) if data.session else with_row_draw(narrow, spec.inputs)
+    return (
+        with_session_draw(narrow, spec.inputs)
+        if data.session
+        else with_row_draw(narrow, spec.inputs, shuffle_tasks(frame, survey))
+    )

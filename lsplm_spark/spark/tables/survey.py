@@ -10,11 +10,9 @@ from pyspark.sql import types as T
 
 from lsplm_spark.features.encoder import match_names
 from lsplm_spark.features.merging import total
-from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.features.survey import Survey, survey_batch
 from lsplm_spark.spark.names import find
 
-MAY_HOLD_NUMBERS = T.NumericType, T.StringType, T.BooleanType, T.NullType
 _FEWEST_TASKS = 64  # each task sends the driver a survey, so a table of very many files is read by fewer
 
 
@@ -29,17 +27,6 @@ def survey(frame: DataFrame, roles: dict[str, Column], numeric: Sequence[str] = 
     narrow = frame.select(columns).coalesce(max(2 * frame.sparkSession.sparkContext.defaultParallelism, _FEWEST_TASKS))
     parts = narrow.mapInArrow(partial(_survey_partition, list(numeric)), "survey binary").collect()
     return total(pickle.loads(part.survey) for part in parts) or Survey()
-
-
-def numeric_columns(frame: DataFrame, spec: FeatureSpec) -> list[str]:
-    """The features that will need bin edges or a scale."""
-    declared = [name for name in spec.binned + spec.continuous if isinstance(_type_of(frame, name), MAY_HOLD_NUMBERS)]
-    fractional = [name for name in spec.inputs if isinstance(_type_of(frame, name), T.FractionalType)]
-    return list(dict.fromkeys(declared + fractional))
-
-
-def text_columns(frame: DataFrame, names: list[str]) -> list[str]:
-    return [name for name in names if _type_of(frame, name) == T.StringType()]
 
 
 def _type_of(frame: DataFrame, name: str) -> T.DataType:

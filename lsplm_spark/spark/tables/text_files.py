@@ -1,69 +1,141 @@
 """CSV and JSON Lines. Every value is read as text, so ids keep their spelling and no type is guessed."""
 
+import codecs
 import logging
-import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from pyspark import StorageLevel
-from pyspark.sql import DataFrame, DataFrameReader
+from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from lsplm_spark.errors import InputError
+from lsplm_spark.spark.hadoop import first_bytes
 from lsplm_spark.spark.names import named
+from lsplm_spark.spark.tables.header import Header
+from lsplm_spark.spark.tables.settings import Reading
 
 log = logging.getLogger(__name__)
 
-_MALFORMED = "__lsplm_malformed"
-_UNNAMED = r"_c\d+"  # what Spark calls a column without a name
-CSV_OPTIONS = {"escape": '"', "ignoreLeadingWhiteSpace": True, "ignoreTrailingWhiteSpace": True}
-JSON_OPTIONS = {"primitivesAsString": True}
-_CSV_HINT = (
-    "Its fields do not match the {count} columns. Check data.options.sep and data.columns; for line breaks inside "
-    "quotes set data.options.multiLine = true; or set data.skip_malformed = true."
-)
-_JSON_HINT = (
-    "Give each line one JSON object; for an array of them set data.options.multiLine = true; "
-    "or set data.skip_malformed = true."
-)
+_MALFORMED, _FILE = "__lsplm_malformed", "__lsplm_file"
+_HEAD = 2**17 - 1  # bytes; Python's CSV reader takes no longer field
+_CSV = {"escape": '"', "ignoreleadingwhitespace": "true", "ignoretrailingwhitespace": "true"}
+_DEFAULTS = {"csv": _CSV, "tsv": _CSV, "json": {"primitivesasstring": "true"}}
+TEXT_FORMATS = set(_DEFAULTS)
+_CSV_HINT = "Its fields do not match the {count} columns. Check data.options.sep and data.columns,"
+_JSON_HINT = "Give each line one JSON object; for an array of them set data.options.multiLine = true;"
 
 
 def read_text(
-    reader: DataFrameReader,
-    paths: list[str],
-    is_csv: bool,
-    columns: list[str],
-    skip_malformed: bool,
-    cleanup: ExitStack | None,
+    spark: SparkSession, paths: list[str], kind: str, reading: Reading, given: dict[str, str], cleanup: ExitStack | None
 ) -> DataFrame:
-    reader = reader.options(mode="PERMISSIVE", columnNameOfCorruptRecord=_MALFORMED)
-    if is_csv:
-        fields = [T.StructField(name, T.StringType()) for name in columns] or _header(reader, paths)
+    """`given` holds the reader's options, in lower case."""
+    options = _DEFAULTS[kind] | given | {"mode": "PERMISSIVE", "columnnameofcorruptrecord": _MALFORMED}
+    if kind == "tsv" and "delimiter" not in options:
+        options.setdefault("sep", "\t")
+    lines = spark.read.load(paths, "text", **options)
+    if _check_lines(lines, options, kind != "json"):
+        options["multiline"] = "true"
+    heading = F.lit(False)
+    if kind == "json":
+        fields = _infer(spark.read.format("json").options(**options), paths)
     else:
-        fields = _infer(reader, paths)
-    frame = reader.schema(T.StructType([*fields, T.StructField(_MALFORMED, T.StringType())])).load(paths)
+        headers = [] if reading.columns else _read_headers(spark, sorted(lines.inputFiles()), options, paths[0])
+        fields = [T.StructField(name, T.StringType()) for name in reading.columns or headers[0].names]
+        if headers:
+            options, heading = options | {"header": "true", "sep": headers[0].separator}, _is_heading(headers)
+    schema = T.StructType([*fields, T.StructField(_MALFORMED, T.StringType())])
     # Or a line with too few fields passes unnoticed whenever the missing ones are not asked for.
-    frame.sparkSession.conf.set("spark.sql.csv.parser.columnPruning.enabled", "false")
-    record = F.to_json(F.struct([named(name) for name in frame.columns if name != _MALFORMED]))
-    empty = F.coalesce(*(F.when(named(field.name).isNotNull(), False) for field in fields), F.lit(True))
-    blank = empty & F.coalesce(F.col(_MALFORMED).rlike(r'^[\s,;|"]*$'), F.lit(True))
-    malformed, garbled = F.col(_MALFORMED).isNotNull() & ~blank, F.instr(record, "\ufffd") > 0
-    marked = frame.withColumn("__lsplm_file", F.input_file_name())
+    spark.conf.set("spark.sql.csv.parser.columnPruning.enabled", "false")
+    rows = spark.read.load(paths, "json" if kind == "json" else "csv", schema, **options)
+    rows = rows.withColumn(_FILE, F.input_file_name())
     if cleanup:
-        cleanup.callback(marked.persist(StorageLevel.DISK_ONLY).unpersist)
-    count, example, undecodable = marked.agg(
-        F.count(F.when(malformed, 1)),
-        F.min(F.when(malformed, F.struct("__lsplm_file", F.substring(_MALFORMED, 1, 200)))),
-        F.min(F.when(garbled, F.col("__lsplm_file"))),
-    ).collect()[0]
-    if undecodable:
-        raise InputError(f"{undecodable} is not UTF-8 text. Save it as UTF-8, or set data.options.encoding.")
-    if count and not skip_malformed:
-        hint = _CSV_HINT.format(count=len(fields)) if is_csv else _JSON_HINT
-        raise InputError(f"{example[0]} has a malformed line ({count:,} in all): {example[1]!r}. {hint}")
+        cleanup.callback(rows.persist(StorageLevel.DISK_ONLY).unpersist)
+    empty = F.coalesce(*(named(field.name).cast("string") for field in fields)).isNull()
+    blank = empty & F.coalesce(F.col(_MALFORMED).rlike(r'^[\s,;|"]*$'), F.lit(True))
+    rows = rows.where(~blank & ~heading)
+    hint = _JSON_HINT if kind == "json" else _CSV_HINT.format(count=len(fields))
+    _check_malformed(rows, reading.skip_malformed, hint)
+    return rows.where(F.col(_MALFORMED).isNull()).drop(_MALFORMED, _FILE)
+
+
+def _encoding(options: dict[str, str]) -> str:
+    try:
+        return codecs.lookup(options.get("encoding", options.get("charset", "utf-8"))).name
+    except LookupError as error:
+        raise InputError(f"data.options: {error}. Name one such as UTF-8 or ISO-8859-1.") from None
+
+
+def _not_text(file: str, encoding: str) -> InputError:
+    return InputError(f"{file} is not {encoding.upper()} text. Save it as UTF-8, or set data.options.encoding.")
+
+
+def _check_lines(lines: DataFrame, options: dict[str, str], is_csv: bool) -> bool:
+    """Whether a quoted field goes on past the end of its line. Spark would put U+FFFD for bad bytes in silence."""
+    line, is_utf8 = F.col("value"), _encoding(options) == "utf-8"
+    garbled = (F.regexp_replace(line, "\ufffd", "\ufffd").cast("binary") != line.cast("binary")) & F.lit(is_utf8)
+    # A quote inside an unquoted field, as in 5" screen, neither opens a field nor follows a line that did.
+    odd = F.lit(is_csv and not {"quote", "multiline"} & set(options) and options["escape"] == '"')
+    odd &= line.contains('"') & ((F.length(line) - F.length(F.translate(line, '"', ""))) % 2 == 1)
+    opens = odd & line.rlike(r'(^|[,;\t|]) *"([^"]++|"")*+$')
+    unusual = lines.where(garbled | odd).groupBy(F.input_file_name())
+    files = sorted(unusual.agg(F.max(garbled), F.count(F.when(odd, 1)), F.max(F.when(opens, line))).collect())
+    for file, is_garbled, odd_lines, opening in files:
+        if is_garbled:
+            raise _not_text(file, "utf-8")
+        if opening and odd_lines % 2:
+            raise InputError(
+                f"{file} has a quote that is never closed, as in {opening[:200]!r}. Mend it, or if quotes mean "
+                'nothing in this file, set data.options.quote = "".'
+            )
+    return any(opening for *_, opening in files)
+
+
+def _read_headers(spark: SparkSession, files: list[str], options: dict[str, str], source: str) -> list[Header]:
+    """Spark reads every file's columns by place, so all must have the same header."""
+    encoding = _encoding(options)
+
+    def read(file: str) -> Header | None:
+        try:
+            text = codecs.getincrementaldecoder(encoding)().decode(first_bytes(spark, file, _HEAD)).lstrip("\ufeff")
+        except UnicodeError:
+            raise _not_text(file, encoding) from None
+        if "\0" in text[:100]:
+            raise _not_text(file, encoding)
+        return Header.of(text, options, file) if text.strip() else None
+
+    with ThreadPoolExecutor(16) as pool:
+        found = [(file, header) for file, header in zip(files, pool.map(read, files), strict=True) if header]
+    if not found:
+        raise InputError(f"{source} has no rows. Load the data first.")
+    shapes = {(header.separator, *map(str.lower, header.cells)): file for file, header in found}
+    if len(shapes) > 1:
+        first, other, *_ = shapes.values()
+        raise InputError(f"{other} has another header than {first}. Give all files the same columns in one order.")
+    if titles := [row for row in found[0][1].titles if any(row)]:
+        log.info("Passing over the title above the header: %s", titles[0][0][:100])
+    return [header for _, header in found]
+
+
+def _is_heading(headers: list[Header]) -> Column:
+    """A title, or the header, which comes again where files were joined."""
+    rows = {tuple(filter(None, row)) for header in headers for row in (*header.titles, header.cells)} - {()}
+    cells = list(map(named, headers[0].names))
+    starts_alike = F.coalesce(*cells, F.lit("")).isin([row[0] for row in rows])
+    return starts_alike & F.concat_ws("\x1f", *cells).isin(["\x1f".join(row) for row in rows])
+
+
+def _check_malformed(rows: DataFrame, skip: bool, hint: str) -> None:
+    example = F.struct(_FILE, F.substring(_MALFORMED, 1, 200))
+    count, first = rows.where(F.col(_MALFORMED).isNotNull()).agg(F.count("*"), F.min(example)).collect()[0]
+    if count and not skip:
+        raise InputError(
+            f"{first[0]} has a malformed line ({count:,} in all): {first[1]!r}. {hint} or set "
+            "data.skip_malformed = true."
+        )
     if count:
-        log.warning("Skipped %s malformed lines, such as %r in %s.", f"{count:,}", example[1], example[0])
-    return marked.where(F.col(_MALFORMED).isNull() & ~blank).drop(_MALFORMED, "__lsplm_file")
+        log.warning("Skipped %s malformed lines, such as %r in %s.", f"{count:,}", first[1], first[0])
 
 
 def _infer(reader: DataFrameReader, paths: list[str]) -> list[T.StructField]:
@@ -77,39 +149,3 @@ def _infer(reader: DataFrameReader, paths: list[str]) -> list[T.StructField]:
             "For a JSON array, set data.options.multiLine = true."
         )
     return fields
-
-
-def _header(reader: DataFrameReader, paths: list[str]) -> list[T.StructField]:
-    """Where the whole header lands in the first field, the reader is switched to the separator that it holds."""
-    fields = _infer(reader, paths)
-    others = [separator for separator in ",;\t|" if fields[0].name.count(separator) >= len(fields)]
-    if len(others) == 1:
-        fields = _infer(reader.option("sep", others[0]), paths)
-    _check_names([field.name for field in fields], paths[0])
-    _check_same_header(reader.option("header", False).load(paths))
-    reader.option("header", True)
-    return fields
-
-
-def _check_names(names: list[str], path: str) -> None:
-    if any("\ufffd" in name or "\0" in name for name in names):
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, or set data.options.encoding.")
-    if len([name for name in names if not re.fullmatch(_UNNAMED, name)]) <= 1 and (
-        len(names) > 1 or re.search(r"[\s,;|=]", names[0])
-    ):
-        raise InputError(
-            f"{path}: the first line, {names[0][:100]!r}, is no header. Set the separator in data.options.sep, "
-            "remove any title above the header, or name the columns in data.columns."
-        )
-
-
-def _check_same_header(lines: DataFrame) -> None:
-    """Spark reads every file's columns by place. Its own check refuses a header with an unnamed column."""
-    if len(lines.inputFiles()) < 2:
-        return
-    cells = [F.coalesce(F.lower(name), F.lit("")) for name in lines.columns if re.fullmatch(_UNNAMED, name)]
-    lines = lines.select(F.input_file_name().alias("file"), F.concat_ws(",", *cells).alias("line"))
-    file, header = lines.head(1)[0]
-    found = lines.groupBy("file").agg(F.max(F.col("line") == header).alias("found"))
-    if other := found.where(~F.col("found")).first():
-        raise InputError(f"{other.file} has another header than {file}. Give all files the same columns in one order.")

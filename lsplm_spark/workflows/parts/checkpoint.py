@@ -32,7 +32,7 @@ class Checkpoints:
     """A file's name ends in the run's origin and a fingerprint of its data and settings, so no other takes it up."""
 
     def __init__(self, store: Store, data: TrainingSet, settings: Settings, every: float) -> None:
-        run = __version__, data.extent.checksum, data.rows, data.encoder.columns, settings
+        run = __version__, data.extent.checksum % 2**64, data.rows, data.encoder.columns, settings
         digest = hashlib.sha256(repr(run).encode() + data.vocabulary.census.ids.tobytes())
         self._suffix = f"-{digest.hexdigest()[:24]}.checkpoint"
         self._store, self._folder = store, store.root / "checkpoints"

@@ -1,20 +1,14 @@
 """The live model, as a new run's starting point and as the model to beat."""
 
-import io
 import logging
 from dataclasses import dataclass
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-from numpy.typing import NDArray
-
-from lsplm_spark.core.census import Census
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.core.start import Parent
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.seen import Seen
 from lsplm_spark.model.store import Store
 from lsplm_spark.model.training import RunRecord
 from lsplm_spark.spark.evaluate.assess import Rival
@@ -24,15 +18,13 @@ from lsplm_spark.workflows.parts.config import Config
 
 log = logging.getLogger(__name__)
 
-SEEN = "seen.parquet"  # the ids that a version's training could choose from
-
 
 @dataclass(frozen=True)
 class Live:
     version: str
     model: Artifact
     run: RunRecord
-    seen: NDArray[np.int64]
+    seen: Seen | None  # None if that file is damaged
 
     @property
     def config(self) -> Config:
@@ -66,19 +58,22 @@ class Live:
                 below = min(below, self.run.promotion_below)
             elif before.train == data.train or before.validation == data.validation:
                 below = 0.0
-        return Rival(self.model, self.seen, below, self.is_older(split))
+        return Rival(self.model, self.seen or Seen(self.model.ids), below, self.is_older(split))
 
 
-def load_live(store: Store) -> Live | None:
-    """A damaged live model does not stop the run."""
-    if (version := store.live()) is None:
+def load_live(store: Store, version: str | None) -> Live | None:
+    """A damaged live model does not stop the training, but the promotion check will refuse to replace it."""
+    if version is None:
         return None
     try:
-        seen = pq.ParquetFile(pa.BufferReader((store.folder(version) / SEEN).read())).read()["id"].to_numpy()
-        model = Artifact.load(store.folder(version))
-    except (InputError, FileNotFoundError, pa.ArrowException) as error:
+        model, seen = Artifact.load(store.folder(version)), None
+    except InputError as error:
         log.warning("The live model is damaged, and this run goes on without it: %s", error)
         return None
+    try:
+        seen = Seen.read(store.folder(version))
+    except InputError as error:
+        log.warning("%s Unseen values are not checked in this run.", error)
     return Live(version, model, model.training.run, seen) if model.training.run else None
 
 
@@ -89,9 +84,3 @@ def is_newer(store: Store, version: str, last_day: str | None) -> bool:
     except InputError:
         return False
     return bool(theirs and last_day and theirs > last_day)
-
-
-def seen_file(census: Census) -> bytes:
-    content = io.BytesIO()
-    pq.write_table(pa.table({"id": census.ids[1:]}), content, use_dictionary=False, compression=None)
-    return content.getvalue()

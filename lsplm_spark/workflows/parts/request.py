@@ -9,7 +9,8 @@ from pyspark.sql import SparkSession
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.store import find_model
+from lsplm_spark.model.location import Location
+from lsplm_spark.model.store import open_model
 from lsplm_spark.spark.hadoop import locate
 from lsplm_spark.spark.tables.days import DayRange
 from lsplm_spark.spark.tables.settings import Data
@@ -25,10 +26,9 @@ class Request:
     use_position: bool = True
 
 
-def open_request(spark: SparkSession, request: Request) -> tuple[Artifact, Data, DayRange | None]:
-    """The model, how its input is read, and the day to read."""
-    folder = find_model(locate(spark, request.model))
-    model = Artifact.load(folder)
+def open_request(spark: SparkSession, request: Request) -> tuple[Location, Artifact, Data, DayRange | None]:
+    """The model's folder, the model, how its input is read, and the day to read."""
+    folder, model = open_model(locate(spark, request.model))
     remembered = model.training.run.configuration["data"] if model.training.run else {"train": request.input}
     if "label" not in remembered:  # an estimator's model has only its Params to go by
         parts = [name for name in (folder / "metadata").names() if name.startswith("part-")]
@@ -41,4 +41,4 @@ def open_request(spark: SparkSession, request: Request) -> tuple[Artifact, Data,
     if request.day and not data.date:
         raise InputError("--date needs the name of the date column. Set data.date in a file, and pass it as --conf.")
     window = DayRange(data.date, request.day) if data.date and request.day else None
-    return model if request.use_position else model.without_position(), data, window
+    return folder, model if request.use_position else model.without_position(), data, window

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from pyspark.sql import SparkSession
@@ -24,7 +24,15 @@ class Run:
     config: Config  # with what the rows settled
     split: Split
     store: Store
-    live: Live | None  # None too if it has seen later days than these
+    live_version: str | None
+    live: Live | None  # None too if it is damaged, or has seen later days than these
+
+    def with_present_live(self) -> "Run":
+        """Another run, or a person, may have moved the pointer since this one began."""
+        version = self.store.live()
+        live = self.live if version == self.live_version else load_live(self.store, version)
+        is_rival = live and not is_newer(self.store, live.version, self.split.last_day)
+        return replace(self, live_version=version, live=live if is_rival else None)
 
     def prepare(self, settings: Settings, encoder: Encoder | None = None) -> AbstractContextManager[TrainingSet]:
         rows, live = self.split.rows, self.live.model.encoder if self.live else None
@@ -32,6 +40,7 @@ class Run:
             rows.frame.sparkSession.sparkContext,
             settings,
             bool(rows.features.position),
+            rows.survey.rows,
             self.config.training.partitions,
         )
         return prepare(rows, needs, encoder, live)
@@ -42,8 +51,7 @@ def open_run(spark: SparkSession, config: Config, day: date | None) -> Iterator[
     store = Store(locate(spark, config.output.models))
     if store.root.exists() and not store.root.is_folder():
         raise InputError(f"output.models: {store.root} is a file. Name a folder.")
-    live = load_live(store)
-    carried = [column.name for column in live.model.encoder.inputs] if live else []
-    with read_window(spark, config.data, config.features, day, carried, config.model.automatic) as split:
-        live = None if live and is_newer(store, live.version, split.last_day) else live
-        yield Run(config.model_copy(update={"data": split.data, "features": split.rows.features}), split, store, live)
+    live = load_live(store, version := store.live())
+    encoder = live.model.encoder if live else None
+    with read_window(spark, config.data, config.features, day, encoder, config.model.automatic) as split:
+        yield Run(config.model_copy(update={"data": split.data}), split, store, version, live).with_present_live()

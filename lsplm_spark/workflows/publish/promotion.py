@@ -1,9 +1,14 @@
 """The promotion check: reasons to keep a candidate from going live."""
 
 import math
+from statistics import median
 
 from lsplm_spark.model.assessment import Ranking
+from lsplm_spark.model.training import Volume
 from lsplm_spark.workflows.parts.config import Promotion
+
+_CHANCE = 3.0  # standard errors
+_NEAR_PERFECT, _NOTABLE = 0.95, 0.02  # in AUC
 
 
 def below_the_floor(candidate: Ranking, limits: Promotion) -> list[str]:
@@ -46,6 +51,37 @@ def worse_than_live(candidate: Ranking, live: Ranking, limits: Promotion, handic
         for name, new, old, is_worse in checks
         if new is not None and old is not None and is_worse(new, old)
     ]
+
+
+def too_few(rows: Ranking, limits: Promotion) -> list[str]:
+    if rows.rows >= limits.min_rows and 10 * min(rows.clicked_rows, rows.rows - rows.clicked_rows) >= limits.min_rows:
+        return []
+    return [
+        f"the check has {rows.rows:,} rows, {rows.clicked_rows:,} of them clicked, which is too few for a verdict "
+        "(raise data.holdout, or lower gate.min_rows)"
+    ]
+
+
+def unusual_day(day: str, found: Volume, others: list[Volume], limits: Promotion) -> list[str]:
+    """Against the median of the other days."""
+    if not others:
+        return []
+    rows, rate, reasons = median(each.rows for each in others), median(each.click_rate for each in others), []
+    if found.rows < limits.min_volume * rows:
+        reasons.append(f"{day} has {found.rows:,} rows, against the usual {rows:,.0f} (gate.min_volume)")
+    is_chance = (found.click_rate - rate) ** 2 * found.rows < _CHANCE**2 * rate * (1 - rate)
+    if not (is_chance or rate / limits.click_rate_factor <= found.click_rate <= rate * limits.click_rate_factor):
+        reasons.append(
+            f"{day} has a click rate of {found.click_rate:.3g}, against the usual {rate:.3g} (gate.click_rate_factor)"
+        )
+    return reasons
+
+
+def too_good(auc: float, before: float, limits: Promotion) -> list[str]:
+    """Most of the way to a perfect ranking in one night means that a column gives the label away."""
+    if auc < _NEAR_PERFECT or auc - before <= max(limits.max_gain * (1 - before), _NOTABLE):
+        return []
+    return [f"its AUC leapt from {before:.4f} to {auc:.4f}, so a column may give the label away (gate.max_gain)"]
 
 
 def _constant_loss(rows: Ranking) -> float:

@@ -4,19 +4,21 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from lsplm_spark.model.assessment import Assessment
-from lsplm_spark.model.store import RESULT, as_json
-from lsplm_spark.model.training import RunRecord
-from lsplm_spark.report.content import REPORT, Summary, build_report, summarise
+from lsplm_spark.model.drift import daily_unseen, usual_health
+from lsplm_spark.model.seen import SEEN
+from lsplm_spark.model.store import REPORT, RESULT, as_json
+from lsplm_spark.model.training import Metrics, RunRecord
+from lsplm_spark.report.content import Summary, build_report, summarise
 from lsplm_spark.report.html import render_html
 from lsplm_spark.spark.evaluate.assess import assess
 from lsplm_spark.spark.evaluate.calibration import levelled
+from lsplm_spark.spark.names import STOPPING, TRAINING
 from lsplm_spark.spark.optimise.training import Fit
-from lsplm_spark.spark.prepare.training_set import TrainingSet
-from lsplm_spark.workflows.parts.live import SEEN, is_newer, seen_file
+from lsplm_spark.spark.prepare.training_set import TrainingSet, validation_parcels
 from lsplm_spark.workflows.parts.run import Run
-from lsplm_spark.workflows.publish.promotion import below_the_floor, worse_than_live
+from lsplm_spark.workflows.publish.verdict import deciding_figures, judge
 
-_BACKFILL = "the live model was trained on later days"
+_OVERTAKEN = "another version went live during the check (run again, or promote this one by hand)"
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Result:
     date: str | None
     parent: str | None
     summary: Summary
+    promotion: dict[str, Metrics]  # the figures that the check decided on
     seconds: dict[str, float]  # by stage
     settings: dict[str, Any]  # the `[model]` section
     warnings: list[str]
@@ -51,28 +54,29 @@ class Result:
 
 
 def publish(run: Run, candidate: Candidate) -> Result:
-    split, store, census, day = run.split, run.store, candidate.data.vocabulary.census, run.split.last_day
-    fit, live = _levelled(candidate.fit, candidate.data, split.data.keep_negatives), run.live
-    found = (
-        assess(candidate.data, fit, split.promotion_below, live.as_rival(split) if live else None)
-        if split.rows.validation
-        else None
-    )
-    refusals, warnings = _judge(run, found)
-    model = replace(fit.model, training=replace(fit.model.training, run=_record(run, candidate, found)))
-    report = build_report(model, fit.solution, census, found, live.run if live else None, warnings)
-    report["refusals"] = refusals
-    files = {REPORT: as_json(report), "report.html": render_html(report).encode(), SEEN: seen_file(census)}
+    prepared_for, run, data = run.live_version, run.with_present_live(), candidate.data
+    split, store, census, day, live = run.split, run.store, data.vocabulary.census, run.split.last_day, run.live
+    fit, found = _levelled(candidate.fit, data, split.data.keep_negatives), None
+    if split.rows.validation:
+        if live and live.version != prepared_for:
+            data = replace(data, parcels=validation_parcels(split.rows, data.encoder, live.model.encoder))
+        found = assess(data, fit, split.promotion_below, live.as_rival(split) if live else None)
+    verdict, record = judge(run, found), _record(run, candidate, found)
+    model = replace(fit.model, training=replace(fit.model.training, run=record))
+    usual = usual_health(live.run, day) if live else None
+    report = build_report(model, fit.solution, census, found, usual, verdict.warnings) | {"refusals": verdict.refusals}
+    files = {REPORT: as_json(report), "report.html": render_html(report).encode(), SEEN: data.vocabulary.seen.to_file()}
     version = store.add(model, files)
-    promoted = not refusals and store.promote(version, lambda live: not is_newer(store, live, day))
+    promoted = not verdict.refusals and store.promote(version, lambda now: now == run.live_version)
     result = Result(
         model=str(store.folder(version)),
         version=version,
         promoted=promoted,
-        reason=None if promoted else "; ".join(refusals or [_BACKFILL]),
+        reason=None if promoted else "; ".join(verdict.refusals or [_OVERTAKEN]),
         date=day,
         parent=candidate.parent,
         summary=summarise(fit.solution, found),
+        promotion=record.promotion,
         seconds={"prepare": candidate.data.seconds, "optimise": candidate.seconds},
         settings=model.training.settings,
         warnings=report["warnings"],
@@ -80,7 +84,7 @@ def publish(run: Run, candidate: Candidate) -> Result:
     )
     store.put(store.folder(version) / RESULT, as_json(result.to_json()))
     if day:  # a scheduler knows the day, not the version
-        (store.root / "days" / day / RESULT).write(as_json(result.to_json()))
+        store.replace(store.root / "days" / day / RESULT, as_json(result.to_json()))
     store.prune(run.config.output.keep_versions)
     return result
 
@@ -94,34 +98,24 @@ def _levelled(fit: Fit, data: TrainingSet, kept: float) -> Fit:
     )
 
 
-def _judge(run: Run, found: Assessment | None) -> tuple[list[str], list[str]]:
-    """Reasons to refuse promotion, and warnings."""
-    live, limits = run.store.live(), run.config.promotion
-    if live and is_newer(run.store, live, run.split.last_day):
-        return [_BACKFILL], []
-    if found is None:
-        return [], ["There is no validation set, so nothing checked this model before it went live."]
-    refusals = below_the_floor(found.for_promotion, limits)
-    if live is None:
-        return [], [f"The store's first model goes live although {reason}." for reason in refusals]
-    if not found.against_live:
-        return refusals, ["The live model was not compared: it cannot score the validation set, or may have seen it."]
-    *unfinished, published = found.against_live  # before its finish, the candidate has had one day less
-    worse = [worse_than_live(*pair, limits, handicap=0.5 / len(run.split.days)) for pair in unfinished]
-    worse.append(worse_than_live(*published, limits))
-    return refusals + next(filter(None, worse), []), []
-
-
 def _record(run: Run, candidate: Candidate, found: Assessment | None) -> RunRecord:
     config, rows = run.config.model_copy(update={"model": candidate.fit.settings}), run.split
     document = config.model_dump(mode="json", by_alias=True, exclude={"spark"})  # Spark's settings may hold secrets
     days = next(iter(rows.days), None), rows.last_day
+    weight = candidate.data.extent.weight[[TRAINING, STOPPING]].sum(axis=0)
     record = RunRecord(document, *days, candidate.data.rows, candidate.parent, rows.promotion_below)
+    record = replace(record, volumes=rows.volumes, click_rate=float(weight[1] / weight.sum()))
     if found is None:
         return record
-    compared = zip(("candidate", "live"), next(iter(found.against_live), (found.for_promotion,)), strict=False)
-    promotion = {name: ranking.metrics() for name, ranking in compared}
-    validation = found.ranking.metrics(found.gauc)
+    next_day = found.health.unseen if rows.rows.finish else {}
+    live, health = run.live, found.health_for_live
+    if not next_day and live and live.seen is not None and health and (live.is_older(rows) or not rows.days):
+        next_day = daily_unseen(live.run, rows.last_day, health)
     return replace(
-        record, validation=validation, promotion=promotion, gate_shares=found.gate_shares, **vars(found.health)
+        record,
+        validation=found.ranking.metrics(found.gauc),
+        promotion=deciding_figures(found),
+        gate_shares=found.gate_shares,
+        unseen_next_day=next_day,
+        **vars(found.health),
     )

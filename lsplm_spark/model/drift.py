@@ -1,0 +1,48 @@
+"""Whether a column's values have changed since a model was trained, by more than they do from day to day."""
+
+from collections.abc import Iterator
+from datetime import date
+
+from lsplm_spark.model.assessment import Health
+from lsplm_spark.model.training import RunRecord
+
+_RISE = 0.2  # in a share of missing or unseen values
+_NEARLY_ALL, _MOST = 0.98, 0.9
+
+
+def usual_health(run: RunRecord, day: str | None) -> Health:
+    """What to expect of that day's rows, or with no day of the next one's."""
+    later = {name: 1 - (1 - share) ** _days_after(run, day) for name, share in run.unseen_next_day.items()}
+    return Health(run.missing, run.unseen | later)
+
+
+def daily_unseen(run: RunRecord, day: str | None, now: Health) -> dict[str, float]:
+    """The shares that are new in one day, given those that are new to an earlier model."""
+    return {name: 1 - (1 - share) ** (1 / _days_after(run, day)) for name, share in now.unseen.items()}
+
+
+def changes(run: RunRecord, day: str | None, now: Health, model: str) -> Iterator[str]:
+    """As warnings. `model` is what they call it."""
+    usual = usual_health(run, day)
+    # Shares from a day that was also trained on say little of the next day's.
+    comparable = {"missing": True, "unseen": bool(run.unseen_next_day) or not run.last_day}
+    for key, is_comparable in comparable.items():
+        for name, share in getattr(now, key).items():
+            before = getattr(usual, key).get(name, 1.0)
+            if (is_comparable and share - before > _RISE) or _has_become_all(share, before):
+                yield (
+                    f'{share:.0%} of the values in "{name}" are {key}, against {before:.0%} when {model} was trained. '
+                    "Check the job that writes this column."
+                )
+
+
+def emptied_columns(run: RunRecord, now: Health) -> list[str]:
+    return [name for name, share in now.missing.items() if _has_become_all(share, run.missing.get(name, 1.0))]
+
+
+def _has_become_all(share: float, before: float) -> bool:
+    return share >= _NEARLY_ALL and before < _MOST
+
+
+def _days_after(run: RunRecord, day: str | None) -> int:
+    return max((date.fromisoformat(day) - date.fromisoformat(run.last_day)).days, 1) if day and run.last_day else 1

@@ -1,0 +1,66 @@
+"""The first lines of a CSV file: its separator, its header, and any title above that."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice, takewhile
+
+from lsplm_spark.errors import InputError
+
+_USUAL = ",", ";", "\t", "|"
+_LOOKED_AT, _MOST_TITLES = 60, 20  # rows
+_STAND_IN = "\x1f"  # Python's reader takes no separator of several characters
+
+
+@dataclass(frozen=True)
+class Header:
+    separator: str
+    cells: list[str]
+    titles: list[list[str]]  # the rows above it
+    fit: float  # the share of the rows below it that have as many cells
+
+    @classmethod
+    def of(cls, text: str, options: Mapping[str, str], file: str) -> "Header":
+        """A separator that the options or the file name holds, unless it leaves the header in one piece."""
+        named = options.get("sep", options.get("delimiter", "")).replace("\\t", "\t")
+        declared = re.findall(r'(?i)\A"?sep=(.)', text)
+        for separators in (filter(None, [named]), declared, _USUAL):
+            headers = [_split(text, separator, options) for separator in separators]
+            if wide := [header for header in headers if sum(map(bool, header.cells)) > 1]:
+                return max(wide, key=lambda header: (header.fit, -len(header.titles), len(header.cells)))
+        header = _split(text, named or ",", options)
+        if not re.fullmatch(r"[^\s,;|=]+", "".join(header.cells)):
+            raise InputError(
+                f"{file}: the first line, {text.strip().splitlines()[0][:100]!r}, is no header. Set the separator in "
+                "data.options.sep, or name the columns in data.columns."
+            )
+        return header
+
+    @property
+    def names(self) -> list[str]:
+        """As Spark names an empty or a repeated cell."""
+        uses = Counter(map(str.lower, self.cells))
+        return [
+            f"{cell or '_c'}{place}" if not cell or uses[cell.lower()] > 1 else cell
+            for place, cell in enumerate(self.cells)
+        ]
+
+
+def _split(text: str, separator: str, options: Mapping[str, str]) -> Header:
+    lines = io.StringIO(text.replace(separator, _STAND_IN), newline="")
+    wanted = (line for line in lines if line.strip("\r\n ") and not line.startswith(options.get("comment") or "\0"))
+    reader = csv.reader(wanted, delimiter=_STAND_IN, quotechar=options.get("quote") or '"', skipinitialspace=True)
+    rows = [[cell.replace(_STAND_IN, separator).strip() for cell in row] for row in islice(reader, _LOOKED_AT)]
+    usual = max(Counter(map(len, reversed(rows))).items(), key=lambda entry: entry[1])[0]
+    width = max(_used(row) for row in rows if len(row) == usual)
+    titles = list(takewhile(lambda row: _used(row) <= width // 2, rows[: min(_MOST_TITLES, len(rows) - 1)]))
+    cells, *below = rows[len(titles) :]
+    return Header(separator, cells, titles, sum(len(row) == len(cells) for row in below) / max(len(below), 1))
+
+
+def _used(row: list[str]) -> int:
+    """Without the empty cells at its end, with which a spreadsheet pads a title."""
+    return max((place + 1 for place, cell in enumerate(row) if cell), default=0)

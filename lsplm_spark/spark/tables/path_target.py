@@ -1,0 +1,121 @@
+"""Scores at a path: a folder of Parquet or ORC files, or one CSV or JSON file, as its name says."""
+
+import json
+import logging
+import secrets
+
+from pyspark import StorageLevel
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from lsplm_spark.errors import InputError
+from lsplm_spark.model.location import Location
+from lsplm_spark.spark.names import named
+from lsplm_spark.spark.tables.days import DayRange, day_of_folder, with_one_day
+from lsplm_spark.spark.tables.sources import format_named, refuse_managed_table, visible
+from lsplm_spark.spark.tables.text_files import TEXT_FORMATS
+
+log = logging.getLogger(__name__)
+
+NOTE = "_lsplm.json"  # names the model's version; readers skip what starts with an underscore
+_UNWRITABLE = ".xlsx", ".xls", ".txt", ".avro", ".feather", ".arrow", ".zip", ".libsvm", ".svm"
+
+
+def write_path(scores: DataFrame, target: Location, day: DayRange | None, version: str) -> None:
+    kind, note = format_named(target.name) or "parquet", json.dumps({"version": version}).encode()
+    if target.name.lower().endswith(_UNWRITABLE):
+        raise InputError(f"{target}: scores are not written in that format. Use .csv, .tsv, .jsonl, .orc or .parquet.")
+    day = None if kind in TEXT_FORMATS else day  # one file has no partitions
+    refuse_managed_table(target)
+    _check_earlier(scores.sparkSession, target, day, kind)
+    aside = (target if day else target.parent) / f"_lsplm-{secrets.token_hex(4)}"
+    new = aside / "new"
+    try:
+        if kind in TEXT_FORMATS:
+            _write_text(scores, new, kind, target.name.lower().endswith(".gz"))
+            _swap(new / visible(new)[0], target, aside / "old")
+            (target.parent / f"_{target.name}{NOTE}").write(note)
+            return
+        writer = with_one_day(scores, day, None).write.partitionBy(day.column) if day else scores.write
+        writer.format(kind).save(str(new))
+        if day:
+            (written,) = visible(new)
+            earlier = [name for name in visible(target) if day_of_folder(name, day.column) in day.days()]
+            new, target = new / written, target / (earlier or [written])[0]
+        (new / NOTE).write(note)
+        _swap(new, target, aside / "old")
+    finally:
+        (aside / "new").delete()
+        if not aside.names():
+            aside.delete()
+
+
+def _write_text(scores: DataFrame, folder: Location, kind: str, packed: bool) -> None:
+    """All tasks score, and then one writes."""
+    options = {"compression": "gzip" if packed else "none"}
+    if kind != "json":
+        options |= {"header": "true", "sep": "\t" if kind == "tsv" else ",", "escape": '"'}
+        options |= {"ignoreLeadingWhiteSpace": "false", "ignoreTrailingWhiteSpace": "false"}
+        nested = [field.name for field in scores.schema if not isinstance(field.dataType, T.AtomicType)]
+        as_text = {name: F.get_json_object(F.to_json(F.struct(named(name).alias("v"))), "$.v") for name in nested}
+        scores = scores.withColumns(as_text)
+    try:
+        scores.persist(StorageLevel.DISK_ONLY).count()
+        scores.coalesce(1).write.options(**options).format("json" if kind == "json" else "csv").save(str(folder))
+    finally:
+        scores.unpersist()
+
+
+def _check_earlier(spark: SparkSession, target: Location, day: DayRange | None, kind: str) -> None:
+    """Only earlier scores of the same layout are ever replaced."""
+    names = visible(target)
+    if day and any(day_of_folder(name, day.column) is None for name in names):
+        raise InputError(f'{target} is not partitioned by "{day.column}". Choose another folder, or leave out --date.')
+    if not day and any("=" in name for name in names):
+        remedy = "Choose another name." if kind in TEXT_FORMATS else "Pass --date, or choose another folder."
+        raise InputError(f"{target} is partitioned, and would be replaced whole. {remedy}")
+    if not _holds_scores(spark, target / names[-1] if day and names else target, kind):
+        raise InputError(f"{target} exists and holds something other than scores. Choose another path, or remove it.")
+
+
+def _holds_scores(spark: SparkSession, place: Location, kind: str) -> bool:
+    if place.exists() and not place.is_folder():
+        return kind in TEXT_FORMATS and (place.parent / f"_{place.name}{NOTE}").exists()
+    files = visible(place)
+    if not files or (place / NOTE).exists():
+        return all(name.startswith("part-") for name in files)
+    try:
+        return all(name.endswith(".parquet") for name in files) and "score" in spark.read.parquet(str(place)).columns
+    except AnalysisException:
+        return False
+
+
+def _swap(new: Location, target: Location, old: Location) -> None:
+    """On an object store a rename copies file by file, so either of the two can fail half-way."""
+    is_ours = False  # whether what lies at the target is a part of the new scores
+    try:
+        if target.exists():
+            target.move(old)
+        is_ours = True
+        if not new.move(target):
+            is_ours = False
+            old.delete()
+            raise OSError(f"Another run wrote {target} at the same time")
+    except BaseException:
+        _restore(old, target, is_ours)
+        raise
+    old.delete()
+
+
+def _restore(old: Location, target: Location, clear: bool) -> None:
+    try:
+        if clear:
+            target.delete()
+        if old.exists() and not old.move(target):
+            for name in old.names():
+                (old / name).move(target / name)
+            old.delete()
+    except Exception:
+        log.warning("The earlier scores could not be put back, and are in %s.", old)
