@@ -19,7 +19,7 @@ from lsplm_spark import Scorer
 from lsplm_spark.workflows.parts.config import Config
 
 HERE, OUT = Path(__file__).parent, FOLDER / "out"
-CUT_SHORT = (2,)  # values of max_iter, for the curve of loss against time
+CUT_SHORT = (4,)  # values of max_iter, for the curve of loss against time
 
 
 def ours(config: Config, test: str, *overrides: str) -> dict[str, float]:
@@ -46,7 +46,7 @@ def theirs(job: str, *arguments: str) -> dict[str, float]:
 
 def ranklens() -> None:
     config, test = real_config("ranklens")
-    ours(config, test, "model.max_iter=2")  # compiles, once for the installation
+    ours(config, test, "model.max_iter=4")  # compiles, once for the installation
     found = {"LS-PLM": ours(config, test), "Spark ML": theirs("spark_ml", "ranklens", config.data.train, test)}
     for name, figures in found.items():
         show(f"RankLens, {name}", figures)
@@ -55,9 +55,9 @@ def ranklens() -> None:
 def standard() -> None:
     config, test = standard_config(), next_day()
     found = {
+        "Vowpal Wabbit": [theirs("vowpal_wabbit", config.data.train, test)],
         "LS-PLM": [*(ours(config, test, f"model.max_iter={most}") for most in CUT_SHORT), ours(config, test)],
         "Spark ML": [theirs("spark_ml", "standard", config.data.train, test)],
-        "Vowpal Wabbit": [theirs("vowpal_wabbit", config.data.train, test)],
     }
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots(

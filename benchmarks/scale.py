@@ -5,16 +5,23 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
+import uuid
+from collections.abc import Callable
 from pathlib import Path
 
-from pyspark.sql import SparkSession
-from standard_log import classifier, log_path, show, standard_log, time_iterations
+import numpy as np
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from standard_log import classifier, log_path, show, standard_log, time_iterations, wide_log
 
-from lsplm_spark import synthetic
+from lsplm_spark import LSPLMClassifier, synthetic
+from lsplm_spark.core.fit import fit
+from lsplm_spark.core.objective import Evaluation, Query
 from lsplm_spark.ml.classifier import prepare_dataset
 from lsplm_spark.ml.params import settings_of
 from lsplm_spark.spark.launch import start_spark
-from lsplm_spark.spark.optimise.training import optimise
+from lsplm_spark.spark.optimise.objective import evaluate
 
 sys.path.append(str(Path(__file__).parent.parent))
 from tests.processes import standalone_cluster
@@ -44,19 +51,57 @@ def rows() -> None:
     print(f"A pass over ten times the rows: {large['pass'] / small['pass']:.1f}x")
 
 
+def traffic(spark: SparkSession, work: Callable[[], object]) -> float:
+    """Megabytes that tasks return to the driver, by Spark's own count."""
+    context, group = spark.sparkContext, str(uuid.uuid4())
+    context.setJobGroup(group, "")
+    work()
+    context._jsc.sc().listenerBus().waitUntilEmpty()
+    tracker, store = context.statusTracker(), context._jsc.sc().statusStore()
+    stages = {stage for job in tracker.getJobIdsForGroup(group) for stage in tracker.getJobInfo(job).stageIds}
+    return sum(store.lastStageAttempt(stage).resultSize() for stage in stages) / 1e6
+
+
+def with_traffic(title: str, rows: DataFrame, stage: LSPLMClassifier) -> None:
+    passes = []
+    with prepare_dataset(stage, rows) as data:
+
+        def counted(query: Query) -> Evaluation:
+            began, found = time.perf_counter(), []
+            megabytes = traffic(rows.sparkSession, lambda: found.append(evaluate(data, query)))
+            passes.append((query.everywhere, time.perf_counter() - began, megabytes))
+            return found[0]
+
+        last = fit(counted, data.vocabulary.census, settings_of(stage)).iterations[-1]
+    figures = {"features": data.vocabulary.size, "kept": last.features_kept, "preparation": data.seconds}
+    for kind, is_review in (("review", True), ("pass", False)):
+        seconds, megabytes = np.mean([each[1:] for each in passes if each[0] == is_review], axis=0)
+        figures |= {f"{kind} seconds": seconds, f"{kind} MB": megabytes}
+    show(title, figures | {"driver's peak MiB": peak_megabytes()})
+
+
 def features() -> None:
-    """Short histories out of very many ids, so that each id weighs enough to pass the screening."""
-    path = log_path("wide", range(1), 400_000, ids=50_000_000, history=36)
-    stage = classifier(maxIter=20, maxFeatures=4_000_000)
-    with prepare_dataset(stage, start_spark().read.parquet(path)) as data:
-        solution = optimise(data, settings_of(stage)).solution
-    last = solution.iterations[-1]
-    figures = {
-        "features": len(data.vocabulary.census.ids) - 1,
-        "kept": last.features_kept,
-        "iteration": last.seconds / last.number,
-    }
-    show("The paper's size", figures | {"preparation": data.seconds, "driver's peak MB": peak_megabytes()})
+    with_traffic(
+        "The paper's size", start_spark().read.parquet(wide_log()), classifier(maxIter=10, maxFeatures=4_000_000)
+    )
+
+
+def vocabulary() -> None:
+    """Twenty further columns, in which each of a million ids occurs twice, in rows far apart."""
+    spark = start_spark(
+        settings={"spark.driver.maxResultSize": "1g", "spark.driver.memory": "5g"}
+    )  # 1g is Spark's default
+    rows = spark.read.parquet(log_path("short", range(1), 200_000, history=10))
+    number = F.col("page_view_id") * 10 + F.col("position")
+    rare = {f"rare_{place}": (number + place) % 1_000_000 for place in range(20)}
+    stage = classifier(maxIter=3, ownCols=[*synthetic.OWN, *rare])
+    with_traffic("20M features", rows.withColumns(rare), stage)
+
+
+def partitions() -> None:
+    rows = start_spark().read.parquet(log_path("short", range(1), 200_000, history=10))
+    for count in (4, 64):
+        with_traffic(f"{count} partitions", rows, classifier(maxIter=3, numPartitions=count))
 
 
 def executors() -> None:
@@ -83,7 +128,7 @@ def trick() -> None:
     show("Off over on", {name: off[name] / on[name] for name in ("kernel", "pass", "MB in memory")})
 
 
-PARTS = {part.__name__: part for part in (rows, features, executors, trick)}
+PARTS = {part.__name__: part for part in (rows, features, vocabulary, partitions, executors, trick)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

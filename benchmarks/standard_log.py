@@ -38,6 +38,11 @@ def standard_log() -> str:
     return log_path("standard", range(1), 200_000)
 
 
+def wide_log() -> str:
+    """4M rows with short histories out of very many ids, of which over 4M weigh enough to pass the screening."""
+    return log_path("wide", range(1), 400_000, ids=50_000_000, history=36)
+
+
 def next_day() -> str:
     """200,000 rows to test on."""
     return log_path("next-day", range(1, 2), 20_000)

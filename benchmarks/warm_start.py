@@ -25,13 +25,16 @@ def main(folder: str) -> None:
     )
     config = standard_config(train=log, date="dt", window_days=WINDOW)
 
-    def night(number: int, store: str, settings: Settings) -> None:
+    def night(number: int, store: str, settings: Settings, undated: bool = False) -> None:
         day, changes = (
             FIRST_DAY + timedelta(WINDOW - 1 + number),
             {"output": Output(models=f"{folder}/{store}"), "model": settings},
         )
-        result = train(spark, config.model_copy(update=changes), day)
-        found = evaluate(spark, Request(result.model, log, day + timedelta(1)))
+        if undated:  # the same rows, with a tenth of all sessions held out
+            where = f"dt between '{day - timedelta(WINDOW - 1)}' and '{day}'"
+            changes["data"] = config.data.model_copy(update={"date": None, "where": where})
+        result = train(spark, config.model_copy(update=changes), None if undated else day)
+        found = evaluate(spark, Request(result.model, log, day + timedelta(1), {"date": "dt", "where": None}))
         figures = {
             "reported AUC": result.summary.validation.auc,
             "next day's": found.auc,
@@ -50,6 +53,7 @@ def main(folder: str) -> None:
         night(number, "warm", Settings())
     night(NIGHTS, "cold", Settings())
     night(NIGHTS, "fixed", Settings(penalties="fixed"))
+    night(NIGHTS, "same-day hold-out", Settings(), undated=True)
 
 
 if __name__ == "__main__":

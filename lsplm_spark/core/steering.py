@@ -13,7 +13,7 @@ from lsplm_spark.core.strengths import SHARED, Strengths, parts_of
 
 # The most nats that the evidence counts for. Its assumptions are rough, and rougher in a mixture.
 _LINEAR_TRUST, _TRUST = 8.0, 3.0
-_PACE, _WEAKEST = 0.8, 1e-3
+_PACE, _WEAKEST = 0.4, 1e-3
 _SIGNIFICANT = 1.0  # nats that a column must earn, by the evidence or on the validation rows
 _SPARSITY_COST = 2e-4  # the share of the loss that the shared term's L1 may cost
 _NEW_VALUES = 0.25  # a smaller share of new values is left to the L2 strength

@@ -11,7 +11,7 @@ from lsplm_spark.core.penalty import FREE, LIGHT_RIDGE, Penalty
 
 PARTS = "gate", "experts", "shared"
 GATE, EXPERTS, SHARED = range(3)
-_FIRST = 10.0, 2.0, 10.0
+_FIRST = 10.0, 5.0, 10.0
 # L1 and L2,1 are multiples of the root of L2, which keeps them in proportion to the weights' expected size.
 _L1 = 0.1
 _L21 = 0.2, 0.8  # within these bounds, twice the shared term's multiple: data that can afford one can afford the other

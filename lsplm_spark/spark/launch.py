@@ -22,6 +22,10 @@ def start_spark(
 ) -> SparkSession:
     """`settings` override `spark-submit`'s, and those override ours."""
     ours = _beside_submit(training) if "PYSPARK_GATEWAY_PORT" in os.environ else _on_our_own()
+    if "PYSPARK_GATEWAY_PORT" not in os.environ and str((settings or {}).get("spark.master", "local")).startswith(
+        "local"
+    ):
+        ours["spark.python.daemon.module"] = "lsplm_spark.daemon"
     builder = SparkSession.builder.config(map=ours | dict(settings or {}))
     spark = (builder.enableHiveSupport() if hive else builder).getOrCreate()
     if str(spark.sparkContext.master).startswith("local"):

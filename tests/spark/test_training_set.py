@@ -78,7 +78,7 @@ def test_loss_and_gradient_do_not_depend_on_grouping_or_partitions(spark, arrang
         weights = np.random.default_rng(1).normal(size=(len(ids), 6)).astype(np.float32)
         found = evaluate(data, Query(Layout(3), np.arange(len(ids), dtype=np.int32), weights))
     plain = weights.astype(float), *dense(rows, ids), 3
-    assert (data.extent.groups < len(rows)) == grouped
+    assert (data.extent.groups < data.rows) == grouped
     assert found.training.loss == pytest.approx(reference.loss(*plain), rel=1e-9)
     np.testing.assert_allclose(found.dense_gradient(len(ids)), reference.gradient(*plain), atol=1e-5)
 

@@ -19,8 +19,8 @@ QUICK = "model.max_iter=2"
 WEAK = QUICK, "features.own=['item_id']"
 
 
-def rewrite(folder, change):
-    (file,) = (folder / "clicks/dt=2026-12-03").iterdir()
+def rewrite(folder, change, day="03"):
+    (file,) = (folder / f"clicks/dt=2026-12-{day}").iterdir()
     pq.write_table(change(pq.ParquetFile(file).read()), file)
 
 
@@ -37,7 +37,6 @@ def replaced(table, name, values):
             ["click rate"],
         ),
         (lambda rows: replaced(rows, "price", pa.nulls(len(rows))), ['"price" has become empty']),
-        (lambda rows: replaced(rows, "brand", rows["clicked"].to_numpy() + 999), ["give the label away"]),
     ],
 )
 def test_an_unusual_day_does_not_go_live(night, tmp_path, change, causes):
@@ -45,6 +44,13 @@ def test_an_unusual_day_does_not_go_live(night, tmp_path, change, causes):
     outcome = night("2026-12-03", "model.max_iter=6")
     assert outcome.code == 3
     assert all(cause in outcome.json["reason"] for cause in causes), outcome.json["reason"]
+
+
+def test_a_model_that_is_suddenly_near_perfect_goes_live_only_when_asked(night, tmp_path):
+    for day in ("02", "03"):
+        rewrite(tmp_path, lambda rows: replaced(rows, "brand", rows["clicked"].to_numpy() + 999), day)
+    assert "give the label away" in night("2026-12-03", QUICK).json["reason"]
+    assert night("2026-12-03", QUICK, "gate.max_gain=1").json["promoted"]
 
 
 def test_a_lost_day_can_be_allowed_but_not_the_latest(night, tmp_path):

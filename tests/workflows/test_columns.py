@@ -89,7 +89,7 @@ def test_ids_that_pandas_wrote_with_a_point_are_known_and_scoring_says_what_it_s
     assert json.loads((tmp_path / "out/_lsplm.json").read_text()) == {"version": result["version"]}
     assert f"Version {result['version']} scored 4,000 rows" in lsplm(*command).out
     refused = lsplm("init", tmp_path / "new.csv", "--label", "word")
-    refused.refuses(r"new\x1b[2j")
+    refused.refuses(r"new\x1b[2J")
     assert "\x1b" not in refused.err
 
 

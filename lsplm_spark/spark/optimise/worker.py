@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 from zipimport import zipimporter
 
@@ -13,9 +14,14 @@ def trim_task_overhead() -> None:
     for path, importer in list(sys.path_importer_cache.items()):
         if isinstance(importer, zipimporter):
             del sys.path_importer_cache[path]
-    if not gc.get_freeze_count():  # PySpark collects after each task, which would walk all of Numba's objects
-        gc.collect()
-        gc.freeze()
+    _freeze_once()
+
+
+@cache
+def _freeze_once() -> None:
+    """PySpark collects garbage after each task, which would walk all of Numba's objects."""
+    gc.collect()
+    gc.freeze()
 
 
 def in_order(received: Iterable[tuple[int, tuple[int, Any]]]) -> list[Any]:

@@ -108,7 +108,7 @@ def prepare(
 
 
 def validation_parcels(rows: Rows, encoder: Encoder, live: Encoder) -> DataFrame:
-    """The validation rows once more, for a live model that `prepare` did not know of. It takes another read."""
+    """The validation rows alone, and not cached."""
     return pack(rows.frame.where(F.col(PART).isin(STOPPING, PROMOTION)), Packing(encoder, 1, 1, False, True, live))
 
 

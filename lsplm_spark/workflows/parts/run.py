@@ -13,7 +13,7 @@ from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.model.store import Store
 from lsplm_spark.spark.hadoop import locate
 from lsplm_spark.spark.optimise.training import needs_of
-from lsplm_spark.spark.prepare.training_set import TrainingSet, prepare
+from lsplm_spark.spark.prepare.training_set import TrainingSet, prepare, validation_parcels
 from lsplm_spark.spark.tables.split import Split, read_window
 from lsplm_spark.workflows.parts.config import Config
 from lsplm_spark.workflows.parts.live import Live, is_newer, load_live
@@ -33,6 +33,15 @@ class Run:
         live = self.live if version == self.live_version else load_live(self.store, version)
         is_rival = live and not is_newer(self.store, live.version, self.split.last_day)
         return replace(self, live_version=version, live=live if is_rival else None)
+
+    @contextmanager
+    def with_live_columns(self, data: TrainingSet) -> Iterator[TrainingSet]:
+        """For a live model that came after `prepare`, the validation rows are read once more."""
+        assert self.live is not None
+        config, live, last = self.config, self.live.model.encoder, self.split.last_day
+        day, spark = date.fromisoformat(last) if last else None, data.parcels.sparkSession
+        with read_window(spark, config.data, config.features, day, live, config.model.automatic) as again:
+            yield replace(data, parcels=validation_parcels(again.rows, data.encoder, live))
 
     def prepare(self, settings: Settings, encoder: Encoder | None = None) -> AbstractContextManager[TrainingSet]:
         rows, live = self.split.rows, self.live.model.encoder if self.live else None

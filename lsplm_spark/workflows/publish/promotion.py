@@ -8,7 +8,7 @@ from lsplm_spark.model.training import Volume
 from lsplm_spark.workflows.parts.config import Promotion
 
 _CHANCE = 3.0  # standard errors
-_NEAR_PERFECT, _NOTABLE = 0.95, 0.02  # in AUC
+_NEAR_PERFECT, _NOTABLE = 0.9, 0.02  # in AUC
 
 
 def below_the_floor(candidate: Ranking, limits: Promotion) -> list[str]:

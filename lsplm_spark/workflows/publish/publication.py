@@ -1,5 +1,6 @@
 """From a trained candidate to a stored version, and through the promotion check to the live pointer."""
 
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from lsplm_spark.spark.evaluate.assess import assess
 from lsplm_spark.spark.evaluate.calibration import levelled
 from lsplm_spark.spark.names import STOPPING, TRAINING
 from lsplm_spark.spark.optimise.training import Fit
-from lsplm_spark.spark.prepare.training_set import TrainingSet, validation_parcels
+from lsplm_spark.spark.prepare.training_set import TrainingSet
 from lsplm_spark.workflows.parts.run import Run
 from lsplm_spark.workflows.publish.verdict import deciding_figures, judge
 
@@ -58,9 +59,8 @@ def publish(run: Run, candidate: Candidate) -> Result:
     split, store, census, day, live = run.split, run.store, data.vocabulary.census, run.split.last_day, run.live
     fit, found = _levelled(candidate.fit, data, split.data.keep_negatives), None
     if split.rows.validation:
-        if live and live.version != prepared_for:
-            data = replace(data, parcels=validation_parcels(split.rows, data.encoder, live.model.encoder))
-        found = assess(data, fit, split.promotion_below, live.as_rival(split) if live else None)
+        with run.with_live_columns(data) if live and live.version != prepared_for else nullcontext(data) as held_out:
+            found = assess(held_out, fit, split.promotion_below, live.as_rival(split) if live else None)
     verdict, record = judge(run, found), _record(run, candidate, found)
     model = replace(fit.model, training=replace(fit.model.training, run=record))
     usual = usual_health(live.run, day) if live else None
