@@ -54,7 +54,7 @@ class Rivals:
     def lightgbm(self) -> np.ndarray:
         X, y = self.validation
         stopping = {"eval_X": X, "eval_y": y, "callbacks": [lightgbm.early_stopping(30, verbose=False)]}
-        settings = {"n_estimators": 1500, "learning_rate": 0.08, "colsample_bytree": 0.3, "verbose": -1}
+        settings = {"n_estimators": 1500, "learning_rate": 0.08, "colsample_bytree": 0.3, "verbose": -1, "n_jobs": 1}
         return self._best(
             [lightgbm.LGBMClassifier(num_leaves=n, **settings).fit(*self.training, **stopping) for n in (15, 63)]
         )
