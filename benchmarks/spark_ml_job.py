@@ -22,15 +22,15 @@ _TEXTS += [f"floor(4 * ln(1 + {name}))" for name in ("popularity", "vote_avg", "
 _ARRAYS = ["liked_items", "liked_genres", "liked_tags", "genres", "tags", "actors"]
 _TOKENS = ", ".join(f"xxhash64({place}, {text})" for place, text in enumerate(_TEXTS))
 _ELEMENTS = ", ".join(f"transform(ifnull({name}, array(null)), each -> xxhash64('{name}', each))" for name in _ARRAYS)
-# By log: the ids, the buckets, the penalty on the scale of one row's loss, and L1's share of it.
+# By log: the ids, the buckets, and the L2 penalty on the scale of one row's loss.
 LOGS = {
-    "standard": (f"concat(history, transform(tags, tag -> tag + 10000000), array({_IDS}))", 2**19, 30.0, 1.0),
-    "ranklens": (f"concat({_ELEMENTS}, array({_TOKENS}))", 2**16, 100.0, 0.0),
+    "standard": (f"concat(history, transform(tags, tag -> tag + 10000000), array({_IDS}))", 2**19, 100.0),
+    "ranklens": (f"concat({_ELEMENTS}, array({_TOKENS}))", 2**16, 20.0),
 }
 
 
 def main(log: str, train: str, test: str, out: str) -> None:
-    ids, buckets, penalty, l1_share = LOGS[log]
+    ids, buckets, penalty = LOGS[log]
     settings = {"spark.driver.memory": "14g", "spark.ui.enabled": False, "spark.ui.showConsoleProgress": False}
     spark = SparkSession.builder.config(map=settings).getOrCreate()
     context = spark.sparkContext
@@ -40,10 +40,10 @@ def main(log: str, train: str, test: str, out: str) -> None:
         return hashing.transform(frame.selectExpr(f"{ids} as ids", "clicked as label")).select("features", "label")
 
     rows = hashed(spark.read.parquet(train))
-    rows = (
-        rows if log == "standard" else rows.repartition(context.defaultParallelism)
-    ).cache()  # RankLens is one split
-    stage = LogisticRegression(regParam=penalty / rows.count(), elasticNetParam=l1_share, standardization=False)
+    if log == "ranklens":  # it is one split
+        rows = rows.repartition(context.defaultParallelism)
+    rows = rows.cache()
+    stage = LogisticRegression(regParam=penalty / rows.count(), standardization=False)
     context.setJobGroup("fit", "fit")
     model = stage.fit(rows)
     model.write().overwrite().save(out)

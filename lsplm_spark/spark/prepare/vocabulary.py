@@ -24,6 +24,7 @@ from lsplm_spark.spark.prepare.parcels import Extent
 from lsplm_spark.spark.tables.split import Rows
 
 MOST_ON_THE_DRIVER = 1_000_000  # of a larger vocabulary, it starts with the most frequent features
+_MERGED_AT_ONCE = 2_000_000
 # Under learnt penalties, a large vocabulary loses the features that have neither this many rows nor this total |value|.
 _FEW_FEATURES, _ENOUGH_ROWS, _ENOUGH_MASS = 200_000, 20, 1.5
 
@@ -122,7 +123,13 @@ def _ids(table: pa.Table) -> NDArray[np.int64]:
 
 
 def _merge(tables: Iterable[pa.Table]) -> list[pa.Table]:
-    return [merge_counts(tables)] if (tables := list(tables)) else []
+    """As they come, so that memory follows the shard's features and not their uses."""
+    pending: list[pa.Table] = []
+    for table in tables:
+        pending.append(table)
+        if sum(map(len, pending[1:])) > max(len(pending[0]), _MERGED_AT_ONCE):
+            pending = [merge_counts(pending)]
+    return [merge_counts(pending)] if pending else []
 
 
 def _screen(

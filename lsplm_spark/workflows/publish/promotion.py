@@ -69,7 +69,7 @@ def unusual_day(day: str, found: Volume, others: list[Volume], limits: Promotion
     rows, rate, reasons = median(each.rows for each in others), median(each.click_rate for each in others), []
     if found.rows < limits.min_volume * rows:
         reasons.append(f"{day} has {found.rows:,} rows, against the usual {rows:,.0f} (gate.min_volume)")
-    is_chance = (found.click_rate - rate) ** 2 * found.rows < _CHANCE**2 * rate * (1 - rate)
+    is_chance = (found.click_rate - rate) ** 2 * min(found.rows, rows) < _CHANCE**2 * rate * (1 - rate)
     if not (is_chance or rate / limits.click_rate_factor <= found.click_rate <= rate * limits.click_rate_factor):
         reasons.append(
             f"{day} has a click rate of {found.click_rate:.3g}, against the usual {rate:.3g} (gate.click_rate_factor)"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from lsplm_spark.model.assessment import Assessment
 from lsplm_spark.model.drift import changes, emptied_columns
 from lsplm_spark.model.training import Metrics, Volume
+from lsplm_spark.spark.tables.settings import Data
 from lsplm_spark.workflows.parts.live import Live, is_newer
 from lsplm_spark.workflows.parts.run import Run
 from lsplm_spark.workflows.publish.promotion import below_the_floor, too_few, too_good, unusual_day, worse_than_live
@@ -47,13 +48,17 @@ def deciding_figures(found: Assessment) -> dict[str, Metrics]:
 
 
 def _of_the_day(run: Run) -> list[str]:
-    """A window of one day is held against the live model's days."""
+    """The live model's days count too, so that a short window has some to go by."""
     split = run.split
     if not (day := split.last_day):
         return []
-    earlier = run.live.run.volumes if run.live and run.live.config.data.where == split.data.where else {}
-    others = [volume for other, volume in (split.volumes if len(split.days) > 1 else earlier).items() if other != day]
+    earlier = run.live.run.volumes if run.live and _same_rows(run.live.config.data, split.data) else {}
+    others = [volume for other, volume in (earlier | split.volumes).items() if other != day]
     return unusual_day(day, split.volumes.get(day, Volume(0, 0.0)), others, run.config.promotion)
+
+
+def _same_rows(first: Data, second: Data) -> bool:
+    return (first.train, first.where, first.label) == (second.train, second.where, second.label)
 
 
 def _against(run: Run, live: Live, found: Assessment) -> list[str]:
