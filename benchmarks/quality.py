@@ -18,6 +18,7 @@ def ours(name: str, problem: Problem) -> None:
     show(f"{name}, default settings", found)
     if name == "synthetic":
         show("  the true probabilities", problem.quality(pq.read_table(next_day())["truth"].to_numpy()))
+        show("  fixed penalties", problem.median_of(1, penalties="fixed"))
     if name == "movielens":
         show("  fixed penalties", problem.median_of(1, **FIXED))
     if name in ("ranklens", "movielens"):

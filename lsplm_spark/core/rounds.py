@@ -43,7 +43,7 @@ def _begin(problem: Problem, slowdown: float) -> None:
     if slowdown > 1:  # without them, the first steps would undo what the weights know
         squares += (census.linear_curvature[rows, None] / problem.layout.regions).astype(np.float32)
     off = strengths.off & (not problem.steered)  # a stage that can judge columns gives each a new chance
-    progress.latest = Iterate(0, rows, weights, 0.0, replace(strengths, off=off))
+    progress.latest = Iterate(0, rows, weights, 0.0, replace(strengths, off=off, forming=problem.steered))
     progress.rounds, progress.handed_over = RoundsState(rows, squares, squares, slowdown), None
 
 

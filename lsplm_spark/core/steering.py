@@ -95,7 +95,7 @@ def with_affordable_l1(strengths: Strengths, at: Reading, loss: float) -> Streng
     for multiple in 2.0 ** -np.arange(-1, 6.5, 0.5):
         if (curvature * np.minimum(size, multiple * reach) ** 2).sum() / 2 <= _SPARSITY_COST * loss:
             break
-    return replace(strengths, shared_l1=float(multiple))
+    return replace(strengths, shared_l1=float(multiple), forming=False)
 
 
 def new_value_shares(census: Census) -> NDArray[np.float64]:

@@ -14,7 +14,9 @@ GATE, EXPERTS, SHARED = range(3)
 _FIRST = 10.0, 5.0, 10.0
 # L1 and L2,1 are multiples of the root of L2, which keeps them in proportion to the weights' expected size.
 _L1 = 0.1
-_L21 = 0.2, 0.8  # within these bounds, twice the shared term's multiple: data that can afford one can afford the other
+# L2,1 follows the shared term's multiple, since data that can afford one can afford the other. It has a lower ceiling
+# while the regions form, which it could otherwise prevent.
+_WEAKEST_L21, _FORMING_L21, _STRONGEST_L21 = 0.2, 0.8, 3.0
 PROHIBITIVE = 1e15
 _DROPOUT = 0.08, 0.08, 1.0  # the curvature that each part feels, against logistic regression's
 
@@ -29,6 +31,7 @@ class Strengths:
     # at that rate makes the other columns learn to do without them, and amounts to more L2 on frequent values.
     dropout: NDArray[np.float64]
     shared_l1: float = 0.0  # as a multiple of the root of its L2
+    forming: bool = True  # until the first rounds are over
 
     @classmethod
     def first(cls, columns: int) -> "Strengths":
@@ -43,10 +46,8 @@ class Strengths:
         l1, l2 = np.zeros((2, len(members), layout.width))
         for part, places in parts_of(layout).items():
             l1[:, places], l2[:, places] = lasso[:, [part]], ridge[:, [part]]
-        l21, free = (
-            np.clip(2 * self.shared_l1, *_L21) * np.sqrt(own[:, :SHARED].min(axis=1)) * (layout.regions > 1),
-            np.isin(roles, FREE),
-        )
+        multiple = np.clip(32 * self.shared_l1**3, _WEAKEST_L21, _FORMING_L21 if self.forming else _STRONGEST_L21)
+        l21, free = multiple * np.sqrt(own[:, :SHARED].min(axis=1)) * (layout.regions > 1), np.isin(roles, FREE)
         l1[free], l21[free], l2[free] = 0.0, 0.0, LIGHT_RIDGE
         return Penalty(bands, layout.usable()[roles], l1, l2, l21, free, 2 * layout.regions)
 
