@@ -67,7 +67,11 @@ def _on_our_own() -> dict[str, Setting]:
 
 
 def _one_machine() -> dict[str, Setting]:
-    return {"spark.sql.shuffle.partitions": 2 * (os.cpu_count() or 1)}
+    return {
+        "spark.sql.shuffle.partitions": 2 * (os.cpu_count() or 1),
+        # From Spark 4.1. Loopback TCP is slower, and on some kernels it stalls when much flows both ways.
+        "spark.python.unix.domain.socket.enabled": os.name == "posix",
+    }
 
 
 def _check_java() -> None:
