@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pyspark
+import pytest
 
 from tests.logs import ROOT
 
@@ -29,6 +30,15 @@ def finish(job, code=0):
     output = job.communicate(timeout=900)[0]
     assert job.returncode == code, output
     return output
+
+
+def wait_for_line(job, text):
+    seen = []
+    for line in job.stdout:
+        seen.append(line)
+        if text in line:
+            return
+    pytest.fail("".join(seen))
 
 
 def kill_tree(process):

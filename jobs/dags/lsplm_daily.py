@@ -1,21 +1,48 @@
 """Each night: wait for the day's data, train, and score. docs/operations.md explains the set-up.
 
-The Airflow Variable `lsplm` holds a JSON object with the keys jobs, conf, ready, store, input and output.
+The Airflow Variable `lsplm` holds a JSON object with the keys jobs, conf, ready, store, input and output, and
+optionally python and storage_conn_id.
 """
 
 import json
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
+from airflow import __version__
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
-from airflow.sdk import DAG, ObjectStoragePath, Param, task
-from airflow.sdk.exceptions import AirflowFailException
 from airflow.timetables.interval import CronDataIntervalTimetable
+
+VERSION = tuple(map(int, __version__.split(".")[:2]))
+if VERSION >= (3, 0):
+    from airflow.sdk import DAG, ObjectStoragePath, Param, Variable, task
+else:
+    from airflow.decorators import task
+    from airflow.io.path import ObjectStoragePath
+    from airflow.models import DAG, DagRun, Param, Variable
+if VERSION >= (3, 2):
+    from airflow.sdk.exceptions import AirflowFailException
+else:
+    from airflow.exceptions import AirflowFailException
 
 
 def setting(key: str) -> str:
     """A template, so that the Variable is read when a task runs and not each time this file is parsed."""
     return f"{{{{ var.json.lsplm['{key}'] }}}}"
+
+
+def optional(key: str) -> str | None:
+    return Variable.get("lsplm", deserialize_json=True).get(key)
+
+
+def stored(address: str) -> ObjectStoragePath:
+    return ObjectStoragePath(address, conn_id=optional("storage_conn_id"))
+
+
+class Submit(SparkSubmitOperator):
+    def execute(self, context: Any) -> None:
+        if python := optional("python"):  # or the driver would get the first on PATH, which is Airflow's own
+            self.conf = {"spark.pyspark.driver.python": python}
+        super().execute(context)
 
 
 with DAG(
@@ -38,23 +65,34 @@ with DAG(
 
     @task.sensor(poke_interval=300, timeout=12 * 3600, mode="reschedule")
     def wait_for_partition(ready: str, day: str) -> bool:
-        return ObjectStoragePath(ready.replace("{day}", day).replace("{compact_day}", day.replace("-", ""))).exists()
+        return stored(ready.replace("{day}", day).replace("{compact_day}", day.replace("-", ""))).exists()
+
+    @task.sensor(poke_interval=60, timeout=7 * 24 * 3600, mode="reschedule")
+    def wait_for_earlier_night(**context: Any) -> bool:
+        """A backfill starts many days at once, and each must begin from the model of the day before."""
+        run = context["dag_run"]
+        if not str(run.run_id).startswith("backfill"):
+            return True
+        before, unfinished = run.logical_date - timedelta(days=1), ["queued", "running"]
+        if VERSION >= (3, 0):
+            return not context["ti"].get_dr_count(run.dag_id, logical_dates=[before], states=unfinished)
+        return not any(each.state in unfinished for each in DagRun.find(run.dag_id, execution_date=before))
 
     @task
     def check_promotion(store: str, day: str) -> None:
         """Fails, with no retry, when the model was not promoted: that marks the run and fires the usual alerts."""
-        result = json.loads((ObjectStoragePath(store) / "days" / day / "result.json").read_text())
+        result = json.loads((stored(store) / "days" / day / "result.json").read_text())
         if not result["promoted"]:
             raise AirflowFailException(f"{result['version']} was not promoted: {result['reason']}")
 
     day: Any = data_day()
-    train = SparkSubmitOperator(
+    train = Submit(
         task_id="train",
         name="lsplm-train",
         application=setting("jobs") + "/train_daily.py",
         application_args=[setting("conf"), "--date", day],
     )
-    score = SparkSubmitOperator(
+    score = Submit(
         task_id="score",
         name="lsplm-score",
         application=setting("jobs") + "/score.py",
@@ -64,4 +102,5 @@ with DAG(
         ],
         trigger_rule="all_done",  # whatever became of training, the live model scores
     )
-    wait_for_partition(setting("ready"), day) >> train >> [check_promotion(setting("store"), day), score]
+    wait_for_partition(setting("ready"), day) >> wait_for_earlier_night() >> train
+    train >> [check_promotion(setting("store"), day), score]

@@ -60,6 +60,7 @@ def build_parser() -> argparse.ArgumentParser:
     models.add_argument("version", nargs="?", metavar="VERSION", help="for rollback, the one live before by default")
 
     bundle = command("bundle", "build the files that spark-submit ships to a cluster")
+    bundle.add_argument("--conf", metavar="CONF", help="a configuration to ship, for a driver that runs on the cluster")
     bundle.add_argument("--out", default="dist", metavar="DIR", help="where to write (default: %(default)s)")
     return parser
 

@@ -101,8 +101,11 @@ def run_models(arguments: Namespace) -> int:
 
 def run_bundle(arguments: Namespace) -> int:
     from lsplm_spark.workflows import bundle
+    from lsplm_spark.workflows.parts.config import read_toml
 
-    print(bundle.bundle(Path(arguments.out)))
+    if arguments.conf:
+        read_toml(arguments.conf)
+    print(bundle.bundle(Path(arguments.out), Path(arguments.conf) if arguments.conf else None))
     return DONE
 
 

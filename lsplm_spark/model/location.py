@@ -16,6 +16,10 @@ class Location(Protocol):
     @property
     def parent(self) -> Self: ...
 
+    @property
+    def renames_at_once(self) -> bool:
+        """On an object store, moving a folder copies its files one by one."""
+
     def exists(self) -> bool: ...
 
     def is_folder(self) -> bool: ...
@@ -42,6 +46,7 @@ class Location(Protocol):
 @dataclass(frozen=True)
 class LocalLocation:
     path: Path
+    renames_at_once = True
 
     def __truediv__(self, name: str) -> "LocalLocation":
         return LocalLocation(self.path / name)

@@ -1,7 +1,16 @@
-"""How large the cluster is, or is going to be."""
+"""How large the cluster is, or is going to be, and how much memory it leaves to Python."""
 
+import re
+from pathlib import Path
+
+import psutil
 from pyspark import SparkConf
 
+from lsplm_spark.errors import InputError
+
+MIB = 2**20
+RESERVED = 1536 * MIB  # the address space that a worker's libraries take without using it
+_GROUP_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 _ROWS_A_TASK = 250_000  # under dynamic allocation, an executor for fewer costs more to start than it saves
 _MOST_TASKS = 2000
 
@@ -20,3 +29,43 @@ def planned_tasks(conf: SparkConf, cores: int, rows: int) -> int:
         most = min(setting("dynamicAllocation.maxExecutors", _MOST_TASKS) * each, setting("cores.max", _MOST_TASKS))
         return max(min(rows // _ROWS_A_TASK, most), cores // cpus, 1)
     return max(setting("executor.instances", 1) * each, cores // cpus)
+
+
+def machine_memory() -> int:
+    """Inside a container, its own limit."""
+    limits = (Path(file).read_text().strip() for file in _GROUP_LIMITS if Path(file).exists())
+    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def size_setting(conf: SparkConf, key: str, default: str, unit: str = "m") -> int:
+    """In bytes. Spark has checked the spelling."""
+    number, suffix = re.findall(r"(\d+)\s*([a-z]?)", conf.get(key, default).lower())[0]
+    return int(number) * 1024 ** "bkmgtp".index(suffix or unit)
+
+
+def python_budget(conf: SparkConf, side: str) -> int:
+    """What the container of the "driver" or of an "executor" has beside its heap. 0 where nothing enforces it."""
+    master, is_driver = conf.get("spark.master", ""), side == "driver"
+    if not master.startswith(("yarn", "k8s")) or (is_driver and conf.get("spark.submit.deployMode", "") != "cluster"):
+        return 0
+    # On Kubernetes in cluster mode, spark-submit sets this one to 0.4 for Python. In client mode nothing does.
+    factor = conf.get("spark.kubernetes.memoryOverheadFactor", "0.1") if master.startswith("k8s") else "0.1"
+    share = float(conf.get(f"spark.{side}.memoryOverheadFactor", factor)) * size_setting(
+        conf, f"spark.{side}.memory", "1g"
+    )
+    least = size_setting(conf, f"spark.{side}.minMemoryOverhead", "384m")
+    overhead = size_setting(conf, f"spark.{side}.memoryOverhead", "0") or max(int(share), least)
+    return overhead + (0 if is_driver else size_setting(conf, "spark.executor.pyspark.memory", "0"))
+
+
+def address_space(conf: SparkConf) -> int:
+    """What `spark.executor.pyspark.memory` caps each worker at. 0 for no cap."""
+    return size_setting(conf, "spark.executor.pyspark.memory", "0") // int(conf.get("spark.executor.cores", "1"))
+
+
+def check_address_space(conf: SparkConf) -> None:
+    if 0 < address_space(conf) < RESERVED:
+        raise InputError(
+            f"spark.executor.pyspark.memory caps each worker's address space at {address_space(conf) // MIB} MiB, "
+            f"and it needs {RESERVED // MIB} to start. Unset it, and raise spark.executor.memoryOverhead instead."
+        )

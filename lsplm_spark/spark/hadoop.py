@@ -1,14 +1,21 @@
 """Locations on the file systems that Spark reaches."""
 
+import secrets
 import tempfile
-from contextlib import closing
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from lsplm_spark.model.location import LocalLocation, Location
+
+_TRUE_RENAMES = {"hdfs", "viewfs", "webhdfs", "swebhdfs"}
+_CLAIM_SECONDS = 120  # by the store's own clock
 
 
 def locate(spark: SparkSession, address: str) -> Location:
@@ -59,6 +66,10 @@ class HadoopLocation:
     def parent(self) -> "HadoopLocation":
         return HadoopLocation(self.new_path, self.system, self.path.getParent())
 
+    @property
+    def renames_at_once(self) -> bool:
+        return self.path.toUri().getScheme() in _TRUE_RENAMES
+
     def exists(self) -> bool:
         return self.system.exists(self.path)
 
@@ -85,6 +96,33 @@ class HadoopLocation:
             self.system.copyFromLocalFile(False, True, self.new_path(f"file:{copy}"), self.path)
 
     def move(self, target: "HadoopLocation") -> bool:
+        with nullcontext() if self.renames_at_once or self.is_folder() else self._alone_at(target):
+            return self._rename(target)
+
+    @contextmanager
+    def _alone_at(self, target: "HadoopLocation") -> Iterator[None]:
+        """An object store's rename looks for the target and then copies, so two rivals could both succeed.
+
+        Each first leaves a claim and then lists the claims. Listings are consistent, so at most one finds itself alone.
+        """
+        prefix = f"_claim-{target.name}-"
+        claim = target.parent / f"{prefix}{secrets.token_hex(4)}"
+        while True:
+            claim.write(b"")
+            try:
+                listed = self.system.globStatus((target.parent / "_claim-*").path)
+                times = {status.getPath().getName(): status.getModificationTime() / 1000 for status in listed}
+                rivals = [name for name in times if name.startswith(prefix) and name != claim.name]
+                for name in [name for name in rivals if times[name] < times[claim.name] - _CLAIM_SECONDS]:
+                    (target.parent / name).delete()  # its process died
+                if not rivals:
+                    yield
+                    return
+            finally:
+                claim.delete()
+            time.sleep(secrets.randbelow(1000) / 1000)
+
+    def _rename(self, target: "HadoopLocation") -> bool:
         self.system.mkdirs(target.path.getParent())
         if target.exists():
             return False
@@ -95,6 +133,12 @@ class HadoopLocation:
         raise OSError(f"{self} could not be renamed to {target}. Check the permissions.")
 
     def replace(self, target: "HadoopLocation") -> None:
+        if not self.renames_at_once:  # an object appears whole
+            jvm: Any = SparkContext._jvm
+            jvm.org.apache.hadoop.fs.FileUtil.copy(
+                self.system, self.path, self.system, target.path, True, self.system.getConf()
+            )
+            return
         while not self.move(target):
             target.delete()
 

@@ -6,12 +6,15 @@ import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-import psutil
 from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
 from lsplm_spark.errors import SetupError
+from lsplm_spark.spark.cluster import check_address_space, machine_memory
+
+log = logging.getLogger(__name__)
 
 Setting = str | int | float | bool | None
 _EVERYWHERE: dict[str, Setting] = {"spark.sql.session.timeZone": "UTC"}  # a scheduler's days are, whatever the driver's
@@ -30,12 +33,32 @@ def start_spark(
     spark = (builder.enableHiveSupport() if hive else builder).getOrCreate()
     if str(spark.sparkContext.master).startswith("local"):
         spark.sparkContext.pythonExec = sys.executable
+    else:
+        _show_cluster_events(spark.sparkContext)
+        check_address_space(spark.sparkContext.getConf())
+    _teach_s3(spark)
     # Spark SQL starts its Python workers with this variable. Without it, RDD jobs would start and warm up a second set.
     if spark.conf.get("spark.sql.execution.pyspark.udf.simplifiedTraceback.enabled") == "true":
         spark.sparkContext.environment["SPARK_SIMPLIFIED_TRACEBACK"] = "1"
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
         logging.getLogger(name).disabled = True
     return spark
+
+
+def _teach_s3(spark: SparkSession) -> None:
+    """Airflow and most people write s3://. Amazon's own Hadoop knows that, and Apache's only s3a://."""
+    settings = spark.sparkContext._jsc.hadoopConfiguration()
+    if settings.get("fs.s3.impl") is None:
+        settings.set("fs.s3.impl", "org.apache.hadoop.fs.s3a.S3AFileSystem")
+
+
+def _show_cluster_events(context: SparkContext) -> None:
+    """With Spark's log off, these still tell which application this is, and why an executor was killed."""
+    jvm: Any = context._jvm
+    log4j = jvm.org.apache.logging.log4j
+    if context.getConf().get("spark.log.level", "") == "OFF":
+        log4j.core.config.Configurator.setLevel("org.apache.spark.scheduler.cluster", log4j.Level.WARN)
+    log.info("Spark application %s.", context.applicationId)
 
 
 def _beside_submit(training: bool) -> dict[str, Setting]:
@@ -57,7 +80,7 @@ def _on_our_own() -> dict[str, Setting]:
         | _one_machine()
         | {
             "spark.app.name": "lsplm",
-            "spark.driver.memory": f"{max(psutil.virtual_memory().total // 3 // 2**20, 1024)}m",
+            "spark.driver.memory": f"{max(machine_memory() // 3 // 2**20, 1024)}m",
             "spark.driver.maxResultSize": "0",
             "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={quiet}",
             "spark.ui.enabled": False,

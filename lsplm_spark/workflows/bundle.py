@@ -14,7 +14,7 @@ from lsplm_spark.errors import SetupError
 PACKAGE, LIBRARIES = "lsplm_spark.zip", "lsplm_libraries.tar.gz"
 
 
-def bundle(folder: Path) -> str:
+def bundle(folder: Path, conf: Path | None = None) -> str:
     """Returns the options for `spark-submit`. The package is a zip, since `--py-files` does not add a wheel."""
     required = {re.split(r"[^\w.-]", line)[0] for line in metadata.requires("lsplm-spark") or [] if "extra" not in line}
     with tempfile.TemporaryDirectory() as scratch:
@@ -27,6 +27,6 @@ def bundle(folder: Path) -> str:
         with tarfile.open(folder / LIBRARIES, "w:gz", compresslevel=1) as archive:  # the default level takes minutes
             archive.add(f"{scratch}/libraries", ".")
     shutil.make_archive(str(folder / "lsplm_spark"), "zip", Path(__file__).parents[2], "lsplm_spark")
-    return (
-        f"--py-files {folder / PACKAGE} --archives {folder / LIBRARIES}#lsplm --conf spark.executorEnv.PYTHONPATH=lsplm"
-    )
+    options = [f"--py-files {folder / PACKAGE} --archives {folder / LIBRARIES}#lsplm"]
+    options += [f"--conf spark.{side}.PYTHONPATH=lsplm" for side in ("executorEnv", "yarn.appMasterEnv")]
+    return " ".join(options + ([f"--files {conf}"] if conf else []))

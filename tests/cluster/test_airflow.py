@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+import pyspark
 import pytest
 
 from lsplm_spark import Scorer
@@ -24,9 +25,11 @@ clicks.write.format("hive").option("fileFormat", "parquet").partitionBy("dt").sa
 """
 
 
-def test_three_nights_from_hive_to_hive_with_a_refusal_on_the_last(tmp_path):
-    if not os.environ.get("LSPLM_AIRFLOW"):
-        pytest.skip("LSPLM_AIRFLOW does not name an environment with Airflow 3")
+@pytest.mark.parametrize("installed", ["LSPLM_AIRFLOW", "LSPLM_AIRFLOW2"])
+def test_three_nights_from_hive_to_hive_with_a_refusal_on_the_last(tmp_path, installed):
+    if not os.environ.get(installed):
+        pytest.skip(f"{installed} does not name an environment with Airflow")
+    airflow = Path(os.environ[installed], "bin/airflow")
     shuffle_labels(write_days(tmp_path / "clicks", 4) / "dt=2026-12-04")
     (tmp_path / "spark-defaults.conf").write_text(
         f"spark.sql.warehouse.dir {tmp_path}/warehouse\nspark.ui.enabled false\n"
@@ -39,8 +42,11 @@ def test_three_nights_from_hive_to_hive_with_a_refusal_on_the_last(tmp_path):
         "store": f"file://{tmp_path}/models",
         "input": "table:ads.impressions",
         "output": "table:ads.scores",
+        "python": str(SCRIPTS / "python"),
     }
     environment = ENVIRONMENT | {
+        "PATH": f"{airflow.parent}:{ENVIRONMENT['PATH']}",  # as in an Airflow that was activated
+        "SPARK_HOME": str(Path(pyspark.__file__).parent),
         "SPARK_CONF_DIR": str(tmp_path),
         "AIRFLOW_HOME": str(tmp_path),
         "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "jobs/dags"),
@@ -52,7 +58,6 @@ def test_three_nights_from_hive_to_hive_with_a_refusal_on_the_last(tmp_path):
     def run(*command):
         return subprocess.run(command, cwd=tmp_path, env=environment, check=False).returncode
 
-    airflow = Path(os.environ["LSPLM_AIRFLOW"], "bin/airflow")
     assert run(SCRIPTS / "python", "-c", LOAD) == run(airflow, "db", "migrate") == 0
     codes = [run(airflow, "dags", "test", "lsplm_daily", f"2026-12-0{firing}T00:00:00Z") for firing in (3, 4, 5)]
     query = "select state, try_number from task_instance where task_id = ? order by start_date"

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from tests.logs import write_config
-from tests.processes import SCRIPTS, finish, kill_tree, standalone_cluster, start_job
+from tests.processes import SCRIPTS, finish, kill_tree, standalone_cluster, start_job, wait_for_line
 
 pytestmark = pytest.mark.slow
 OVERRIDES = "--set=model.max_iter=20", "--set=model.patience=30", "--set=training.checkpoint_seconds=0"
@@ -26,14 +26,6 @@ def bundle(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def bare_python(tmp_path_factory):
-    """A Python with neither the package nor any library."""
-    folder = tmp_path_factory.mktemp("bare")
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    return {"PYSPARK_PYTHON": str(folder / "bin/python"), "PYSPARK_DRIVER_PYTHON": sys.executable}
-
-
-@pytest.fixture(scope="module")
 def local_result(days, tmp_path_factory):
     folder = tmp_path_factory.mktemp("local")
     finish(start_job("train_daily.py", write_config(folder, days), *OVERRIDES))
@@ -47,15 +39,6 @@ def result_in(folder):
 def assert_close(result, expected):
     assert result["objective"] == pytest.approx(expected["objective"], rel=0.002)
     assert result["validation"]["logloss"] == pytest.approx(expected["validation"]["logloss"], rel=0.002)
-
-
-def wait_for_line(job, text):
-    seen = []
-    for line in job.stdout:
-        seen.append(line)
-        if text in line:
-            return
-    pytest.fail("".join(seen))
 
 
 def test_training_from_the_bundle_survives_a_killed_executor(

@@ -2,21 +2,19 @@
 
 import logging
 from dataclasses import dataclass
-from typing import Any
 
-import psutil
-from pyspark import SparkContext
+from pyspark import SparkConf, SparkContext
 
 from lsplm_spark.core.layout import Layout
 from lsplm_spark.errors import InputError
+from lsplm_spark.spark.cluster import MIB, RESERVED, address_space, machine_memory, python_budget, size_setting
 from lsplm_spark.spark.optimise.objective import FAN_IN
 from lsplm_spark.spark.optimise.review import AT_ONCE
 from lsplm_spark.spark.prepare.vocabulary import MOST_ON_THE_DRIVER
 
 log = logging.getLogger(__name__)
 
-_MIB = 2**20
-_INTERPRETER = 200 * _MIB  # Python with NumPy, Arrow and Numba loaded
+_INTERPRETER = 200 * MIB  # Python with NumPy, Arrow and Numba loaded
 _SMALLER = "or lower features.max_features or model.regions"
 
 
@@ -64,33 +62,37 @@ def _demands(context: SparkContext, plan: MemoryPlan, partitions: int) -> list[t
     """What needs memory, how much, how much it has (0 for no limit), and the remedy."""
     conf, jvm = context.getConf(), context._jvm
     assert jvm is not None
-
-    def setting(key: str, default: str, unit: str = "Mb") -> int:
-        parse: Any = getattr(jvm.org.apache.spark.network.util.JavaUtils, f"byteStringAs{unit}")
-        return parse(conf.get(key, default)) * (_MIB if unit == "Mb" else 1)
-
-    master = str(context.master)
-    local = master.startswith("local")
+    local = str(context.master).startswith("local")
     python = plan.driver_python + local * min(partitions, context.defaultParallelism) * plan.task_python
-    result_limit = setting("spark.driver.maxResultSize", "1g", "Bytes")
+    result_limit = size_setting(conf, "spark.driver.maxResultSize", "1g", "b")
     demands = [
         ("A pass's result", plan.collected, result_limit, "Raise spark.driver.maxResultSize"),
         ("The driver's JVM", plan.driver_jvm, jvm.Runtime.getRuntime().maxMemory(), "Raise spark.driver.memory"),
-        ("Python on the driver's machine", python, psutil.virtual_memory().total, "Use a larger machine"),
+        ("Python on the driver's machine", python, machine_memory(), "Use a larger machine or container"),
     ]
-    if not local:
-        heap = setting("spark.executor.memory", "1g")
-        demands.append(("An executor's JVM", 2 * plan.gradient, heap, "Raise spark.executor.memory"))
-        if master.startswith(("yarn", "k8s")):  # only these kill a container that outgrows its share
-            factor = float(conf.get("spark.executor.memoryOverheadFactor", "0.1" if "yarn" in master else "0.4"))
-            overhead = setting("spark.executor.memoryOverhead", "0") or max(int(factor * heap), 384 * _MIB)
-            tasks = int(conf.get("spark.executor.cores", "1")) // int(conf.get("spark.task.cpus", "1"))
-            given = overhead + setting("spark.executor.pyspark.memory", "0")
-            demands.append(
-                ("An executor's Python", tasks * plan.task_python, given, "Raise spark.executor.memoryOverhead")
-            )
-    return demands
+    return demands if local else demands + cluster_demands(conf, plan)
+
+
+def cluster_demands(conf: SparkConf, plan: MemoryPlan) -> list[tuple[str, int, int, str]]:
+    tasks = int(conf.get("spark.executor.cores", "1")) // int(conf.get("spark.task.cpus", "1"))
+    heap, overhead = size_setting(conf, "spark.executor.memory", "1g"), "Raise spark.{}.memoryOverhead"
+    return [
+        ("An executor's JVM", 2 * plan.gradient, heap, "Raise spark.executor.memory"),
+        (
+            "An executor's Python",
+            tasks * plan.task_python,
+            python_budget(conf, "executor"),
+            overhead.format("executor"),
+        ),
+        ("The driver's Python", plan.driver_python, python_budget(conf, "driver"), overhead.format("driver")),
+        (
+            "A worker's address space",
+            RESERVED + plan.task_python,
+            address_space(conf),
+            "Unset spark.executor.pyspark.memory",
+        ),
+    ]
 
 
 def _size(size: int) -> str:
-    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / _MIB:.1f} MiB"
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / MIB:.1f} MiB"

@@ -18,6 +18,7 @@ from lsplm_spark.spark.tables.survey import survey
 log = logging.getLogger(__name__)
 
 _DAY = r"^\s*((?:19|20)\d\d)[-/.]?(0[1-9]|1[0-2])[-/.]?(0[1-9]|[12]\d|3[01]).*$"
+_MOMENTS = T.TimestampType, T.TimestampNTZType
 _CLEAN = r"^\d{4}-\d\d-\d\d$"
 _WITH_ZONE = r"\d:\d\d[\d:.]* ?(Z|UTC|[-+]\d\d:?(\d\d)?)$"
 _MONTHS = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"
@@ -45,10 +46,15 @@ class DayRange:
         return [(self.last - timedelta(back)).isoformat() for back in reversed(range(self.length))]
 
 
+def time_type(frame: DataFrame, name: str) -> T.DataType | None:
+    kind = frame.select(find(frame, name)).schema[0].dataType
+    return kind if isinstance(kind, T.DateType | T.TimestampType | T.TimestampNTZType) else None
+
+
 def day_of(frame: DataFrame, name: str) -> Column:
     """As 2026-12-01. Text that is no day stays as it is. Spark prunes partitions on this expression."""
     column = find(frame, name)
-    if isinstance(frame.select(column).schema[0].dataType, T.DateType | T.TimestampType | T.TimestampNTZType):
+    if time_type(frame, name):
         return column.cast("date").cast("string")
     text = column.cast("string")
     moment = F.when(text.rlike(_WITH_ZONE), F.try_to_timestamp(text).cast("date").cast("string"))
@@ -80,6 +86,8 @@ def latest_day(frame: DataFrame, column: str, what: str, partitions: list[str]) 
     for candidate in sorted(filter(None, listed), reverse=True):
         if frame.where(day == candidate).rdd.getNumPartitions():  # it has files; a partition can be declared early
             return date.fromisoformat(candidate)
+    if time_type(frame, column):  # a table with statistics answers this from them
+        frame = frame.agg(F.max(find(frame, column)).alias(column))
     latest = frame.where(day.rlike(_DAY)).agg(F.max(day)).collect()[0][0]
     if latest is None and frame.isEmpty():
         raise InputError(f"{what} has no rows. Load the data first.")
@@ -89,14 +97,24 @@ def latest_day(frame: DataFrame, column: str, what: str, partitions: list[str]) 
 
 
 def in_window(frame: DataFrame, window: DayRange) -> Column:
+    """For dates and timestamps it is a range, which every kind of table can prune by."""
+    if (kind := time_type(frame, window.column)) and window.last:
+        first, after = (F.lit(day).cast(kind) for day in (window.days()[0], (window.last + timedelta(1)).isoformat()))
+        return (find(frame, window.column) >= first) & (find(frame, window.column) < after)
     return day_of(frame, window.column).isin(window.days())
+
+
+def may_matter(frame: DataFrame, window: DayRange) -> Column:
+    """The window's rows, and those whose day is missing or unclear."""
+    inside = in_window(frame, window) | find(frame, window.column).isNull()
+    return inside if time_type(frame, window.column) else inside | ~day_of(frame, window.column).rlike(_DAY)
 
 
 def survey_days(frame: DataFrame, window: DayRange, what: str, roles: dict[str, Column], numeric: list[str]) -> Survey:
     """Survey the window's rows, and check on the way that every day has some and that no row's day is unclear."""
     day, inside = day_of(frame, window.column), in_window(frame, window)
     roles = roles | {"day": day, "wanted": inside & roles.get("wanted", F.lit(True))}
-    found = survey(frame.where(inside | day.isNull() | ~day.rlike(_DAY)), roles, numeric)
+    found = survey(frame.where(may_matter(frame, window)), roles, numeric)
     if None in found.days.totals:
         log.warning(
             '%s: %s rows have no "%s" and are left out.', what, f"{found.days.totals[None][0]:,.0f}", window.column
@@ -131,6 +149,6 @@ def with_one_day(scores: DataFrame, day: DayRange, kind: T.DataType | None) -> D
     elif isinstance(kind or own, T.StringType):
         value = F.when(column.cast("string") == compact, compact).otherwise(day_of(scores, day.column))
     else:
-        value = day_of(scores, day.column).cast("date")
+        value = column.cast(kind) if isinstance(kind, _MOMENTS) else day_of(scores, day.column).cast("date")
     others = [named(name) for name in scores.columns if name.lower() != day.column.lower()]
     return scores.select(*others, value.alias(day.column))

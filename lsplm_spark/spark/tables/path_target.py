@@ -20,6 +20,7 @@ from lsplm_spark.spark.tables.text_files import TEXT_FORMATS
 log = logging.getLogger(__name__)
 
 NOTE = "_lsplm.json"  # names the model's version; readers skip what starts with an underscore
+_WHOLE = "_SUCCESS"
 _UNWRITABLE = ".xlsx", ".xls", ".txt", ".avro", ".feather", ".arrow", ".zip", ".libsvm", ".svm"
 
 
@@ -35,7 +36,7 @@ def write_path(scores: DataFrame, target: Location, day: DayRange | None, versio
     try:
         if kind in TEXT_FORMATS:
             _write_text(scores, new, kind, target.name.lower().endswith(".gz"))
-            _swap(new / visible(new)[0], target, aside / "old")
+            (new / visible(new)[0]).replace(target)
             (target.parent / f"_{target.name}{NOTE}").write(note)
             return
         writer = with_one_day(scores, day, None).write.partitionBy(day.column) if day else scores.write
@@ -45,7 +46,12 @@ def write_path(scores: DataFrame, target: Location, day: DayRange | None, versio
             earlier = [name for name in visible(target) if day_of_folder(name, day.column) in day.days()]
             new, target = new / written, target / (earlier or [written])[0]
         (new / NOTE).write(note)
-        _swap(new, target, aside / "old")
+        (new / _WHOLE).write(b"")
+        log.info("Replacing %s." if target.exists() else "Writing %s.", target)
+        if target.renames_at_once:
+            _swap(new, target, aside / "old")
+        else:
+            _add_then_delete(new, target)
     finally:
         (aside / "new").delete()
         if not aside.names():
@@ -92,8 +98,28 @@ def _holds_scores(spark: SparkSession, place: Location, kind: str) -> bool:
         return False
 
 
+def _add_then_delete(new: Location, target: Location) -> None:
+    """With no rename to rely on, the earlier files stay until all new ones are there. Meanwhile there is no marker."""
+    earlier, was_whole = visible(target), (target / _WHOLE).exists()
+    (target / _WHOLE).delete()
+    try:
+        for name in visible(new):
+            if not (new / name).move(target / name):
+                raise OSError(f"{target / name} exists already")
+    except Exception:
+        for name in set(visible(target)) - set(earlier):
+            (target / name).delete()
+        if was_whole:
+            (target / _WHOLE).write(b"")
+        raise
+    for name in earlier:
+        (target / name).delete()
+    for name in (NOTE, _WHOLE):
+        (new / name).replace(target / name)
+
+
 def _swap(new: Location, target: Location, old: Location) -> None:
-    """On an object store a rename copies file by file, so either of the two can fail half-way."""
+    """Either rename can fail, and on a mounted object store even half-way."""
     is_ours = False  # whether what lies at the target is a part of the new scores
     try:
         if target.exists():

@@ -13,7 +13,17 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.model.location import Location
 from lsplm_spark.spark.failures import first_line
 from lsplm_spark.spark.hadoop import locate
-from lsplm_spark.spark.tables.days import DayRange, day_of_folder, in_window, latest_day, require_days, survey_days
+from lsplm_spark.spark.names import find
+from lsplm_spark.spark.tables.days import (
+    DayRange,
+    day_of_folder,
+    in_window,
+    latest_day,
+    may_matter,
+    require_days,
+    survey_days,
+    time_type,
+)
 from lsplm_spark.spark.tables.settings import Reading
 from lsplm_spark.spark.tables.text_files import TEXT_FORMATS, read_text
 from lsplm_spark.spark.tables.typed_files import read_typed
@@ -58,22 +68,50 @@ def open_source(
 
     Checking text files takes a read of its own. With `cleanup`, that read caches them until it closes.
     """
-    partitions = []
+    partitions, values = list[str](), None
     try:
         if name := table_name(address):
             if not spark.catalog.tableExists(name):
                 raise InputError(f"The table {name} does not exist. Check its name and the metastore's settings.")
             source = Source(spark.table(name), False, window)
-            if window and not window.last:
+            values = _partition_values(source.frame, name, window.column) if window else None
+            if window and not window.last and values is None:
                 with suppress(AnalysisException):  # a view, or a table without partitions
                     partitions = [row[0] for row in spark.sql(f"show partitions {name}").collect()]
         else:
             source = _read_path(spark, address, reading, window, cleanup)
     except (AnalysisException, IllegalArgumentException) as error:
         raise InputError(f"{address} cannot be read: {first_line(error)} Check data.format and data.options.") from None
-    if (window := source.window) is None or window.last:
+    if (window := source.window) is None:
         return source
-    return replace(source, window=replace(window, last=latest_day(source.frame, window.column, address, partitions)))
+    frame = source.frame
+    window = replace(window, last=window.last or latest_day(values or frame, window.column, address, partitions))
+    if values is not None:
+        column, wanted = find(frame, window.column), values.where(may_matter(values, window)).distinct().collect()
+        frame = frame.where(column.isin([row[0] for row in wanted if row[0] is not None]) | column.isNull())
+    return Source(frame, source.is_text, window)
+
+
+def _partition_values(table: DataFrame, name: str, column: str) -> DataFrame | None:
+    """Of an Iceberg table that is partitioned by a day's text or number. It prunes only by plain comparisons."""
+    if time_type(table, column) or provider_of(table.sparkSession, name) != "iceberg":
+        return None
+    try:
+        partitions = table.sparkSession.table(f"{name if '.' in name else f'default.{name}'}.partitions").select(
+            "partition.*"
+        )
+        values = partitions.select(find(partitions, column))
+    except (AnalysisException, InputError):
+        return None
+    return values if values.where(find(values, column).isNull()).isEmpty() else None  # older files may be unpartitioned
+
+
+def describe_table(spark: SparkSession, name: str) -> dict[str, str]:
+    return {row[0]: row[1] for row in spark.sql(f"describe formatted {name}").collect()}
+
+
+def provider_of(spark: SparkSession, name: str) -> str:
+    return describe_table(spark, name).get("Provider", "").lower()
 
 
 def visible(location: Location) -> list[str]:

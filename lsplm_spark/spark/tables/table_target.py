@@ -1,23 +1,24 @@
 """Scores in a table."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import quote
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
 from lsplm_spark.spark.hadoop import hadoop_file
-from lsplm_spark.spark.names import find_all
-from lsplm_spark.spark.tables.days import DayRange, in_window, with_one_day
+from lsplm_spark.spark.names import find, find_all
+from lsplm_spark.spark.tables.days import DayRange, in_window, time_type, with_one_day
+from lsplm_spark.spark.tables.sources import describe_table, provider_of
+
+log = logging.getLogger(__name__)
 
 _PLAIN_FILES = {"parquet", "orc", "csv", "json", "avro", "hive"}  # providers whose table is whatever files it has
-_ONLY_THE_PARTITIONS_WRITTEN = {
-    "spark.sql.sources.partitionOverwriteMode": "dynamic",
-    "hive.exec.dynamic.partition.mode": "nonstrict",
-}
+_ANY_PARTITION = {"hive.exec.dynamic.partition.mode": "nonstrict"}
 
 
 def write_table(scores: DataFrame, name: str, day: DayRange | None, version: str) -> None:
@@ -31,24 +32,37 @@ def write_table(scores: DataFrame, name: str, day: DayRange | None, version: str
 
 
 def _replace(scores: DataFrame, name: str, day: DayRange | None) -> None:
-    """Spark's own overwrite deletes before it writes or renames. So the new files are added, and then the old go."""
-    spark = scores.sparkSession
-    _check_table(scores, name, day)
-    schema = spark.table(name).schema
+    spark, schema = scores.sparkSession, scores.sparkSession.table(name).schema
+    is_plain = provider_of(spark, name) in _PLAIN_FILES
+    _check_table(scores, name, day, is_plain)
     if day:
         scores = with_one_day(scores, day, schema[match_names([day.column], schema.names)[day.column]].dataType)
-    writer = scores.select(find_all(scores, schema.names)).write  # insertInto matches by position
-    facts = {row[0]: row[1] for row in spark.sql(f"describe formatted {name}").collect()}
-    with _settings(spark, _ONLY_THE_PARTITIONS_WRITTEN):
-        if facts.get("Provider", "").lower() not in _PLAIN_FILES:  # it has transactions of its own
-            writer.insertInto(name, overwrite=True)
-            return
-        earlier = _files(spark, name, day)
-        try:
-            writer.insertInto(name)
-        except Exception:
-            _delete(spark, name, _files(spark, name, day) - earlier)
-            raise
+    scores = scores.select(find_all(scores, schema.names))  # insertInto matches by position
+    log.info("Replacing %s.", f"{day.column} = {day.last} of {name}" if day else f"all of {name}")
+    if is_plain:
+        _add_then_delete(scores, name, day)
+    else:  # Iceberg and Delta Lake do it in one commit
+        scores.writeTo(name).overwrite(_rows_of(scores, day) if day else F.lit(True))
+
+
+def _rows_of(scores: DataFrame, day: DayRange) -> Column:
+    if time_type(scores, day.column):
+        return in_window(scores, day)
+    (text,), column = day.days(), find(scores, day.column)
+    is_text = scores.select(column).dtypes[0][1] == "string"
+    return column.isin(text, text.replace("-", "")) if is_text else column == int(text.replace("-", ""))
+
+
+def _add_then_delete(scores: DataFrame, name: str, day: DayRange | None) -> None:
+    """Spark's own overwrite deletes first. S3A's committers refuse its dynamic kind, and a table can turn that off."""
+    spark = scores.sparkSession
+    earlier = _files(spark, name, day)
+    try:
+        with _settings(spark, _ANY_PARTITION):
+            scores.write.insertInto(name)
+    except Exception:
+        _delete(spark, name, _files(spark, name, day) - earlier)
+        raise
     _delete(spark, name, earlier)
 
 
@@ -75,9 +89,13 @@ def _create_table(scores: DataFrame, name: str, day: DayRange | None) -> None:
     writer.format("parquet").saveAsTable(name)
 
 
-def _check_table(scores: DataFrame, name: str, day: DayRange | None) -> None:
-    columns = scores.sparkSession.catalog.listColumns(name)
-    names, partitions = [column.name for column in columns], [column.name for column in columns if column.isPartition]
+def _check_table(scores: DataFrame, name: str, day: DayRange | None, is_plain: bool) -> None:
+    spark, names = scores.sparkSession, scores.sparkSession.table(name).columns
+    if is_plain:
+        partitions = [column.name for column in spark.catalog.listColumns(name) if column.isPartition]
+    else:  # it can replace a day however it is partitioned
+        is_partitioned = any(key.startswith("# Partition") for key in describe_table(spark, name))
+        partitions = [day.column] if day else ["some columns"] * is_partitioned
     if [column.lower() for column in partitions] != ([day.column.lower()] if day else []):
         raise InputError(
             f"The table {name} is partitioned by {', '.join(partitions) or 'nothing'}. Pass --date for a table "

@@ -1,5 +1,6 @@
 """The configuration file. docs/configuration.md explains each key."""
 
+import os
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -73,8 +74,10 @@ def load_config(path: str, overrides: Sequence[str] = ()) -> Config:
 
 
 def read_toml(path: str) -> dict[str, Any]:
+    # YARN puts what `--files` ships into the container's working directory.
+    file = Path(Path(path).name if "CONTAINER_ID" in os.environ and Path(Path(path).name).exists() else path)
     try:
-        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path of the configuration.") from None
     except UnicodeDecodeError:

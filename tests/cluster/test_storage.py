@@ -1,0 +1,195 @@
+"""The store and the scores on HDFS and S3, and in Iceberg and Delta Lake tables. Run it in a process of its own."""
+
+import json
+import re
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+
+import psutil
+import pytest
+
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.location import LocalLocation
+from lsplm_spark.model.pointer import Pointer
+from lsplm_spark.model.store import Store, find_model
+from lsplm_spark.spark.hadoop import HadoopLocation, locate
+from lsplm_spark.spark.launch import start_spark
+from lsplm_spark.spark.tables.days import DayRange
+from lsplm_spark.spark.tables.targets import write_target
+from tests.logs import SAMPLE, write_config, write_days
+from tests.processes import ENVIRONMENT, kill_tree
+
+pytestmark = pytest.mark.slow
+
+HALF_WRITTEN = """
+import json, os, sys, time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+from pyspark.sql import functions as F
+from lsplm_spark.spark.launch import start_spark
+from lsplm_spark.spark.tables.days import DayRange
+from lsplm_spark.spark.tables.targets import write_target
+
+settings, stalled, *targets = sys.argv[1:]
+
+@F.udf("double")
+def score(id):
+    if id == 3:
+        open(f"{stalled}/{os.getpid()}", "w").close()
+        time.sleep(600)
+    return 0.9
+
+spark, day = start_spark(settings=json.loads(settings) | {"spark.master": "local[8]"}), date(2026, 12, 2)
+rows = spark.range(4, numPartitions=4).select("id", score("id").alias("score"), F.lit(str(day)).alias("dt"))
+list(ThreadPoolExecutor().map(lambda target: write_target(rows, target, DayRange("dt", day), "v"), targets))
+"""
+
+
+@pytest.fixture(scope="module")
+def settings(tools, s3, tmp_path_factory):
+    home, wanted = tmp_path_factory.mktemp("catalogs"), ("hadoop-aws", "aws-java", "iceberg", "delta")
+    s3a = {"endpoint": s3, "endpoint.region": "us-east-1", "path.style.access": "true", "change.detection.mode": "none"}
+    s3a["aws.credentials.provider"] = "org.apache.hadoop.fs.s3a.AnonymousAWSCredentialsProvider"
+    return {f"spark.hadoop.fs.s3a.{key}": value for key, value in s3a.items()} | {
+        "spark.driver.memory": "2g",
+        "spark.driver.extraClassPath": ":".join(
+            str(jar) for jar in (tools / "jars").iterdir() if jar.name.startswith(wanted)
+        ),
+        "spark.driver.extraJavaOptions": f"-Dderby.system.home={home} -XX:TieredStopAtLevel=1",
+        "spark.sql.warehouse.dir": str(home / "warehouse"),
+        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+        "spark.databricks.delta.snapshotPartitions": 1,
+        "spark.sql.catalog.ice": "org.apache.iceberg.spark.SparkCatalog",
+        "spark.sql.catalog.ice.type": "hadoop",
+        "spark.sql.catalog.ice.cache-enabled": "false",
+        "spark.sql.catalog.ice.warehouse": str(home / "iceberg"),
+    }
+
+
+@pytest.fixture(scope="module")
+def spark(settings):
+    session = start_spark(hive=True, settings=settings)
+    session.sql("create namespace ice.ads")
+    yield session
+    session.stop()
+
+
+@pytest.fixture(scope="module")
+def month(spark, tmp_path_factory):
+    return spark.read.parquet(str(write_days(tmp_path_factory.mktemp("month"), 30, 300)))
+
+
+def write(spark, target, day, score):
+    rows = spark.range(4).selectExpr("id", f"double({score}) as score", f"'2026-12-0{day}' as dt")
+    write_target(rows, target, DayRange("dt", date(2026, 12, day)), "v")
+
+
+def read(spark, target):
+    frame = spark.table(target[6:]) if target.startswith("table:") else spark.read.parquet(target)
+    return sorted(map(tuple, frame.selectExpr("day(dt)", "score").collect()))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "day"),
+    [
+        ("ice.ads.by_text", "using iceberg partitioned by (dt)", "string(dt)"),
+        ("ice.ads.by_time", "using iceberg partitioned by (days(dt))", "timestamp(dt) + interval 23 hours"),
+        ("by_delta", "using delta partitioned by (dt)", "string(dt)"),
+        ("by_hive", "stored as parquet partitioned by (dt)", "date_format(dt, 'yyyyMMdd')"),
+    ],
+)
+def test_a_run_on_two_of_thirty_days_opens_no_file_of_the_others(lsplm, spark, month, tmp_path, name, kind, day):
+    spark.conf.set("hive.exec.dynamic.partition.mode", "nonstrict")
+    month.selectExpr(*(set(month.columns) - {"dt"}), f"{day} as dt").createOrReplaceTempView("month")
+    spark.sql(f"create table {name} {kind} as select * from month")
+    others = "replace(left(string(dt), 10), '-', '') < '20261229'"
+    files = spark.table(name).where(others).selectExpr("input_file_name()").distinct().collect()
+    for (file,) in files:
+        locate(spark, file).write(b"spoilt, so that reading it would fail")
+    assert len(files) >= 28
+    result = lsplm("train", write_config(tmp_path, f"table:{name}"), "--json", "--set=model.max_iter=2").json
+    assert (result["date"], result["validation"]["rows"]) == ("2026-12-30", 3000)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("ice.ads.new", None),
+        ("ice.ads.timed", "(id long, score double, dt timestamp) using iceberg partitioned by (days(dt))"),
+        ("delta_scores", "(id long, score double, dt string) using delta partitioned by (dt)"),
+        (
+            "on_s3",
+            "(id long, score double, dt string) using parquet options (partitionOverwriteMode 'static') "
+            "partitioned by (dt) location 's3a://ads/table'",
+        ),
+    ],
+)
+def test_a_tables_day_is_replaced_and_no_other(spark, name, kind):
+    if kind:
+        spark.sql(f"create table {name} {kind}")
+    for day, score in ((1, 0.1), (2, 0.2), (2, 0.3)):
+        write(spark, f"table:{name}", day, score)
+    assert read(spark, f"table:{name}") == [(1, 0.1)] * 4 + [(2, 0.3)] * 4
+
+
+def test_a_job_that_is_killed_as_it_writes_leaves_the_earlier_scores(spark, settings, hadoop, tmp_path):
+    (hdfs,) = set(re.findall(r"hdfs://localhost:\d+", (hadoop[0] / "core-site.xml").read_text()))
+    targets = [f"{hdfs}/scores", "s3://ads/scores", "table:ice.ads.killed"]
+    for target in targets:
+        write(spark, target, 2, 0.2)
+    (stalled := tmp_path / "stalled").mkdir()
+    command = [sys.executable, "-c", HALF_WRITTEN, json.dumps(settings), stalled, *targets]
+    job = psutil.Popen(command, env=ENVIRONMENT, cwd=tmp_path)
+    while len(list(stalled.iterdir())) < len(targets):
+        assert job.poll() is None
+        time.sleep(0.3)
+    time.sleep(3)  # for the other tasks to commit their files
+    kill_tree(job)
+    for target in targets:
+        assert read(spark, target) == [(2, 0.2)] * 4
+        write(spark, target, 2, 0.3)
+        assert read(spark, target) == [(2, 0.3)] * 4
+
+
+def test_on_s3_a_partition_has_its_marker_only_while_it_is_whole(spark, monkeypatch):
+    write(spark, "s3a://ads/marked", 2, 0.2)
+    marker, delete = locate(spark, "s3a://ads/marked/dt=2026-12-02/_SUCCESS"), HadoopLocation.delete
+
+    def die_at_the_earlier_files(self):
+        if self.name.startswith("part-"):
+            raise KeyboardInterrupt
+        delete(self)
+
+    assert marker.exists()
+    monkeypatch.setattr(HadoopLocation, "delete", die_at_the_earlier_files)
+    with pytest.raises(KeyboardInterrupt):
+        write(spark, "s3a://ads/marked", 2, 0.9)
+    monkeypatch.undo()
+    assert not marker.exists()
+    assert read(spark, "s3a://ads/marked").count((2, 0.2)) == 4
+    write(spark, "s3a://ads/marked", 2, 0.3)
+    assert (marker.exists(), read(spark, "s3a://ads/marked")) == (True, [(2, 0.3)] * 4)
+
+
+def test_simultaneous_promotions_on_s3_lose_none(spark):
+    store, model = Store(locate(spark, "s3a://ads/rivals")), Artifact.load(find_model(LocalLocation(SAMPLE / "store")))
+    versions = [store.add(model, {}) for _ in range(6)]
+    with ThreadPoolExecutor(6) as pool:
+        assert all(pool.map(store.promote, versions))
+    assert sorted(Pointer.read(store.root / "live").history) == versions
+
+
+def test_two_nights_with_the_store_and_the_scores_on_s3(lsplm, spark, days, tmp_path):
+    config, results = write_config(tmp_path, days), []
+    for day in ("2026-12-02", "2026-12-03"):
+        results.append(lsplm("train", config, "--date", day, "--json", "--set=output.models=s3://ads/models").json)
+        source = "--model", "s3://ads/models", "--input", days, "--date", day
+        assert (
+            lsplm("score", *source, "--output", "s3://ads/nightly", "--json").json["version"] == results[-1]["version"]
+        )
+    assert results[1]["parent"] == results[0]["version"]
+    assert spark.read.parquet("s3://ads/nightly").count() == 30_000
+    assert lsplm("models", "rollback", "s3://ads/models").out == f"Live: {results[0]['version']}\n"
