@@ -36,7 +36,10 @@ def write_path(scores: DataFrame, target: Location, day: DayRange | None, versio
     try:
         if kind in TEXT_FORMATS:
             _write_text(scores, new, kind, target.name.lower().endswith(".gz"))
-            (new / visible(new)[0]).replace(target)
+            if target.is_folder():  # an earlier release wrote Parquet under any name
+                _swap(new / visible(new)[0], target, aside / "old")
+            else:
+                (new / visible(new)[0]).replace(target)
             (target.parent / f"_{target.name}{NOTE}").write(note)
             return
         writer = with_one_day(scores, day, None).write.partitionBy(day.column) if day else scores.write
