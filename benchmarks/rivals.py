@@ -69,8 +69,17 @@ class Rivals:
             self._write(Path(folder, "held"), sparse.vstack([self.validation[0], self.test]), None)
             pairs, low_rank = ("-q", "co"), ("--lrq", "co8")
             for terms in ((), pairs, low_rank) if self.is_common.any() else ((), ("-q", "oo"), ("--lrq", "oo8")):
-                for rate in ("0.1", "0.4"):
-                    learning = "--loss_function=logistic", "-b22", "-l", rate, *terms, "--passes=3", "--holdout_off"
+                is_wide = bool(terms) and X.nnz > 30 * X.shape[0]  # thousands of pairs a row want the smaller rate
+                for rate in ("0.1",) if is_wide else ("0.1", "0.4"):
+                    learning = (
+                        "--loss_function=logistic",
+                        "-b22",
+                        "-l",
+                        rate,
+                        *terms,
+                        f"--passes={2 if is_wide else 3}",
+                        "--holdout_off",
+                    )
                     vw(folder, "-d", "train", "-c", "-f", "model", "--save_per_pass", *learning)
                     for model in ("model.1", "model.2", "model"):
                         if Path(folder, model).exists():

@@ -25,7 +25,7 @@ _ELEMENTS = ", ".join(f"transform(ifnull({name}, array(null)), each -> xxhash64(
 # By log: the ids, the buckets, and the L2 penalty on the scale of one row's loss.
 LOGS = {
     "standard": (f"concat(history, transform(tags, tag -> tag + 10000000), array({_IDS}))", 2**19, 100.0),
-    "ranklens": (f"concat({_ELEMENTS}, array({_TOKENS}))", 2**16, 20.0),
+    "ranklens": (f"concat({_ELEMENTS}, array({_TOKENS}))", 2**16, 100.0),
 }
 
 

@@ -76,6 +76,15 @@ def test_retention_spares_the_live_version_the_one_before_and_one_being_publishe
     assert store.versions() == [before, live, unfinished, newest]
 
 
+def test_a_folder_that_is_no_version_is_neither_listed_nor_pruned(store, model, tmp_path):
+    for name in ("0 notes", ".cache"):
+        (tmp_path / "versions" / name).mkdir(parents=True)
+    versions = [publish(store, model) for _ in range(3)]
+    store.prune(keep=1)
+    assert store.versions() == versions[1:]
+    assert (tmp_path / "versions/0 notes").exists()
+
+
 def test_rival_writers_lose_no_promotion_and_readers_always_get_a_whole_model(store, model, tmp_path):
     publish(store, model)
     with ThreadPoolExecutor(8) as pool:

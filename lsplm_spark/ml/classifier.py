@@ -31,7 +31,13 @@ from lsplm_spark.spark.names import (
 )
 from lsplm_spark.spark.optimise.training import needs_of, optimise
 from lsplm_spark.spark.prepare.training_set import TrainingSet, prepare
-from lsplm_spark.spark.tables.holdout import is_shuffled, with_quick_draw
+from lsplm_spark.spark.tables.holdout import (
+    is_shuffled,
+    shuffle_tasks,
+    with_quick_draw,
+    with_row_draw,
+    with_session_draw,
+)
 from lsplm_spark.spark.tables.kinds import Hints, columns_to_survey, plan_columns
 from lsplm_spark.spark.tables.labels import Classes, read_labels
 from lsplm_spark.spark.tables.split import Rows
@@ -71,8 +77,16 @@ def prepare_dataset(stage: LSPLMParams, dataset: DataFrame) -> Iterator[Training
     finish = settings.automatic and (not flag or dataset.where(find(dataset, flag)).isEmpty())
     held = find(dataset, flag) if flag and not finish else F.col(DRAW) < STEERING_SHARE * finish
     part, user = F.when(held, STOPPING).otherwise(TRAINING).alias(PART), F.lit(None).cast("string").alias(USER)
-    planned, in_fixed_order = plan_columns(dataset, spec, labelled.survey, Hints()), not is_shuffled(dataset)
-    drawn = with_quick_draw(labelled.frame, list(match_names(spec.inputs, dataset.columns).values()))
+    planned, names = (
+        plan_columns(dataset, spec, labelled.survey, Hints()),
+        list(match_names(spec.inputs, dataset.columns).values()),
+    )
+    if in_fixed_order := not is_shuffled(dataset):
+        drawn = with_quick_draw(labelled.frame)
+    elif session or not finish:
+        drawn = with_session_draw(labelled.frame, names)
+    else:
+        drawn, in_fixed_order = with_row_draw(labelled.frame, names, shuffle_tasks(dataset, labelled.survey)), True
     frame = drawn.select(*features, LABEL, WEIGHT, SESSION, user, DRAW, part)
     needs = needs_of(
         dataset.sparkSession.sparkContext,

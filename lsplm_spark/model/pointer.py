@@ -8,7 +8,7 @@ from typing import Any
 from lsplm_spark.errors import InputError
 from lsplm_spark.model.location import Location
 
-_FILE, _VERSION = re.compile(r"[0-9]{8}\.json"), re.compile(r"\w[\w.-]*")
+_FILE, _VERSION = re.compile(r"[0-9]{8}\.json"), re.compile(r"[^/.][^/]*")
 
 
 @dataclass(frozen=True)

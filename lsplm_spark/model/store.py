@@ -6,6 +6,7 @@ staging/               what is being written or deleted
 """
 
 import json
+import re
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from lsplm_spark.model.pointer import Pointer
 from lsplm_spark.model.training import TrainingRecord
 
 RESULT, REPORT = "result.json", "report.json"
+_NAME = re.compile(r"\d{8}T[\d.]{10}-[\da-f]{6}")  # a folder of such a name is a version, however damaged
 _REMEMBERED = 100  # live versions that a rollback can go back through
 _ABANDONED_AFTER = timedelta(days=1)
 
@@ -33,7 +35,8 @@ class Store:
     def versions(self) -> list[str]:
         """Oldest first."""
         names, retired = (self.root / "versions").names(), self._pointer().retired
-        return [name for name in names if name not in retired and self.folder(name).is_folder()]
+        candidates = (name for name in names if name not in retired and not name.startswith("."))
+        return [name for name in candidates if _NAME.fullmatch(name) or (self.folder(name) / MANIFEST).exists()]
 
     def live(self) -> str | None:
         return self._pointer().live

@@ -24,15 +24,15 @@ def start_spark(
     hive: bool = False, settings: Mapping[str, Setting] | None = None, training: bool = False
 ) -> SparkSession:
     """`settings` override `spark-submit`'s, and those override ours."""
-    ours = _beside_submit(training) if "PYSPARK_GATEWAY_PORT" in os.environ else _on_our_own()
-    if "PYSPARK_GATEWAY_PORT" not in os.environ and str((settings or {}).get("spark.master", "local")).startswith(
-        "local"
-    ):
-        ours["spark.python.daemon.module"] = "lsplm_spark.daemon"
+    is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    ours = _beside_submit(training) if is_submitted else _on_our_own()
     builder = SparkSession.builder.config(map=ours | dict(settings or {}))
     spark = (builder.enableHiveSupport() if hive else builder).getOrCreate()
     if str(spark.sparkContext.master).startswith("local"):
         spark.sparkContext.pythonExec = sys.executable
+        if not is_submitted:  # only now is it certain that the workers run from this installation
+            jvm: Any = spark.sparkContext._jvm
+            jvm.org.apache.spark.SparkEnv.get().conf().setIfMissing("spark.python.daemon.module", "lsplm_spark.daemon")
     else:
         _show_cluster_events(spark.sparkContext)
         check_address_space(spark.sparkContext.getConf())

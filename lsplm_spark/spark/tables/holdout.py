@@ -17,10 +17,8 @@ def with_session_draw(frame: DataFrame, features: list[str]) -> DataFrame:
     return frame.withColumn(DRAW, _uniform(F.lit("holdout"), F.coalesce(F.col(SESSION), _content(features))))
 
 
-def with_quick_draw(frame: DataFrame, features: list[str]) -> DataFrame:
-    """The same, except that a row without a session goes by its place in the input, where that is fixed."""
-    if is_shuffled(frame):
-        return with_session_draw(frame, features)
+def with_quick_draw(frame: DataFrame) -> DataFrame:
+    """The same, except that a row without a session goes by its place in the input, which must be fixed."""
     key = F.coalesce(F.col(SESSION), F.monotonically_increasing_id().cast("string"))
     return frame.withColumn(DRAW, _uniform(F.lit("holdout"), key))
 

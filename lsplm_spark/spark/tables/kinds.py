@@ -49,11 +49,11 @@ def columns_to_survey(frame: DataFrame, spec: FeatureSpec, hints: Hints) -> list
 
 def plan_columns(frame: DataFrame, spec: FeatureSpec, survey: Survey, hints: Hints) -> Encoder:
     """Bins and scales are still to be measured."""
-    ids, columns = match_names(hints.ids, spec.inputs, "the features, but data.ids lists it").values(), []
+    if hints.is_text:
+        match_names(hints.ids, spec.inputs, "the features, but data.ids lists it")
+    ids, columns = [name for name in spec.inputs if name.lower() in map(str.lower, hints.ids)], []
     for name, kind in _types(frame, spec).items():
         size, numbers = 0 if name in ids else _vector_size(frame, name, kind, hints), survey.numbers.get(name)
-        if name in ids and name in spec.binned + spec.continuous:
-            raise InputError(f'Column "{name}" is in data.ids, and also listed as a number under features. Choose one.')
         is_measure = name not in ids and _is_measure(name, kind, numbers, spec, hints)
         read_as = _kind(name, kind, spec, is_measure, size)
         whole = read_as is Kind.CATEGORY and (numbers.are_whole if numbers else isinstance(kind, T.NumericType))

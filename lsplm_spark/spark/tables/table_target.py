@@ -3,14 +3,17 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
-from lsplm_spark.spark.hadoop import hadoop_file
+from lsplm_spark.spark.failures import first_line
+from lsplm_spark.spark.hadoop import locate
 from lsplm_spark.spark.names import find, find_all
 from lsplm_spark.spark.tables.days import DayRange, in_window, time_type, with_one_day
 from lsplm_spark.spark.tables.sources import describe_table, provider_of
@@ -28,7 +31,10 @@ def write_table(scores: DataFrame, name: str, day: DayRange | None, version: str
     else:
         _create_table(scores, name, day)
     key = ".".join(["lsplm.version", *(day.days() if day else [])])
-    spark.sql(f"alter table {name} set tblproperties ('{key}' = '{quote(version)}')")
+    try:
+        spark.sql(f"alter table {name} set tblproperties ('{key}' = '{quote(version)}')")
+    except (AnalysisException, Py4JJavaError) as error:  # such as a right to write but not to alter
+        log.warning("The model's version could not be noted in %s: %s", name, first_line(error))
 
 
 def _replace(scores: DataFrame, name: str, day: DayRange | None) -> None:
@@ -70,14 +76,15 @@ def _files(spark: SparkSession, name: str, day: DayRange | None) -> set[str]:
     spark.catalog.refreshTable(name)
     table = spark.table(name)
     rows = table.where(in_window(table, day)) if day else table
-    return {row[0] for row in rows.select(F.input_file_name()).distinct().collect()}
+    listed = (row[0] for row in rows.select(F.input_file_name()).distinct().collect())
+    return {file if locate(spark, file).exists() else unquote(file) for file in listed}  # only some readers escape them
 
 
 def _delete(spark: SparkSession, name: str, files: set[str]) -> None:
-    for uri in files:
-        path, settings = hadoop_file(spark, uri)
-        if not path.getFileSystem(settings).delete(path, False):
-            raise OSError(f"{uri} could not be deleted, so {name} holds some rows twice. Check the permissions.")
+    for file in (locate(spark, address) for address in files):
+        file.delete()
+        if file.exists():
+            raise OSError(f"{file} could not be deleted, so {name} holds some rows twice. Check the permissions.")
     spark.catalog.refreshTable(name)
 
 
