@@ -31,8 +31,7 @@ def start_spark(
     if str(spark.sparkContext.master).startswith("local"):
         spark.sparkContext.pythonExec = sys.executable
         if not is_submitted:  # only now is it certain that the workers run from this installation
-            jvm: Any = spark.sparkContext._jvm
-            jvm.org.apache.spark.SparkEnv.get().conf().setIfMissing("spark.python.daemon.module", "lsplm_spark.daemon")
+            spark.sparkContext._conf.setIfMissing("spark.python.daemon.module", "lsplm_spark.daemon")
     else:
         _show_cluster_events(spark.sparkContext)
         check_address_space(spark.sparkContext.getConf())
