@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from lsplm_spark.errors import InputError, SetupError
 
-_OURS = re.compile(r"lsplm_spark\.errors\.InputError: (.*)")
+_OURS = re.compile(r"lsplm_spark\.errors\.InputError: (.*?)(?: SQLSTATE.*)?$", re.MULTILINE)
 _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 _UNREADABLE = re.compile(r"\[(?:FAILED_READ_FILE|CANNOT_READ_FILE_FOOTER)[\w.]*\] (.*?)(?: SQLSTATE.*)?$", re.MULTILINE)
 

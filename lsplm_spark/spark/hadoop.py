@@ -133,14 +133,15 @@ class HadoopLocation:
         raise OSError(f"{self} could not be renamed to {target}. Check the permissions.")
 
     def replace(self, target: "HadoopLocation") -> None:
+        jvm: Any = SparkContext._jvm
+        files, settings = jvm.org.apache.hadoop.fs, self.system.getConf()
         if not self.renames_at_once:  # an object appears whole
-            jvm: Any = SparkContext._jvm
-            jvm.org.apache.hadoop.fs.FileUtil.copy(
-                self.system, self.path, self.system, target.path, True, self.system.getConf()
-            )
-            return
-        while not self.move(target):
-            target.delete()
+            files.FileUtil.copy(self.system, self.path, self.system, target.path, True, settings)
+        elif not self.move(target):
+            gateway: Any = SparkContext._gateway
+            overwrite = gateway.new_array(files.Options.Rename, 1)
+            overwrite[0] = files.Options.Rename.OVERWRITE
+            files.FileContext.getFileContext(self.path.toUri(), settings).rename(self.path, target.path, overwrite)
 
     def delete(self) -> None:
         self.system.delete(self.path, True)

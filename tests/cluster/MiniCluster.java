@@ -25,6 +25,7 @@ public class MiniCluster {
         yarn.init(settings);
         yarn.start();
         yarn.waitForNodeManagersToConnect(60_000);
+        yarn.getConfig().unset("net.topology.node.switch.mapping.impl");  // a class that only this process has
         try (FileOutputStream file = new FileOutputStream(new File(arguments[0], "core-site.xml"))) {
             yarn.getConfig().writeXml(file);
         }

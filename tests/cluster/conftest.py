@@ -1,6 +1,7 @@
 """Real HDFS, YARN and S3 on loopback. `.ci/full` installs them, and runs these tests with PySpark 3.5."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -66,8 +67,9 @@ def s3(tools, tmp_path_factory):
         *options,
         *(f"-{key}={port}" for key, port in ports.items()),
     )
-    with running(folder, *command):
-        address, deadline = f"http://127.0.0.1:{ports['s3.port']}", time.monotonic() + 120
+    (folder / "s3.json").write_text(json.dumps({"identities": [{"name": "anonymous", "actions": ["Admin"]}]}))
+    with running(folder, *command, "-s3.config=s3.json"):
+        address, deadline = f"http://127.0.0.1:{ports['s3.port']}", time.monotonic() + 60
         while True:
             with (
                 contextlib.suppress(OSError),

@@ -8,8 +8,10 @@ from chispa import assert_df_equality
 
 from lsplm_spark import InputError
 from lsplm_spark.features.survey import Numbers
+from lsplm_spark.spark.failures import readable_failures
 from lsplm_spark.spark.names import LABEL
 from lsplm_spark.spark.tables.days import DayRange, day_of
+from lsplm_spark.spark.tables.header import Header
 from lsplm_spark.spark.tables.labels import Classes, read_labels
 from lsplm_spark.spark.tables.settings import Reading
 from lsplm_spark.spark.tables.sources import read_source
@@ -60,6 +62,7 @@ def test_text_files_keep_the_spelling_of_ids(spark, tmp_path, name, content, rea
         ("a.csv", (CLEAN + "9,x,1\n" * 30_000 + "9,é,1").encode("latin-1"), "UTF-8"),
         ("a.csv", CLEAN.replace("b", "é").encode("latin-1"), "UTF-8"),
         ("a.csv", CLEAN.encode("utf-16"), "UTF-8"),
+        ("a.tsv", 'y\tquery\n1\t"best shoes\n0\that\n0\ttv 55"\n', "whole rows"),
         ("a.csv", "", "no rows"),
         ("a.json", '{"id": 1}\n{"id": ', r"a\.json has a malformed line"),
         ("a.data", CLEAN, r"data\.format"),
@@ -84,6 +87,14 @@ def test_an_unclear_file_gets_a_message_that_names_the_cause(spark, tmp_path, na
 )
 def test_awkward_text_is_read_as_written(spark, tmp_path, content, options, expected):
     assert [row.asDict() for row in read(spark, tmp_path / "a b%.csv", content, options=options).collect()] == expected
+
+
+@pytest.mark.parametrize(
+    "text", ["y,tags,ad\n" + "1,a|b,7\n" * 9 + "0,a|b\n", "y,a,b,,,,\n1,2,3,,,,note\n" + "1,2,3,,,,\n" * 3]
+)
+def test_a_header_is_not_taken_for_a_title(text):
+    header = Header.of(text, {}, "a.csv")
+    assert (header.separator, header.cells[0], header.titles) == (",", "y", [])
 
 
 def test_each_file_may_have_a_title_of_its_own(spark, tmp_path):
@@ -112,8 +123,12 @@ def test_days_whose_types_differ_are_read_as_one_and_a_true_clash_is_named(spark
         assert frame.selectExpr("max(string(at))").first()[0] == "2026-12-01 23:30:00"
     found = {tuple(map(repr, row)) for row in frame.select("id", "price", "note", "tags").collect()}
     assert found == {(str(big), "2.0", "'a'", "[1]"), ("7", "2.5", "None", "[]"), ("None", "None", "'c'", "[2]")}
-    with pytest.raises(InputError, match=r'"id" holds .*array<bigint> in \S*(2026-12-04|4\.parquet)'):
-        write(3)
+    assert len(write(3).select("price").collect()) == 4
+    with (
+        pytest.raises(InputError, match=r'"id" holds .*array<bigint> in \S*(2026-12-04|4\.parquet)'),
+        readable_failures(),
+    ):
+        write(3).collect()
 
 
 @pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/a", "metadata/v1.metadata.json"])

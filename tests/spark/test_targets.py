@@ -109,6 +109,16 @@ def test_a_text_target_is_one_file_of_that_format(spark, tmp_path, name):
     assert json.loads((tmp_path / f"_{name}_lsplm.json").read_text()) == {"version": "v1"}
 
 
+def test_one_days_file_is_not_replaced_by_anothers(spark, tmp_path):
+    def write(day):
+        write_target(scores(spark, day), str(tmp_path / "out.csv"), DayRange("dt", date(2026, 12, day)), "v1")
+
+    write(1)
+    write(1)
+    with pytest.raises(InputError, match="scores of 2026-12-01"):
+        write(2)
+
+
 def test_a_folder_that_holds_other_things_is_not_replaced(spark, tmp_path):
     (tmp_path / "thesis.csv").write_text("years of work")
     for target in (tmp_path, tmp_path / "thesis.csv"):
@@ -124,6 +134,9 @@ def test_the_store_works_through_a_hadoop_file_system(spark):
     for version in versions:
         store.promote(version)
     store.rollback()
+    for content in (b"first", b"second"):
+        store.replace(store.root / "days/a/result.json", content)
+    assert (store.root / "days/a/result.json").read() == b"second"
     assert isinstance(store.root, HadoopLocation)
     assert (store.versions(), store.live()) == (versions, versions[0])
     assert (Artifact.load(find_model(store.root)).weights == model.weights).all()

@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice, takewhile
+from statistics import median_high
 
 from lsplm_spark.errors import InputError
 
 _USUAL = ",", ";", "\t", "|"
 _LOOKED_AT, _MOST_TITLES = 60, 20  # rows
+_MOSTLY = 0.6
 _STAND_IN = "\x1f"  # Python's reader takes no separator of several characters
 
 
@@ -30,7 +32,9 @@ class Header:
         for separators in (filter(None, [named]), declared, _USUAL):
             headers = [_split(text, separator, options) for separator in separators]
             if wide := [header for header in headers if sum(map(bool, header.cells)) > 1]:
-                return max(wide, key=lambda header: (header.fit, -len(header.titles), len(header.cells)))
+                return max(
+                    wide, key=lambda header: (header.fit > _MOSTLY, -len(header.titles), header.fit, len(header.cells))
+                )
         header = _split(text, named or ",", options)
         if not re.fullmatch(r"[^\s,;|=]+", "".join(header.cells)):
             raise InputError(
@@ -55,7 +59,7 @@ def _split(text: str, separator: str, options: Mapping[str, str]) -> Header:
     reader = csv.reader(wanted, delimiter=_STAND_IN, quotechar=options.get("quote") or '"', skipinitialspace=True)
     rows = [[cell.replace(_STAND_IN, separator).strip() for cell in row] for row in islice(reader, _LOOKED_AT)]
     usual = max(Counter(map(len, reversed(rows))).items(), key=lambda entry: entry[1])[0]
-    width = max(_used(row) for row in rows if len(row) == usual)
+    width = median_high(_used(row) for row in rows if len(row) == usual)
     titles = list(takewhile(lambda row: _used(row) <= width // 2, rows[: min(_MOST_TITLES, len(rows) - 1)]))
     cells, *below = rows[len(titles) :]
     return Header(separator, cells, titles, sum(len(row) == len(cells) for row in below) / max(len(below), 1))

@@ -109,7 +109,12 @@ def _vector_size(frame: DataFrame, name: str, kind: T.DataType, hints: Hints) ->
     rows = [row[0] for row in frame.where(F.size(column) > 0).select(column.cast("array<string>")).take(_SAMPLE)]
     numbers = Numbers.of(pa.array(rows, pa.list_(pa.string())).flatten(), name)
     is_ragged = len(set(map(len, rows))) > 1
-    if numbers.stray or not numbers.decimals or (numbers.are_whole and (is_ragged or ID_NAME.search(name))):
+    if (
+        numbers.stray
+        or not numbers.decimals
+        or (is_ragged and hints.is_text)
+        or (numbers.are_whole and (is_ragged or ID_NAME.search(name)))
+    ):
         return 0
     return len(rows[0])
 

@@ -12,6 +12,7 @@ from pyspark.sql import types as T
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.model.location import Location
+from lsplm_spark.model.store import read_json
 from lsplm_spark.spark.names import named
 from lsplm_spark.spark.tables.days import DayRange, day_of_folder, with_one_day
 from lsplm_spark.spark.tables.sources import format_named, refuse_managed_table, visible
@@ -25,10 +26,15 @@ _UNWRITABLE = ".xlsx", ".xls", ".txt", ".avro", ".feather", ".arrow", ".zip", ".
 
 
 def write_path(scores: DataFrame, target: Location, day: DayRange | None, version: str) -> None:
-    kind, note = format_named(target.name) or "parquet", json.dumps({"version": version}).encode()
+    kind = format_named(target.name) or "parquet"
+    if day and any(name.endswith(".parquet") for folder in visible(target)[-1:] for name in visible(target / folder)):
+        kind = "parquet"  # an earlier release wrote that under any name
+    note = json.dumps({"version": version} | ({"day": day.days()[0]} if day else {})).encode()
     if target.name.lower().endswith(_UNWRITABLE):
         raise InputError(f"{target}: scores are not written in that format. Use .csv, .tsv, .jsonl, .orc or .parquet.")
-    day = None if kind in TEXT_FORMATS else day  # one file has no partitions
+    if kind in TEXT_FORMATS:  # one file has no partitions
+        _check_same_day(target, day)
+        day = None
     refuse_managed_table(target)
     _check_earlier(scores.sparkSession, target, day, kind)
     aside = (target if day else target.parent) / f"_lsplm-{secrets.token_hex(4)}"
@@ -36,11 +42,13 @@ def write_path(scores: DataFrame, target: Location, day: DayRange | None, versio
     try:
         if kind in TEXT_FORMATS:
             _write_text(scores, new, kind, target.name.lower().endswith(".gz"))
+            if not target.exists():  # or after a kill, the file would pass for someone else's
+                _note_beside(target).write(note)
             if target.is_folder():  # an earlier release wrote Parquet under any name
                 _swap(new / visible(new)[0], target, aside / "old")
             else:
                 (new / visible(new)[0]).replace(target)
-            (target.parent / f"_{target.name}{NOTE}").write(note)
+            _note_beside(target).write(note)
             return
         writer = with_one_day(scores, day, None).write.partitionBy(day.column) if day else scores.write
         writer.format(kind).save(str(new))
@@ -59,6 +67,20 @@ def write_path(scores: DataFrame, target: Location, day: DayRange | None, versio
         (aside / "new").delete()
         if not aside.names():
             aside.delete()
+
+
+def _note_beside(file: Location) -> Location:
+    return file.parent / f"_{file.name}{NOTE}"
+
+
+def _check_same_day(file: Location, day: DayRange | None) -> None:
+    if (
+        day
+        and file.exists()
+        and _note_beside(file).exists()
+        and (earlier := read_json(_note_beside(file)).get("day")) not in (None, *day.days())
+    ):
+        raise InputError(f"{file} holds the scores of {earlier}. Put the day in the file's name, or write to a folder.")
 
 
 def _write_text(scores: DataFrame, folder: Location, kind: str, packed: bool) -> None:
@@ -91,7 +113,7 @@ def _check_earlier(spark: SparkSession, target: Location, day: DayRange | None, 
 
 def _holds_scores(spark: SparkSession, place: Location, kind: str) -> bool:
     if place.exists() and not place.is_folder():
-        return kind in TEXT_FORMATS and (place.parent / f"_{place.name}{NOTE}").exists()
+        return kind in TEXT_FORMATS and _note_beside(place).exists()
     files = visible(place)
     if not files or (place / NOTE).exists():
         return all(name.startswith("part-") for name in files)
@@ -103,20 +125,24 @@ def _holds_scores(spark: SparkSession, place: Location, kind: str) -> bool:
 
 def _add_then_delete(new: Location, target: Location) -> None:
     """With no rename to rely on, the earlier files stay until all new ones are there. Meanwhile there is no marker."""
-    earlier, was_whole = visible(target), (target / _WHOLE).exists()
+    earlier, added, was_whole = visible(target), visible(new), (target / _WHOLE).exists()
     (target / _WHOLE).delete()
+    if not earlier:  # or after a kill, the files would pass for someone else's
+        (target / NOTE).write((new / NOTE).read())
     try:
-        for name in visible(new):
+        for name in added:
             if not (new / name).move(target / name):
                 raise OSError(f"{target / name} exists already")
     except Exception:
-        for name in set(visible(target)) - set(earlier):
+        for name in added:
             (target / name).delete()
         if was_whole:
             (target / _WHOLE).write(b"")
         raise
     for name in earlier:
         (target / name).delete()
+    if visible(target) != added:
+        raise OSError(f"Another run wrote {target} at the same time. Run again.")
     for name in (NOTE, _WHOLE):
         (new / name).replace(target / name)
 

@@ -1,6 +1,7 @@
 """Scores in a table."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import quote, unquote
@@ -21,6 +22,7 @@ from lsplm_spark.spark.tables.sources import describe_table, provider_of
 log = logging.getLogger(__name__)
 
 _PLAIN_FILES = {"parquet", "orc", "csv", "json", "avro", "hive"}  # providers whose table is whatever files it has
+_JOB = re.compile(r"/part-\d+-([\da-f-]{36})[^/]*$")  # Spark names all files of one write alike
 _ANY_PARTITION = {"hive.exec.dynamic.partition.mode": "nonstrict"}
 
 
@@ -67,9 +69,12 @@ def _add_then_delete(scores: DataFrame, name: str, day: DayRange | None) -> None
         with _settings(spark, _ANY_PARTITION):
             scores.write.insertInto(name)
     except Exception:
-        _delete(spark, name, _files(spark, name, day) - earlier)
+        if earlier <= (present := _files(spark, name, day)):  # else another run has replaced them
+            _delete(spark, name, present - earlier)
         raise
     _delete(spark, name, earlier)
+    if len({job for file in _files(spark, name, day) for job in _JOB.findall(file)}) > 1:
+        raise OSError(f"Another run wrote {name} at the same time, so it holds some rows twice. Run again.")
 
 
 def _files(spark: SparkSession, name: str, day: DayRange | None) -> set[str]:

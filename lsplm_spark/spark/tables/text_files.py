@@ -35,7 +35,7 @@ def read_text(
     if kind == "tsv" and "delimiter" not in options:
         options.setdefault("sep", "\t")
     lines = spark.read.load(paths, "text", **options)
-    if _check_lines(lines, options, kind != "json"):
+    if spans_lines := _check_lines(lines, options, kind != "json", reading.skip_malformed):
         options["multiline"] = "true"
     heading = F.lit(False)
     if kind == "json":
@@ -55,6 +55,8 @@ def read_text(
     empty = F.coalesce(*(named(field.name).cast("string") for field in fields)).isNull()
     blank = empty & F.coalesce(F.col(_MALFORMED).rlike(r'^[\s,;|"]*$'), F.lit(True))
     rows = rows.where(~blank & ~heading)
+    if spans_lines:
+        _check_no_row_is_swallowed(rows, [field.name for field in fields], options.get("sep", ","))
     hint = _JSON_HINT if kind == "json" else _CSV_HINT.format(count=len(fields))
     _check_malformed(rows, reading.skip_malformed, hint)
     return rows.where(F.col(_MALFORMED).isNull()).drop(_MALFORMED, _FILE)
@@ -71,7 +73,7 @@ def _not_text(file: str, encoding: str) -> InputError:
     return InputError(f"{file} is not {encoding.upper()} text. Save it as UTF-8, or set data.options.encoding.")
 
 
-def _check_lines(lines: DataFrame, options: dict[str, str], is_csv: bool) -> bool:
+def _check_lines(lines: DataFrame, options: dict[str, str], is_csv: bool, skip: bool) -> bool:
     """Whether a quoted field goes on past the end of its line. Spark would put U+FFFD for bad bytes in silence."""
     line, is_utf8 = F.col("value"), _encoding(options) == "utf-8"
     garbled = (F.regexp_replace(line, "\ufffd", "\ufffd").cast("binary") != line.cast("binary")) & F.lit(is_utf8)
@@ -84,12 +86,12 @@ def _check_lines(lines: DataFrame, options: dict[str, str], is_csv: bool) -> boo
     for file, is_garbled, odd_lines, opening in files:
         if is_garbled:
             raise _not_text(file, "utf-8")
-        if opening and odd_lines % 2:
+        if opening and odd_lines % 2 and not skip:
             raise InputError(
                 f"{file} has a quote that is never closed, as in {opening[:200]!r}. Mend it, or if quotes mean "
                 'nothing in this file, set data.options.quote = "".'
             )
-    return any(opening for *_, opening in files)
+    return any(opening and odd_lines % 2 == 0 for *_, odd_lines, opening in files)
 
 
 def _read_headers(spark: SparkSession, files: list[str], options: dict[str, str], source: str) -> list[Header]:
@@ -97,12 +99,15 @@ def _read_headers(spark: SparkSession, files: list[str], options: dict[str, str]
     encoding = _encoding(options)
 
     def read(file: str) -> Header | None:
+        head = first_bytes(spark, file, _HEAD)
         try:
-            text = codecs.getincrementaldecoder(encoding)().decode(first_bytes(spark, file, _HEAD)).lstrip("\ufeff")
+            text = codecs.getincrementaldecoder(encoding)().decode(head).lstrip("\ufeff")
         except UnicodeError:
             raise _not_text(file, encoding) from None
         if "\0" in text[:100]:
             raise _not_text(file, encoding)
+        if len(head) == _HEAD:
+            text = text.rpartition("\n")[0] or text  # without the row that was cut
         return Header.of(text, options, file) if text.strip() else None
 
     with ThreadPoolExecutor(16) as pool:
@@ -124,6 +129,22 @@ def _is_heading(headers: list[Header]) -> Column:
     cells = list(map(named, headers[0].names))
     starts_alike = F.coalesce(*cells, F.lit("")).isin([row[0] for row in rows])
     return starts_alike & F.concat_ws("\x1f", *cells).isin(["\x1f".join(row) for row in rows])
+
+
+def _check_no_row_is_swallowed(rows: DataFrame, names: list[str], separator: str) -> None:
+    """Two stray quotes look like one long field."""
+    mark = f"\\Q{separator}\\E"
+    cell = rf"(?:(?!{mark})[^\n])*+"
+    cells = F.concat_ws(separator * len(names), *map(named, names))
+    if (
+        found := rows.where(cells.rlike(rf"\n(?:{cell}{mark}){{{len(names) - 1}}}{cell}\n"))
+        .select(_FILE, cells)
+        .first()
+    ):
+        raise InputError(
+            f"{found[0]} has a quoted field that seems to hold whole rows: {found[1][:200]!r}. If quotes mean nothing "
+            'in this file, set data.options.quote = "". If it is one field, set data.options.multiLine = true.'
+        )
 
 
 def _check_malformed(rows: DataFrame, skip: bool, hint: str) -> None:

@@ -73,12 +73,14 @@ def _united(parts: dict[str, DataFrame]) -> DataFrame:
         if len({kind.simpleString() for kind in by_place.values()}) > 1:
             values = {place: parts[place].select(named(name).alias(_VALUE)).dropna() for place in by_place}
             filled = {place: frame for place, frame in values.items() if not frame.isEmpty()}
-            kind = _common_type(name, filled) if filled else T.StringType()
+            try:
+                kind, failure = _common_type(name, filled) if filled else T.StringType(), None
+            except InputError as error:  # it is raised only if the column is read
+                kind, failure = T.StringType(), F.raise_error(f"{InputError.__module__}.InputError: {error}")
             for place in by_place:
                 spelt = next(column for column in parts[place].columns if column.lower() == name)
-                parts[place] = parts[place].withColumn(
-                    spelt, (_without_nan(parts[place], spelt) if place in filled else F.lit(None)).cast(kind)
-                )
+                value = _without_nan(parts[place], spelt) if place in filled else F.lit(None)
+                parts[place] = parts[place].withColumn(spelt, (value if failure is None else failure).cast(kind))
     return reduce(lambda first, second: first.unionByName(second, allowMissingColumns=True), parts.values())
 
 

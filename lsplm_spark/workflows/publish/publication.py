@@ -17,7 +17,7 @@ from lsplm_spark.spark.names import STOPPING, TRAINING
 from lsplm_spark.spark.optimise.training import Fit
 from lsplm_spark.spark.prepare.training_set import TrainingSet
 from lsplm_spark.workflows.parts.run import Run
-from lsplm_spark.workflows.publish.verdict import deciding_figures, judge
+from lsplm_spark.workflows.publish.verdict import deciding_figures, judge, recent_volumes
 
 _OVERTAKEN = "another version went live during the check (run again, or promote this one by hand)"
 
@@ -104,7 +104,7 @@ def _record(run: Run, candidate: Candidate, found: Assessment | None) -> RunReco
     days = next(iter(rows.days), None), rows.last_day
     weight = candidate.data.extent.weight[[TRAINING, STOPPING]].sum(axis=0)
     record = RunRecord(document, *days, candidate.data.rows, candidate.parent, rows.promotion_below)
-    record = replace(record, volumes=rows.volumes, click_rate=float(weight[1] / weight.sum()))
+    record = replace(record, volumes=recent_volumes(run), click_rate=float(weight[1] / weight.sum()))
     if found is None:
         return record
     next_day = found.health.unseen if rows.rows.finish else {}

@@ -11,6 +11,7 @@ from lsplm_spark.workflows.parts.run import Run
 from lsplm_spark.workflows.publish.promotion import below_the_floor, too_few, too_good, unusual_day, worse_than_live
 
 _BACKFILL = "the live model was trained on later days"
+_RECENT_DAYS = 14
 _PERFECT = 0.99  # in AUC
 
 
@@ -47,13 +48,17 @@ def deciding_figures(found: Assessment) -> dict[str, Metrics]:
     return {name: ranking.metrics() for name, ranking in figures.items()}
 
 
+def recent_volumes(run: Run) -> dict[str, Volume]:
+    """Each model hands them on, so that a short window has some days to go by."""
+    earlier = run.live.run.volumes if run.live and _same_rows(run.live.config.data, run.split.data) else {}
+    return dict(sorted((earlier | run.split.volumes).items())[-max(_RECENT_DAYS, len(run.split.days)) :])
+
+
 def _of_the_day(run: Run) -> list[str]:
-    """The live model's days count too, so that a short window has some to go by."""
     split = run.split
     if not (day := split.last_day):
         return []
-    earlier = run.live.run.volumes if run.live and _same_rows(run.live.config.data, split.data) else {}
-    others = [volume for other, volume in (earlier | split.volumes).items() if other != day]
+    others = [volume for other, volume in recent_volumes(run).items() if other != day]
     return unusual_day(day, split.volumes.get(day, Volume(0, 0.0)), others, run.config.promotion)
 
 
