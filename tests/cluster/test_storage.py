@@ -186,6 +186,7 @@ def test_two_nights_with_the_store_and_the_scores_on_s3(lsplm, spark, days, tmp_
     config, results = write_config(tmp_path, days), []
     for day in ("2026-12-02", "2026-12-03"):
         results.append(lsplm("train", config, "--date", day, "--json", "--set=output.models=s3://ads/models").json)
+        assert results[-1]["reason"] is None
         source = "--model", "s3://ads/models", "--input", days, "--date", day
         assert (
             lsplm("score", *source, "--output", "s3://ads/nightly", "--json").json["version"] == results[-1]["version"]

@@ -68,7 +68,7 @@ def day_of(frame: DataFrame, name: str) -> Column:
 def _spelt(text: Column, pattern: str, groups: tuple[int, int, int]) -> Column:
     year, month, day = (F.regexp_extract(F.lower(text), pattern, group) for group in groups)
     if _NAME in pattern:
-        month = F.array_position(F.array(*map(F.lit, _MONTHS)), month).cast("string")
+        month = F.create_map(*(F.lit(part) for at, name in enumerate(_MONTHS, 1) for part in (name, str(at))))[month]
     return F.concat_ws("-", year, F.lpad(month, 2, "0"), F.lpad(day, 2, "0"))
 
 
