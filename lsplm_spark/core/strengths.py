@@ -14,9 +14,9 @@ GATE, EXPERTS, SHARED = range(3)
 _FIRST = 10.0, 5.0, 10.0
 # L1 and L2,1 are multiples of the root of L2, which keeps them in proportion to the weights' expected size.
 _L1 = 0.1
-# L2,1 follows the shared term's multiple, since data that can afford one can afford the other. It has a lower ceiling
-# while the regions form, which it could otherwise prevent.
-_WEAKEST_L21, _FORMING_L21, _STRONGEST_L21 = 0.2, 0.8, 3.0
+# L2,1 follows the shared term's multiple, since data that can afford one can afford the other. The higher ceiling costs
+# a small model too much, and could keep regions from forming, so it holds only for many features after the rounds.
+_WEAKEST_L21, _USUAL_L21, _STRONGEST_L21, _MANY = 0.2, 0.8, 3.0, 100_000
 PROHIBITIVE = 1e15
 _DROPOUT = 0.08, 0.08, 1.0  # the curvature that each part feels, against logistic regression's
 
@@ -46,7 +46,9 @@ class Strengths:
         l1, l2 = np.zeros((2, len(members), layout.width))
         for part, places in parts_of(layout).items():
             l1[:, places], l2[:, places] = lasso[:, [part]], ridge[:, [part]]
-        multiple = np.clip(32 * self.shared_l1**3, _WEAKEST_L21, _FORMING_L21 if self.forming else _STRONGEST_L21)
+        is_large = census.partial or len(census.ids) > _MANY
+        ceiling = _STRONGEST_L21 if is_large and not self.forming else _USUAL_L21
+        multiple = np.clip(32 * self.shared_l1**3, _WEAKEST_L21, ceiling)
         l21, free = multiple * np.sqrt(own[:, :SHARED].min(axis=1)) * (layout.regions > 1), np.isin(roles, FREE)
         l1[free], l21[free], l2[free] = 0.0, 0.0, LIGHT_RIDGE
         return Penalty(bands, layout.usable()[roles], l1, l2, l21, free, 2 * layout.regions)

@@ -26,8 +26,10 @@ public class MiniCluster {
         yarn.start();
         yarn.waitForNodeManagersToConnect(60_000);
         yarn.getConfig().unset("net.topology.node.switch.mapping.impl");  // a class that only this process has
-        try (FileOutputStream file = new FileOutputStream(new File(arguments[0], "core-site.xml"))) {
-            yarn.getConfig().writeXml(file);
+        for (String name : new String[] {"core-site.xml", "yarn-site.xml"}) {
+            try (FileOutputStream file = new FileOutputStream(new File(arguments[0], name))) {
+                yarn.getConfig().writeXml(file);
+            }
         }
         System.out.println("READY");
         Thread.sleep(Long.MAX_VALUE);

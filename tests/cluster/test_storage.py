@@ -34,7 +34,6 @@ from lsplm_spark.spark.tables.targets import write_target
 
 settings, stalled, *targets = sys.argv[1:]
 
-@F.udf("double")
 def score(id):
     if id == 3:
         open(f"{stalled}/{os.getpid()}", "w").close()
@@ -42,18 +41,21 @@ def score(id):
     return 0.9
 
 spark, day = start_spark(settings=json.loads(settings) | {"spark.master": "local[8]"}), date(2026, 12, 2)
-rows = spark.range(4, numPartitions=4).select("id", score("id").alias("score"), F.lit(str(day)).alias("dt"))
+rows = spark.range(4, numPartitions=4).select("id", F.udf(score, "double")("id").alias("score"), F.lit(str(day)).alias("dt"))
 list(ThreadPoolExecutor().map(lambda target: write_target(rows, target, DayRange("dt", day), "v"), targets))
 """
 
 
 @pytest.fixture(scope="module")
 def settings(tools, s3, tmp_path_factory):
-    home, wanted = tmp_path_factory.mktemp("catalogs"), ("hadoop-aws", "aws-java", "iceberg", "delta")
+    home, wanted = tmp_path_factory.mktemp("catalogs"), ("hadoop-aws", "aws-java", "spark-hadoop-cloud", "iceberg", "delta")
     s3a = {"endpoint": s3, "endpoint.region": "us-east-1", "path.style.access": "true", "change.detection.mode": "none"}
+    s3a["committer.name"] = "magic"
     s3a["aws.credentials.provider"] = "org.apache.hadoop.fs.s3a.AnonymousAWSCredentialsProvider"
     return {f"spark.hadoop.fs.s3a.{key}": value for key, value in s3a.items()} | {
         "spark.driver.memory": "2g",
+        "spark.sql.sources.commitProtocolClass": "org.apache.spark.internal.io.cloud.PathOutputCommitProtocol",
+        "spark.sql.parquet.output.committer.class": "org.apache.spark.internal.io.cloud.BindingParquetOutputCommitter",
         "spark.driver.extraClassPath": ":".join(
             str(jar) for jar in (tools / "jars").iterdir() if jar.name.startswith(wanted)
         ),

@@ -78,6 +78,8 @@ def open_source(
             if window and not window.last and values is None:
                 with suppress(AnalysisException):  # a view, or a table without partitions
                     partitions = [row[0] for row in spark.sql(f"show partitions {name}").collect()]
+                if not partitions and provider_of(spark, name) == "delta":  # its log lists the files
+                    partitions = source.frame.inputFiles()
         else:
             source = _read_path(spark, address, reading, window, cleanup)
     except (AnalysisException, IllegalArgumentException) as error:
@@ -88,7 +90,7 @@ def open_source(
     window = replace(window, last=window.last or latest_day(values or frame, window.column, address, partitions))
     if values is not None:
         column, wanted = find(frame, window.column), values.where(may_matter(values, window)).distinct().collect()
-        frame = frame.where(column.isin([row[0] for row in wanted if row[0] is not None]) | column.isNull())
+        frame = frame.where(column.isin([row[0] for row in wanted]))
     return Source(frame, source.is_text, window)
 
 
