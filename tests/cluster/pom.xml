@@ -12,7 +12,7 @@
     <dependency><groupId>org.apache.iceberg</groupId><artifactId>iceberg-spark-runtime-3.5_2.12</artifactId><version>1.9.2</version></dependency>
     <dependency><groupId>io.delta</groupId><artifactId>delta-spark_2.12</artifactId><version>3.3.2</version></dependency>
     <dependency>
-      <groupId>org.apache.spark</groupId><artifactId>spark-hadoop-cloud_2.12</artifactId><version>3.5.6</version>
+      <groupId>org.apache.spark</groupId><artifactId>spark-hadoop-cloud_2.12</artifactId><version>3.5.1</version>
       <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
     </dependency>
   </dependencies>
