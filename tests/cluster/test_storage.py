@@ -41,14 +41,17 @@ def score(id):
     return 0.9
 
 spark, day = start_spark(settings=json.loads(settings) | {"spark.master": "local[8]"}), date(2026, 12, 2)
-rows = spark.range(4, numPartitions=4).select("id", F.udf(score, "double")("id").alias("score"), F.lit(str(day)).alias("dt"))
+rows = spark.range(4, numPartitions=4).withColumns({"score": F.udf(score, "double")("id"), "dt": F.lit(str(day))})
 list(ThreadPoolExecutor().map(lambda target: write_target(rows, target, DayRange("dt", day), "v"), targets))
 """
 
 
 @pytest.fixture(scope="module")
 def settings(tools, s3, tmp_path_factory):
-    home, wanted = tmp_path_factory.mktemp("catalogs"), ("hadoop-aws", "aws-java", "spark-hadoop-cloud", "iceberg", "delta")
+    home, wanted = (
+        tmp_path_factory.mktemp("catalogs"),
+        ("hadoop-aws", "aws-java", "spark-hadoop-cloud", "iceberg", "delta"),
+    )
     s3a = {"endpoint": s3, "endpoint.region": "us-east-1", "path.style.access": "true", "change.detection.mode": "none"}
     s3a["committer.name"] = "magic"
     s3a["aws.credentials.provider"] = "org.apache.hadoop.fs.s3a.AnonymousAWSCredentialsProvider"

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.slow
 def test_train_resume_warm_start_score_and_roll_back(hadoop, bare_python, days, tmp_path):
     folder, cluster = hadoop
     variables = {"HADOOP_CONF_DIR": str(folder), "PYSPARK_PYTHON": bare_python["PYSPARK_PYTHON"]}
+    variables["SPARK_HOME"] = str(SPARK_JARS.parent)  # or spark-submit asks the bare Python where Spark is
     config = write_config(tmp_path, "hdfs:///clicks")
 
     def run(*command):
