@@ -69,20 +69,27 @@ def with_traffic(title: str, rows: DataFrame, stage: LSPLMClassifier) -> None:
         def counted(query: Query) -> Evaluation:
             began, found = time.perf_counter(), []
             megabytes = traffic(rows.sparkSession, lambda: found.append(evaluate(data, query)))
-            passes.append((query.everywhere, time.perf_counter() - began, megabytes))
+            kind = (
+                "full review"
+                if query.admission and query.admission.beyond_census
+                else "review"
+                if query.everywhere
+                else "pass"
+            )
+            passes.append((kind, time.perf_counter() - began, megabytes))
             return found[0]
 
         last = fit(counted, data.vocabulary.census, settings_of(stage)).iterations[-1]
     figures = {"features": data.vocabulary.size, "kept": last.features_kept, "preparation": data.seconds}
-    for kind, is_review in (("review", True), ("pass", False)):
-        seconds, megabytes = np.mean([each[1:] for each in passes if each[0] == is_review], axis=0)
+    for kind in dict.fromkeys(each[0] for each in passes):
+        seconds, megabytes = np.median([each[1:] for each in passes if each[0] == kind], axis=0)
         figures |= {f"{kind} seconds": seconds, f"{kind} MB": megabytes}
     show(title, figures | {"driver's peak MiB": peak_megabytes()})
 
 
 def features() -> None:
     with_traffic(
-        "The paper's size", start_spark().read.parquet(wide_log()), classifier(maxIter=10, maxFeatures=4_000_000)
+        "The paper's size", start_spark().read.parquet(wide_log()), classifier(maxIter=12, maxFeatures=4_000_000)
     )
 
 
@@ -94,7 +101,7 @@ def vocabulary() -> None:
     rows = spark.read.parquet(log_path("short", range(1), 200_000, history=10))
     number = F.col("page_view_id") * 10 + F.col("position")
     rare = {f"rare_{place}": (number + place) % 1_000_000 for place in range(20)}
-    stage = classifier(maxIter=3, ownCols=[*synthetic.OWN, *rare])
+    stage = classifier(maxIter=12, ownCols=[*synthetic.OWN, *rare])
     with_traffic("20M features", rows.withColumns(rare), stage)
 
 

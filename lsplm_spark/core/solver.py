@@ -17,7 +17,14 @@ from lsplm_spark.core.rounds import reading
 from lsplm_spark.core.steering import steer, without_useless_columns
 from lsplm_spark.core.strengths import PROHIBITIVE
 from lsplm_spark.core.tally import Tally
-from lsplm_spark.core.working_set import MIN_NEWCOMERS, Admission, carry_over, choose_rows, is_review_due
+from lsplm_spark.core.working_set import (
+    MIN_NEWCOMERS,
+    Admission,
+    carry_over,
+    choose_rows,
+    is_full_review_due,
+    is_review_due,
+)
 
 _SUFFICIENT_DECREASE = 1e-4
 _MAX_TRIALS = 20
@@ -65,6 +72,12 @@ class Solver:
         return is_review_due(self._iteration, bool(self._first))
 
     @property
+    def _is_full_review_due(self) -> bool:
+        if not (self._census.partial and self._is_review_due):
+            return False
+        return bool(self._settings.max_kept) or is_full_review_due(self._iteration, bool(self._first))
+
+    @property
     def _iteration(self) -> int:
         """The number of the one that is under way, counted from the end of the rounds."""
         return len(self._progress.iterations) - self._first
@@ -79,13 +92,13 @@ class Solver:
         while (reason := self._limit_reached()) is None:
             following = self._advance(point)
             if following is None:  # stuck on this working set, but other rows may want to move
-                point = self._review(self._evaluate(point.rows, point.weights, review=True))
+                point = self._review(self._evaluate(point.rows, point.weights, review=True, full=True))
                 progress.history.pairs.clear()
                 following = self._advance(point)
             if following is None:
                 reason = StopReason.CONVERGED if self._is_stationary(point) else StopReason.LINE_SEARCH_FAILED
                 break
-            if self._census.partial and self._is_review_due:  # too dear to spend on a trial that may be rejected
+            if self._is_full_review_due:  # too dear to spend on a trial that may be rejected
                 following = self._evaluate(following.rows, following.weights, review=True)
             point = self._review(self._steer(following))
             del following  # it holds the gradient of all rows
@@ -114,7 +127,7 @@ class Solver:
 
     def _backtrack(self, point: Point, step: Weights, direction: Weights) -> tuple[Point | None, Weights]:
         """The first point along the step that is low enough, and the step to it before compensation."""
-        review, length = self._is_review_due and not self._census.partial, 1.0
+        review, length = self._is_review_due and not self._is_full_review_due, 1.0
         # Not with a review: together they would double the peak of memory.
         steering = self._problem.steered and self._iteration % _ADJUST_EVERY == 0 and not self._is_review_due
         if not self._progress.history.pairs:  # a row's features all move at once, which the diagonal cannot know
@@ -142,8 +155,12 @@ class Solver:
         by_intercepts = point.gradient[0] + point.penalty.on(point.rows[:1]).ridge_gradient(point.weights[:1])[0]
         return self._centring(point).gradient(point.gradient, by_intercepts)
 
-    def _evaluate(self, rows: Rows, weights: Weights, review: bool, steering: bool = False) -> Point:
-        admission = self._admission(weights) if review and self._census.partial else None
+    def _evaluate(
+        self, rows: Rows, weights: Weights, review: bool, steering: bool = False, full: bool = False
+    ) -> Point:
+        admission = (
+            self._admission(weights, full or self._is_full_review_due) if review and self._census.partial else None
+        )
         found = self._problem.evaluate(Query(self._layout, rows, weights, review, steering, admission=admission))
         if found.census:
             self._penalty = self._problem.penalty(self._strengths).sparser(self._extra, self._layout)
@@ -157,13 +174,14 @@ class Solver:
         tallies = found.training, found.validation
         return Point(rows, weights, penalty, gradient, objective, *tallies, full, slope[0] if slope else None)
 
-    def _admission(self, weights: Weights) -> Admission:
+    def _admission(self, weights: Weights, beyond_census: bool) -> Admission:
         """At zero L2 has no say, so any of a column's features can stand for all. A column has one in every census."""
         columns, members = np.unique(self._census.columns, return_index=True)
         rows = np.zeros(self._census.column_count + 1, np.int32)
         rows[columns] = members
         most = max(MIN_NEWCOMERS, int(weights.any(axis=1).sum()), 2 * (self._settings.max_kept or 0))
-        return Admission(self._problem.penalty(self._strengths).on(rows), most)
+        penalty = self._problem.penalty(self._strengths)
+        return Admission(penalty.on(rows) if beyond_census else penalty, most, beyond_census)
 
     def _steer(self, point: Point) -> Point:
         """Move the learnt penalties, if the point has the validation loss's gradient."""

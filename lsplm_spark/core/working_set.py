@@ -14,10 +14,11 @@ _CHUNK = 2**16  # rows looked at together, to bound the temporary arrays
 
 @dataclass(frozen=True)
 class Admission:
-    """The test for leaving zero, for features of which only the column is known."""
+    """The test for leaving zero, for the executors to apply."""
 
-    penalty: Penalty  # with a kind for each column, from 1
+    penalty: Penalty  # with a kind for each row of the census, or beyond it for each column, from 1
     most: int
+    beyond_census: bool
 
 
 def urge_to_leave_zero(gradient: Weights, penalty: Penalty) -> NDArray[np.float32]:
@@ -33,6 +34,14 @@ def urge_to_leave_zero(gradient: Weights, penalty: Penalty) -> NDArray[np.float3
 def is_review_due(iteration: int, after_rounds: bool) -> bool:
     """Reviews need the gradient of all rows. They come often at first, while the set changes fastest."""
     return iteration % 10 == 0 or (iteration in (2, 5) and not after_rounds)
+
+
+def is_full_review_due(iteration: int, after_rounds: bool) -> bool:
+    """Of a partial census's reviews, those at 10, 30, 70 and so on look at all features, which costs ten passes.
+
+    Rare features tell little until the frequent ones have their weights, as they do after the rounds.
+    """
+    return iteration % 10 == 0 and (iteration // 10 + 1).bit_count() == 1 and (iteration > 0 or after_rounds)
 
 
 def choose_rows(rows: Rows, weights: Weights, gradient: Weights, penalty: Penalty) -> Rows:

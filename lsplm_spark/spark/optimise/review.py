@@ -20,6 +20,7 @@ from lsplm_spark.core.working_set import urge_to_leave_zero
 from lsplm_spark.features.counting import magnitude_of
 from lsplm_spark.features.hashed import HashedBlock, distinct
 from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.model.seen import Seen
 from lsplm_spark.spark.optimise.worker import in_order, trim_task_overhead
 from lsplm_spark.spark.prepare.training_set import TrainingSet
 
@@ -32,6 +33,7 @@ class _Request:
     query: Query  # with `units` for its rows alone
     ids: NDArray[np.int64]  # of the query's rows
     shards: int
+    screened: Seen  # the features that the shards hold; most ids in the blocks are too rare for that
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,9 @@ def review(data: TrainingSet, query: Query) -> Evaluation:
     assert query.admission is not None
     before, shards = data.vocabulary.census, data.vocabulary.shards
     units, count = None if query.units is None else query.units[query.rows], shards.getNumPartitions()
-    request = shards.context.broadcast(_Request(replace(query, units=units), before.ids[query.rows], count))
+    request = shards.context.broadcast(
+        _Request(replace(query, units=units), before.ids[query.rows], count, data.vocabulary.seen)
+    )
     gradients = data.hashed.mapPartitionsWithIndex(partial(_scatter, request))
     shuffled = gradients.union(shards.mapPartitionsWithIndex(_describe)).partitionBy(count, int)
     try:
@@ -79,16 +83,19 @@ def _scatter(
     query, count = request.value.query, request.value.shards
     kernel, index, tallies = Kernel(query.layout, query.weights), FeatureIndex(request.value.ids), [Tally(), Tally()]
     for blocks in _in_groups(parcels):
-        ids, slots, _ = distinct(np.concatenate([[0], *(hashed.ids for hashed in blocks)]))  # 0 is the intercepts'
+        uses = np.concatenate([[0], *(hashed.ids for hashed in blocks)])  # 0 is the intercepts'
+        is_screened = np.insert(request.value.screened.holds(uses[1:]), 0, True)
+        ids, slots, _ = distinct(uses[is_screened])
         order = np.argsort((ids % count).astype(np.uint16), kind="stable")
-        ids, places = ids[order], np.empty(len(ids), np.int32)
-        places[order] = np.arange(len(ids))
+        ids, ranks, places = ids[order], np.empty(len(ids), np.int32), np.full(len(uses), -1, np.int32)
+        ranks[order] = np.arange(len(ids))
+        places[is_screened] = ranks[slots]
         gradient, first = aligned_zeros(len(ids), query.layout.padded_width, np.float64), 1
         for hashed in blocks:
             block, first = hashed.block.renumber(index.rows_of(hashed.ids)), first + len(hashed.ids)
             block = block if query.units is None else block.in_units(query.units)
             held_out = block.validation and not query.finishing
-            by = None if held_out else hashed.block.features.renumber(places[slots[first - len(hashed.ids) : first]])
+            by = None if held_out else hashed.block.features.renumber(places[first - len(hashed.ids) : first])
             loss, probability = kernel.evaluate(block, None if held_out else gradient, by)
             tallies[held_out] += Tally.of(loss, probability, block.clicked, block.importance)
         for target, (start, stop) in enumerate(pairwise(np.searchsorted(ids % count, np.arange(count + 1)))):
