@@ -16,9 +16,10 @@ from lsplm_spark.core.objective import Evaluation, Query, evaluate_blocks
 from lsplm_spark.core.problem import Watcher
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.features.hashed import HashedBlock
+from lsplm_spark.features.packing import hash_batch
+from lsplm_spark.model.fitted import Fit
 from lsplm_spark.report.findings import IN_USE
-from lsplm_spark.spark.optimise.training import Fit, as_fit
-from lsplm_spark.spark.prepare.parcels import hash_batch
+from lsplm_spark.spark.optimise.training import as_fit
 from lsplm_spark.spark.prepare.training_set import TrainingSet
 from lsplm_spark.spark.tables.labelled import label_rows
 from lsplm_spark.spark.tables.sources import open_source

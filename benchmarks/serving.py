@@ -1,62 +1,128 @@
-"""One RankLens user with 200 candidates, from raw values. Usage: serving.py MODEL"""
+"""One RankLens user with 200 candidates, against an earlier release's `score_session`, and the top 50 of 1M items.
 
+Usage: serving.py MODEL RELEASE_PYTHON. The release runs in a process of its own, in turns with this one.
+"""
+
+import json
+import os
+import pickle
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
+import pyarrow as pa
 import pyarrow.parquet as pq
 from real_data import DATA
-from sklearn.feature_extraction import FeatureHasher
-from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 
 from lsplm_spark import Scorer
+from lsplm_spark.export.onnx_model import to_onnx
+from lsplm_spark.model.location import LocalLocation
+from lsplm_spark.model.store import open_model
+
+sys.path.append(str(Path(__file__).parent.parent))
+from tests.onnx_inputs import feed
 
 COMMON = ["user_id", "pages_before", "liked_items", "liked_genres", "liked_tags"]
-NUMBERS = ["popularity", "vote_avg", "vote_cnt", "budget", "runtime", "release_year"]
+TURNS, CALLS = 10, 200
+RELEASE = f"""
+import pickle, sys, time
+from lsplm_spark import Scorer
+scorer, (user, candidates) = Scorer.load(sys.argv[1]), pickle.load(open(sys.argv[2], "rb"))
+for _ in sys.stdin:
+    seconds = []
+    for _ in range({CALLS}):
+        began = time.perf_counter()
+        scores = scorer.score_session(user, candidates)
+        seconds.append(time.perf_counter() - began)
+    print([seconds, scores.tolist()], flush=True)
+"""
 
 
-def tokens(row: dict) -> list[str]:
-    found = []
-    for name, value in row.items():
-        if isinstance(value, list):
-            found += [f"{name}={element}" for element in value]
-        else:
-            found.append(f"{name}={value:.1e}" if name in NUMBERS and value is not None else f"{name}={value}")
-    return found
+def clocked(way: Callable[[], object], calls: int) -> list[float]:
+    moments = [time.perf_counter()]
+    for _ in range(calls):
+        way()
+        moments.append(time.perf_counter())
+    return np.diff(moments).tolist()
 
 
-def main(scorer: Scorer, typical_of: Callable[[np.ndarray], float], title: str) -> None:
-    table = pq.read_table(DATA / "ranklens/test.parquet")
-    rows = table.select(scorer.columns).to_pylist()
-    sizes = np.array([len(tokens({name: row[name] for name in COMMON})) for row in rows])
-    typical = rows[np.abs(sizes - typical_of(sizes)).argmin()]
-    user = {name: typical[name] for name in COMMON}
-    candidates = [{name: value for name, value in row.items() if name not in COMMON} for row in rows[:200]]
-    whole = [user | candidate for candidate in candidates]
-    hasher = FeatureHasher(2**18, input_type="string")
-    linear = LogisticRegression(max_iter=20, tol=1).fit(
-        hasher.transform(map(tokens, rows[:2000])), table["clicked"][:2000]
-    )
-    ways: dict[str, Callable[[], object]] = {
+def show(seconds: dict[str, list[float]]) -> None:
+    """Against the first."""
+    figures = {name: np.percentile(times, [50, 99]) * 1000 for name, times in seconds.items()}
+    for name, (median, slowest) in figures.items():
+        faster = next(iter(figures.values())) / (median, slowest)
+        print(f"{name}: median {median:.3f} ms, 99th percentile {slowest:.3f} ms; {faster.round(2)} times as fast")
+
+
+def candidates_of_a_user(model: str, release: str, user: dict, candidates: list[dict], scratch: Path) -> None:
+    scorer, (folder, artifact) = Scorer.load(model), open_model(LocalLocation(Path(model)))
+    keys, positions = list(range(len(candidates))), [row["position"] for row in candidates]
+    items = [row | {"key": key} for key, row in enumerate(candidates)]
+    whole = scorer.catalogue(items, "key")
+    unplaced = scorer.catalogue([{name: row[name] for name in row if name != "position"} for row in items], "key")
+    options, columns = onnxruntime.SessionOptions(), json.loads((folder / "model.json").read())["columns"]
+    options.intra_op_num_threads = 1
+    session, inputs = onnxruntime.InferenceSession(to_onnx(artifact), options), feed(columns, [user], candidates)
+    ways = {
         "score_session": lambda: scorer.score_session(user, candidates),
-        "score": lambda: scorer.score(whole),
-        "scikit-learn": lambda: linear.predict_proba(hasher.transform(map(tokens, whole))),
+        "catalogue, by key": lambda: whole.score(user, keys),
+        "catalogue, with positions given": lambda: unplaced.score(user, keys, {"position": positions}),
+        "ONNX Runtime, from tensors": lambda: session.run(None, inputs)[0],
+        "ONNX Runtime, from dicts": lambda: session.run(None, feed(columns, [user], candidates))[0],
+    }
+    (scratch / "request").write_bytes(pickle.dumps((user, candidates)))
+    seconds: dict[str, list[float]] = {name: [] for name in ("the release's score_session", *ways)}
+    command, pipes = [release, "-I", "-c", RELEASE, model, scratch / "request"], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipes, stdout=pipes, text=True) as other:
+        for _ in range(TURNS):
+            print(file=other.stdin, flush=True)
+            times, expected = json.loads(other.stdout.readline())
+            seconds["the release's score_session"] += times
+            for name, way in ways.items():
+                np.testing.assert_allclose(way(), expected, atol=1e-5)
+                seconds[name] += clocked(way, CALLS)
+    show(seconds)
+
+
+def top_of_a_million(scorer: Scorer, user: dict, rows: pa.Table) -> None:
+    """Each column of an item is drawn from another film, so that the items differ."""
+    random, count = np.random.default_rng(0), 1_000_000
+    own = [name for name in scorer.columns if name not in (*COMMON, "position")]
+    items = pa.table(
+        {"key": np.arange(count)} | {name: rows[name].take(random.integers(len(rows), size=count)) for name in own}
+    )
+    began, catalogue = time.perf_counter(), scorer.catalogue(items, "key")
+    print(f"Encoding {count:,} items: {time.perf_counter() - began:.1f} s")
+    factors, taste = random.standard_normal((count, 24), np.float32), random.standard_normal(24, np.float32)
+    ways = {
+        "NumPy": lambda: np.argpartition(factors @ taste, -50)[-50:],
+        "catalogue.top": lambda: catalogue.top(user, 50),
     }
     seconds: dict[str, list[float]] = {name: [] for name in ways}
-    for _ in range(5):  # in turns, so that a slow spell hits all alike
+    for _ in range(TURNS):
         for name, way in ways.items():
-            for _ in range(100):
-                began = time.perf_counter()
-                way()
-                seconds[name].append(time.perf_counter() - began)
-    print(f"A user with {len(tokens(user))} features ({title})")
-    for name, times in seconds.items():
-        median, slowest = np.percentile(times, [50, 99]) * 1000
-        ratio = np.median(times) / np.median(seconds["score_session"])
-        print(f"{name}: median {median:.2f} ms, 99th percentile {slowest:.2f} ms, {ratio:.1f}x")
+            seconds[name] += clocked(way, 21)[1:]
+    show(seconds)
 
 
 if __name__ == "__main__":
-    main(Scorer.load(sys.argv[1]), np.mean, "the mean")
-    main(Scorer.load(sys.argv[1]), lambda sizes: np.percentile(sizes, 90), "the 90th percentile")
+    os.sched_setaffinity(0, {0})
+    threadpool_limits(1)
+    path, table = sys.argv[1], pq.read_table(DATA / "ranklens/test.parquet")
+    log = table.select(Scorer.load(path).columns).to_pylist()
+    sizes = np.array([sum(len(row[name]) for name in COMMON[2:]) + 2 for row in log])
+    typical = log[np.abs(sizes - sizes.mean()).argmin()]
+    print(f"A user with {sizes.mean():.0f} features, which is the mean")
+    request = (
+        {name: typical[name] for name in COMMON},
+        [{key: row[key] for key in row if key not in COMMON} for row in log[:200]],
+    )
+    with tempfile.TemporaryDirectory() as temporary:
+        candidates_of_a_user(path, sys.argv[2], *request, Path(temporary))
+    top_of_a_million(Scorer.load(path), request[0] | {"position": typical["position"]}, table)

@@ -34,7 +34,7 @@ def main(folder: str) -> None:
             where = f"dt between '{day - timedelta(WINDOW - 1)}' and '{day}'"
             changes["data"] = config.data.model_copy(update={"date": None, "where": where})
         result = train(spark, config.model_copy(update=changes), None if undated else day)
-        found = evaluate(spark, Request(result.model, log, day + timedelta(1), {"date": "dt", "where": None}))
+        found = evaluate(spark, Request(result.model, log, day + timedelta(1), {"date": "dt", "where": None})).figures
         figures = {
             "reported AUC": result.summary.validation.auc,
             "next day's": found.auc,

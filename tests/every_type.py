@@ -2,7 +2,7 @@
 
 import math
 import random
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 SCHEMA = (
@@ -57,4 +57,40 @@ def rows(seed, sessions, novel=False):
                 "slot": slot,
             }
             made.append(common | own | {"label": int(draw.random() < (0.7 if own["flag"] else 0.2))})
+    return made
+
+
+# The same with the columns that format 2 added, and a vector.
+RICH_SCHEMA = SCHEMA + ", context struct<os:string,screen:struct<width:double>>, at timestamp, shape array<double>"
+RICH_FEATURES = {
+    "common": ["user", "liked", "context.os", "context.screen.width", "at"],
+    "own": [*PARAMS["ownCols"], "shape"],
+    "continuous": ["age"],
+    "split": {"pipes": "|"},
+    "time_zone": "Australia/Lord_Howe",  # its clocks change by half an hour
+    "recency": {"liked": 1.5},
+    "last": ["liked", "tags"],
+    "crosses": [
+        ["liked", "price"],
+        ["last(liked)", "word", "flag"],
+        ["user", "liked"],
+        ["at", "last(tags)"],
+        ["counts", "cost"],
+    ],
+    "overlaps": [["liked", "pipes"], ["last(liked)", "word"]],
+    "gate_only": ["user"],
+    "position": ["slot"],
+    "bins": 4,
+}
+
+
+def rich_rows(seed, sessions, novel=False):
+    draw, made, contexts = random.Random(seed), rows(seed, sessions, novel), {}
+    changes = datetime(2026, 10, 3, 15, 30, tzinfo=UTC), datetime(2061, 4, 2, 15, tzinfo=UTC)
+    for row in made:
+        screen = draw.choice([None, {"width": None}, {"width": 360.5}, {"width": 1280.5}])
+        context = draw.choice([None, *({"os": os, "screen": screen} for os in ("Kids & Family", "(missing)", None))])
+        at = draw.choice(changes) + timedelta(seconds=draw.choice([-1, 0, 1800, draw.randint(-(10**6), 10**6)]))
+        row |= contexts.setdefault(row["s"], {"context": context, "at": draw.choice([at] * 5 + [None])})
+        row["shape"] = draw.choice([None, [0.5, draw.random(), math.nan], [1.5, -2.0, 0.0]])
     return made

@@ -11,6 +11,7 @@ from lsplm_spark import synthetic
 
 ROOT = Path(__file__).parent.parent
 SAMPLE = ROOT / "tests/samples/format-1"
+RICH_SAMPLE = ROOT / "tests/samples/format-2"
 LOG = synthetic.ClickLog(ids=1000, history=12)
 COLUMNS = {
     "commonCols": synthetic.COMMON,

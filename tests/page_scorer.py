@@ -4,6 +4,7 @@ import bisect
 import itertools
 import json
 import math
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -28,7 +29,9 @@ def text(value):
 
 
 def terms(column, row, earlier):
-    kind, value = column["kind"], row.get(column["name"])
+    kind, value = column["kind"], row
+    for step in column["name"].split("."):
+        value = (value or {}).get(step)
     if kind == "cross":
         return [
             ("\x1f".join("\0" if part is None else part for part, _ in parts), math.prod(x for _, x in parts))
@@ -37,12 +40,20 @@ def terms(column, row, earlier):
     if kind == "overlap":
         held, own = ([part for part, _ in earlier[source] if part is not None] for source in column["sources"])
         return [(str(min(sum(part in held for part in own), 10)), 1.0)] if held else MISSING
+    if kind == "last":
+        return [(part, 1.0) for part, _ in earlier[column["sources"][0]][-1:]] or MISSING
     if is_unknown(value):
         return MISSING
+    if kind == "time":
+        local = value.astimezone(ZoneInfo(column["zone"]))
+        return [(f"hour {local.hour}", 1.0), (local.strftime("%A"), 1.0)]
+    if kind == "vector":
+        return [MISSING[0] if is_unknown(number) else (str(index), number) for index, number in enumerate(value)]
     if kind == "list":
         if isinstance(value, str):
             value = [part.strip() for part in value.split(column["separator"]) if part.strip()]
-        return [(text(element), len(value) ** -0.5) for element in value]
+        weights = [0.5 ** (age / column.get("half_life", math.inf)) for age in reversed(range(len(value)))]
+        return [(text(element), weight / math.hypot(*weights)) for element, weight in zip(value, weights, strict=True)]
     if kind == "map":
         return [MISSING[0] if is_unknown(number) else (text(key), number) for key, number in value.items()]
     if kind == "binned":
@@ -60,7 +71,9 @@ def score(folder, rows):
         sums, earlier = {part: np.array(values) for part, values in model["intercepts"].items()}, {}
         for column in model["columns"]:
             earlier[column["name"]] = terms(column, row, earlier)
-            tag = {"binned": "bin", "map": "number", "continuous": "number"}.get(column["kind"], "value")
+            tag = {"binned": "bin", "map": "number", "vector": "number", "continuous": "number"}.get(
+                column["kind"], "value"
+            )
             for part, value in earlier[column["name"]]:
                 key = feature_id(column["name"], "missing") if part is None else feature_id(column["name"], tag, part)
                 for name in sums if key in weights else []:

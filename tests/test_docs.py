@@ -1,7 +1,11 @@
 import re
+import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
@@ -32,6 +36,41 @@ def test_the_readme_leads_from_a_csv_to_scores(tmp_path):
     (walk,) = [example for example in examples("README.md", "sh") if "lsplm init" in example]
     subprocess.run(["bash", "-ec", walk], cwd=tmp_path, env=ENVIRONMENT, check=True)
     assert len(pq.read_table(tmp_path / "scores")["score"]) == 10_000
+
+
+def test_the_recipes_run(lsplm, tmp_path):
+    log = pd.concat(LOG.table(day, 400).to_pandas().assign(dt=20261201 + day) for day in range(5))
+    log["context"] = [{"os": "ab"[device % 2]} for device in log["device"]]
+    log["shown_at"] = pd.to_datetime(log["dt"].astype(str)) + pd.to_timedelta(log["page_view_id"] % 24, "h")
+    totals = log.groupby("item_id", as_index=False).agg(views=("clicked", "size"), clicks=("clicked", "sum"))
+    items = log.drop_duplicates("item_id")[["item_id", "category"]]
+    users = log.drop_duplicates("user_id")[["user_id", "context", "shown_at", "history"]]
+    for name, table in {"events": log, "totals": totals, "items": items, "users": users}.items():
+        table.to_parquet(tmp_path / f"{name}.parquet", index=False)
+    for name, columns in (("train", ["clicked", "category"]), ("test", ["category"])):
+        log[[*columns, "price"]].to_csv(tmp_path / f"{name}.txt", sep="\t", header=False, index=False)
+    for text in (example.replace("data/", f"{tmp_path}/") for example in examples("docs/recipes.md", "toml")):
+        Path(text.split()[1]).write_text(text)
+    for line in "".join(examples("docs/recipes.md", "sh")).replace("data/", f"{tmp_path}/").splitlines():
+        command, _, file = line.partition(" > ")
+        outcome = lsplm(*shlex.split(command)[1:], *["--set=model.max_iter=4"] * command.startswith("lsplm train"))
+        assert outcome.code == 0, line + outcome.err
+        if file:
+            Path(file).write_text(outcome.out)
+    assert len(pq.read_table(tmp_path / "best")) == 10 * len(users)
+
+
+@pytest.mark.slow
+def test_the_tutorial_leads_from_ranklens_to_recommendations(real_data, tmp_path):
+    (tmp_path / "data").symlink_to(real_data)
+    subprocess.run(
+        ["bash", "-ec", "".join(examples("docs/tutorial.md", "sh"))], cwd=tmp_path, env=ENVIRONMENT, check=True
+    )
+    best, users = (
+        pd.read_csv(tmp_path / "best.csv"),
+        pq.read_table(real_data / "ranklens/test.parquet")["user_id"].unique(),
+    )
+    assert np.bincount(best["rank"]).tolist() == [0] + [len(users)] * 5
 
 
 def test_every_configuration_key_is_documented_once():

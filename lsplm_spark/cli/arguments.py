@@ -7,7 +7,9 @@ from lsplm_spark import __version__
 
 DONE, FAILED, BAD_INPUT, NOT_PROMOTED = range(4)
 
-_SOURCE = "a path, or table:db.name"
+_TARGET = "a path, or table:db.name; Parquet, unless its name says otherwise"
+_SOURCE = "a path, table:db.name, or sql: and a query"
+_MOST_DAYS = 3660
 _MODEL = "a model store, meaning its live version, or one version's folder"
 
 
@@ -28,7 +30,12 @@ def build_parser() -> argparse.ArgumentParser:
 
     init = command("init", "print a first configuration for a source")
     init.add_argument("source", metavar="SOURCE", help=_SOURCE)
-    init.add_argument("--label", required=True, metavar="COLUMN", help="the column that says whether a row was clicked")
+    init.add_argument(
+        "--label",
+        required=True,
+        metavar="COLUMN",
+        help="the column that says whether a row was clicked; _c0 is the first of a file with no header",
+    )
     init.add_argument("--session", metavar="COLUMN", help="the page view's id")
     _add_set(init, "data.options.sep=';'")
 
@@ -37,19 +44,43 @@ def build_parser() -> argparse.ArgumentParser:
         training.add_argument("conf", metavar="CONF", help="a TOML configuration")
         _add_date(training, "the last day of the training window (default: the latest in the data)")
         _add_set(training, "model.regions=6")
+        training.add_argument("--check", action="store_true", help="only try the configuration on the first rows")
         _add_json(training)
 
     score = command("score", "write a source's rows with their click probabilities")
     _add_model_and_input(score)
-    score.add_argument(
-        "--output", required=True, metavar="TARGET", help=f"{_SOURCE}; Parquet, unless its name says otherwise"
-    )
+    score.add_argument("--output", required=True, metavar="TARGET", help=_TARGET)
     score.add_argument("--keep", type=_names, metavar="a,b", help="the input's columns to write (default: all)")
     score.add_argument("--region", action="store_true", help="add each row's region as a column")
+    score.add_argument("--explain", action="store_true", help="add each row's five most telling features as a column")
+    score.add_argument(
+        "--score-column", default="score", metavar="NAME", help="the score's name (default: %(default)s)"
+    )
     _add_json(score)
 
-    evaluate = command("evaluate", "print log loss, AUC, GAUC and calibration on a labelled source")
+    best = command("recommend", "write each user's best items")
+    best.add_argument("--model", required=True, metavar="MODEL", help=_MODEL)
+    best.add_argument("--users", required=True, metavar="SOURCE", dest="input", help=f"one row a user; {_SOURCE}")
+    best.add_argument("--items", required=True, metavar="SOURCE", help="one row an item")
+    best.add_argument("--key", required=True, metavar="COLUMN", help="the column that tells the items apart")
+    best.add_argument("--top", required=True, type=int, metavar="K", help="the number of items for each user")
+    best.add_argument("--output", required=True, metavar="TARGET", help=_TARGET)
+    best.add_argument("--exclude", metavar="COLUMN", help="the users' array of keys to leave out")
+    best.add_argument("--keep", type=_names, metavar="a,b", help="the users' columns to write (default: all)")
+    best.add_argument(
+        "--date", type=lambda text: (_day(text), 1), metavar="YYYY-MM-DD", help="the day to read and write"
+    )
+    _add_reading(best)
+
+    export = command("export", "write a model as a file for servers in other languages")
+    export.add_argument("model", metavar="MODEL", help=_MODEL)
+    export.add_argument("--onnx", required=True, metavar="FILE", help="the local file to write")
+    _add_without_position(export)
+
+    evaluate = command("evaluate", "print a model's metrics on a labelled source")
     _add_model_and_input(evaluate)
+    evaluate.add_argument("--by", metavar="COLUMN", help="also give the metrics for each value of this column")
+    evaluate.add_argument("--against", metavar="MODEL", help="compare with another model on the same rows")
     _add_json(evaluate)
 
     command("inspect", "print a model's essentials").add_argument("model", metavar="MODEL", help=_MODEL)
@@ -68,8 +99,16 @@ def build_parser() -> argparse.ArgumentParser:
 def _add_model_and_input(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", required=True, metavar="MODEL", help=_MODEL)
     parser.add_argument("--input", required=True, metavar="SOURCE", help=_SOURCE)
-    _add_date(parser, "this day alone")
+    parser.add_argument("--date", type=_days, metavar="DAY[..DAY]", help="such as 2026-12-01 or 2026-12-01..2026-12-07")
+    _add_reading(parser)
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--conf", metavar="CONF", help="a file whose [data] overrides how the model reads its input")
+    _add_without_position(parser)
+
+
+def _add_without_position(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--without-position", action="store_true", help="leave the position's factor out")
 
 
@@ -87,6 +126,17 @@ def _add_json(parser: argparse.ArgumentParser) -> None:
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _days(text: str) -> tuple[date, int]:
+    """The last day, and the number of days."""
+    first, dots, last = text.partition("..")
+    length = (_day(last if dots else first) - _day(first)).days + 1
+    if not 1 <= length <= _MOST_DAYS:
+        raise argparse.ArgumentTypeError(
+            f'"{text}" must have its earlier day first, and span at most {_MOST_DAYS} days.'
+        )
+    return _day(last or first), length
 
 
 def _day(text: str) -> date:

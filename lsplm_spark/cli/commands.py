@@ -30,7 +30,7 @@ def run_demo(arguments: Namespace) -> int:
 
 def run_init(arguments: Namespace) -> int:
     from lsplm_spark.spark.tables.settings import Data
-    from lsplm_spark.workflows import init
+    from lsplm_spark.workflows.init.proposal import propose_config
     from lsplm_spark.workflows.parts.config import validated, with_overrides
 
     given = {"train": arguments.source, "label": arguments.label, "session": arguments.session}
@@ -38,16 +38,20 @@ def run_init(arguments: Namespace) -> int:
     if set(document) != {"data"}:
         raise InputError("init takes --set for keys of [data] only. Edit the other sections in what it prints.")
     data = validated(Data, document["data"], "--set data")
-    print(init.propose_config(_spark_for(data.train), data))
+    print(propose_config(_spark_for(data.train), data))
     return DONE
 
 
 def run_train(arguments: Namespace) -> int:
-    from lsplm_spark.workflows import train, tune
+    from lsplm_spark.workflows import check, train, tune
     from lsplm_spark.workflows.parts.config import load_config
 
     config = load_config(arguments.conf, arguments.set)
     spark = _spark_for(config.data.train, config.data.validation, settings=config.spark, training=True)
+    if arguments.check:
+        checked = check.check(spark, config, arguments.date)
+        print(json.dumps(asdict(checked)) if arguments.json else checked.describe())
+        return DONE
     result = (tune.tune if arguments.command == "tune" else train.train)(spark, config, arguments.date)
     print(json.dumps(result.to_json()) if arguments.json else _describe_result(result))
     return DONE if result.promoted else NOT_PROMOTED
@@ -57,20 +61,42 @@ run_tune = run_train
 
 
 def run_score(arguments: Namespace) -> int:
+    from lsplm_spark.spark.evaluate.scoring import Outputs
     from lsplm_spark.workflows import score
 
-    spark, request = _request(arguments, arguments.output)
-    scored = score.score(spark, request, arguments.output, arguments.keep, arguments.region)
+    if not (name := arguments.score_column.strip()):
+        raise InputError("--score-column is empty. Give the score a name.")
+    prefix = "" if name == "score" else f"{name}_"
+    outputs = Outputs(
+        name, f"{prefix}region" if arguments.region else None, f"{prefix}explanation" if arguments.explain else None
+    )
+    scored = score.score(*_request(arguments, arguments.output), arguments.output, arguments.keep, outputs)
     print(json.dumps(asdict(scored)) if arguments.json else _describe_scores(scored))
     return DONE
 
 
+def run_recommend(arguments: Namespace) -> int:
+    from lsplm_spark.workflows import recommend
+
+    choice = recommend.Choice(arguments.items, arguments.key, arguments.top, arguments.exclude, arguments.keep)
+    version = recommend.recommend(*_request(arguments, arguments.items, arguments.output), choice, arguments.output)
+    print(f"Version {version} chose up to {arguments.top:,} items for each user.\nRecommendations: {arguments.output}")
+    return DONE
+
+
+def run_export(arguments: Namespace) -> int:
+    from lsplm_spark.workflows import export
+
+    print(export.export(_locate(arguments.model), Path(arguments.onnx), not arguments.without_position))
+    return DONE
+
+
 def run_evaluate(arguments: Namespace) -> int:
-    from lsplm_spark.report.text import number, table
+    from lsplm_spark.report.evaluation import describe_evaluation
     from lsplm_spark.workflows import evaluate
 
-    found = asdict(evaluate.evaluate(*_request(arguments)))
-    print(json.dumps(found) if arguments.json else table(list(found), [list(map(number, found.values()))]))
+    found = evaluate.evaluate(*_request(arguments), arguments.by, arguments.against)
+    print(json.dumps(found.to_json()) if arguments.json else describe_evaluation(found, arguments.by))
     return DONE
 
 
@@ -113,9 +139,11 @@ def _spark_for(
     *addresses: str | None, settings: dict[str, Any] | None = None, training: bool = False
 ) -> "SparkSession":
     from lsplm_spark.spark.launch import start_spark
-    from lsplm_spark.spark.tables.sources import table_name
+    from lsplm_spark.spark.tables.sources import query_of, table_name
 
-    return start_spark(any(address and table_name(address) for address in addresses), settings, training)
+    return start_spark(
+        any(address and (table_name(address) or query_of(address)) for address in addresses), settings, training
+    )
 
 
 def _locate(address: str) -> Location:
@@ -127,7 +155,7 @@ def _locate(address: str) -> Location:
     return locate(_spark_for(), address)
 
 
-def _request(arguments: Namespace, output: str | None = None) -> tuple["SparkSession", "Request"]:
+def _request(arguments: Namespace, *addresses: str) -> tuple["SparkSession", "Request"]:
     from lsplm_spark.workflows.parts.config import SparkSettings, read_toml, validated
     from lsplm_spark.workflows.parts.request import Request
 
@@ -135,10 +163,9 @@ def _request(arguments: Namespace, output: str | None = None) -> tuple["SparkSes
     if arguments.conf and not (isinstance(document.get("data"), dict) or "spark" in document):
         raise InputError(f"{arguments.conf} has no [data] section. Put the keys under one.")
     settings = validated(SparkSettings, {"spark": document.get("spark", {})}, arguments.conf).spark
-    request = Request(
-        arguments.model, arguments.input, arguments.date, document.get("data"), not arguments.without_position
-    )
-    return _spark_for(arguments.input, output, settings=settings), request
+    day, days = arguments.date or (None, 1)
+    request = Request(arguments.model, arguments.input, day, document.get("data"), not arguments.without_position, days)
+    return _spark_for(arguments.input, *addresses, settings=settings), request
 
 
 def _describe_scores(scored: "Scored") -> str:

@@ -52,16 +52,42 @@ class Kernel:
             self.weights, *sparse, *labels, *self.terms, *target, (by.common.arrays, by.own.arrays), self.lanes
         )
 
-    def predict(self, block: SessionBlock) -> Prediction:
+    def logits(self, block: SessionBlock) -> NDArray[np.float64]:
+        """(impressions, padded width), with the intercepts."""
         tile = np.empty((block.impressions, self.layout.padded_width))
-        sigmoids, probability = np.empty_like(tile), np.empty(len(tile))
         sparse = block.common.arrays, block.own.arrays, block.offsets
         forward(self.weights, *sparse, 0, len(block.offsets) - 1, tile, self.lanes)
-        regions, shared, position = self.terms
-        activate(tile, sigmoids, regions, shared)
-        read_probabilities(tile, sigmoids, regions, position, probability)
+        return tile
+
+    def probabilities(self, logits: NDArray[np.float64]) -> NDArray[np.float64]:
+        """It overwrites the logits."""
+        return _activated(logits, *self.terms)[0]
+
+    def predict(self, block: SessionBlock) -> Prediction:
+        probability, sigmoids = _activated(tile := self.logits(block), *self.terms)
         gate = tile[:, self.layout.gate]
         return Prediction(probability, gate / gate.sum(axis=1, keepdims=True), sigmoids[:, self.layout.experts])
+
+
+@compiled
+def _activated(tile: NDArray, regions: tuple, shared: bool, position: int) -> tuple[NDArray, NDArray]:
+    sigmoids, probability = np.empty_like(tile), np.empty(len(tile))
+    activate(tile, sigmoids, regions, shared)
+    read_probabilities(tile, sigmoids, regions, position, probability)
+    return probability, sigmoids
+
+
+@compiled
+def add_weights(weights: NDArray, counts: NDArray, rows: NDArray, values: NDArray, tile: NDArray, lanes: tuple) -> None:
+    """Add features that are stored column by column. `counts` runs over the tile's rows once for each column."""
+    entry = 0
+    for place, count in enumerate(counts):
+        logits = load_row(tile, place % len(tile), lanes)
+        for _ in range(count):
+            if rows[entry] >= 0:
+                logits = plus_scaled(logits, values[entry], load_row(weights, rows[entry], lanes))
+            entry += 1
+        store_row(tile, place % len(tile), logits)
 
 
 def aligned_zeros(rows: int, width: int, dtype: DTypeLike) -> NDArray:

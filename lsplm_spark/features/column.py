@@ -17,6 +17,8 @@ class Kind(StrEnum):
     VECTOR = "vector"
     BINNED = "binned"
     CONTINUOUS = "continuous"
+    TIME = "time"
+    LAST = "last"
     CROSS = "cross"
     OVERLAP = "overlap"
 
@@ -33,7 +35,10 @@ class Column:
     scale: float = 1.0  # continuous
     size: int = 0  # vector
     whole_numbers: bool = False  # category: the text "7.0" is 7, as pandas writes an integer column with a null
-    sources: tuple[str, ...] = ()  # cross, overlap: the columns that it is made from
+    sources: tuple[str, ...] = ()  # last, cross, overlap: the columns that it is made from
+    half_life: float = 0.0  # list: an element counts half as much as the one this many places later; 0 for all alike
+    zone: str = ""  # time: in which its hour and weekday are told
+    written: str = ""  # time: how text or a number spells it
 
     @property
     def hashed_as(self) -> str:

@@ -1,4 +1,4 @@
-"""Features made from several columns: crosses and overlaps."""
+"""Features made from other columns: last elements, crosses and overlaps."""
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,13 @@ from lsplm_spark.features.hashing import hash_texts
 from lsplm_spark.features.terms import NUMERALS, Terms, check_size, ranks_within
 
 MAX_OVERLAP = 10  # larger counts are told apart no further
+
+
+def last(elements: Terms) -> Terms:
+    """Missing for an empty list."""
+    return Terms.one_a_row(
+        elements.text.take(pa.array(elements.starts + elements.counts - 1, mask=elements.counts == 0))
+    )
 
 
 def cross(name: str, parts: list[tuple[Terms, NDArray[np.int64]]]) -> Terms:

@@ -13,7 +13,7 @@ from lsplm_spark.core.compiled import compiled
 from lsplm_spark.core.layout import Role
 from lsplm_spark.errors import InputError, suggest
 from lsplm_spark.features.column import Column, Kind
-from lsplm_spark.features.derived import cross, overlap
+from lsplm_spark.features.derived import cross, last, overlap
 from lsplm_spark.features.hashing import chain, hash_texts
 from lsplm_spark.features.sessions import session_offsets
 from lsplm_spark.features.terms import Terms, terms_of
@@ -52,6 +52,10 @@ class Encoder:
     def without_position(self) -> "Encoder":
         return Encoder(tuple(column for column in self.columns if column.role is not Role.POSITION))
 
+    def inputs_of(self, name: str) -> set[str]:
+        """Those from which a column is made, or the column itself."""
+        return {found for source in self.by_name[name].sources for found in self.inputs_of(source)} or {name}
+
     def input_names(self, present: list[str]) -> dict[str, str]:
         """The name that each input has among `present`."""
         positions = [column.name for column in self.inputs if column.role is Role.POSITION]
@@ -70,7 +74,7 @@ class Encoder:
             common = {name: values.take(offsets[:-1]) for name, values in common.items()}
         return self.encode({**arrays, **common}, offsets)
 
-    def encode(self, arrays: Mapping[str, pa.Array], offsets: NDArray[np.int32]) -> Encoded:
+    def encode(self, arrays: Mapping[str, pa.Array | Terms], offsets: NDArray[np.int32]) -> Encoded:
         """Encode common columns with one value a session, and own columns with one an impression."""
         terms: dict[str, Terms] = {}
         for column in self.columns:
@@ -82,10 +86,10 @@ class Encoder:
         sizes = np.array([len(part.values) for part in parts])
         columns = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
         text, values = pa.concat_arrays([part.text for part in parts]), np.concatenate([part.values for part in parts])
-        ids = hash_texts(text, np.repeat(self._seeds, sizes))
+        ids = hash_texts(text, np.repeat(self.seeds, sizes))
         if text.null_count:
             null = text.is_null().to_numpy(zero_copy_only=False)
-            ids[null] = self._missing_ids[columns[null]]
+            ids[null] = self.missing_ids[columns[null]]
 
         def side(common: bool, rows: int) -> SparseRows:
             chosen = [place for place, column in enumerate(self.columns) if column.common == common]
@@ -103,6 +107,8 @@ class Encoder:
         return f"{column.name}={column.readable(text, self.by_name)}"
 
     def _derive(self, column: Column, terms: dict[str, Terms], offsets: NDArray[np.int32]) -> Terms:
+        if column.kind is Kind.LAST:
+            return last(terms[column.sources[0]])
         session_of_row = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
         if column.kind is Kind.OVERLAP:
             return overlap(terms[column.sources[0]], terms[column.sources[1]], session_of_row)
@@ -113,11 +119,11 @@ class Encoder:
         return cross(column.name, parts)
 
     @cached_property
-    def _seeds(self) -> NDArray[np.int64]:
+    def seeds(self) -> NDArray[np.int64]:
         return np.array([chain(column.name, column.hashed_as) for column in self.columns])
 
     @cached_property
-    def _missing_ids(self) -> NDArray[np.int64]:
+    def missing_ids(self) -> NDArray[np.int64]:
         return np.array([chain(column.name, "missing") for column in self.columns])
 
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from lsplm_spark.features.column import Column, Kind
 from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.terms import Terms
 
 MAX_ENTRIES = 2_000_000  # encoding takes some 100 bytes for each
 
@@ -30,13 +31,15 @@ def in_pieces(encoder: Encoder, arrays: Mapping[str, pa.Array], candidates: int 
 
 def _lengths(column: Column, values: pa.Array) -> Any:
     """At least each row's number of features. A column of the wrong type is left for the encoder to refuse."""
+    if isinstance(values, Terms):
+        return np.maximum(values.counts, 1.0)
     if pa.types.is_struct(values.type) and column.kind is Kind.VECTOR:
         values = values.field(values.type.num_fields - 1)
     if hasattr(values, "offsets"):
         return np.maximum(np.diff(values.offsets.to_numpy()), 1.0)
     if column.separator and values.type in (pa.string(), pa.large_string()):
         return pc.count_substring(values, column.separator).fill_null(0).to_numpy() + 1.0
-    return getattr(values.type, "list_size", 1)
+    return getattr(values.type, "list_size", 1 + (column.kind is Kind.TIME))
 
 
 def batch_pieces(encoder: Encoder, batch: pa.RecordBatch, names: Mapping[str, str]) -> Iterator[pa.RecordBatch]:

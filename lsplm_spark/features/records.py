@@ -1,6 +1,8 @@
 """Python's own containers as the Arrow columns that the encoder reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from math import floor
 from typing import Any
 
 import pyarrow as pa
@@ -9,7 +11,10 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.features.casts import as_text
 from lsplm_spark.features.column import Column, Kind
 from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.fields import arrow_field, field_paths, python_field
+from lsplm_spark.features.times import as_seconds
 
+_BATCH = 10_000
 _TEXTS = pa.list_(pa.string())
 _VECTOR = pa.struct(
     {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
@@ -23,19 +28,62 @@ def sliceable(rows: Any) -> Any:
     return pa.table(rows) if hasattr(rows, "__arrow_c_stream__") and not hasattr(rows, "iloc") else rows
 
 
+def in_batches(rows: Any) -> Iterator[Any]:
+    """Of something `sliceable`."""
+    return (getattr(rows, "iloc", rows)[first : first + _BATCH] for first in range(0, len(rows), _BATCH))
+
+
+def names_in(rows: Any) -> list[str]:
+    """The columns of something `sliceable`. Of a list of dicts, those of the first."""
+    if isinstance(rows, Sequence):
+        return list(rows[0]) if rows else []
+    return rows.schema.names if isinstance(rows, pa.Table) else list(rows.columns)
+
+
 def arrays_of(rows: Any, encoder: Encoder) -> dict[str, pa.Array]:
     """The encoder's inputs, from a list of dicts, a pandas frame or an Arrow table."""
     if isinstance(rows, pa.Table):
+        rows = with_fields(rows, encoder.by_name)
         return {name: rows[found].combine_chunks() for name, found in encoder.input_names(rows.schema.names).items()}
-    if not isinstance(rows, Sequence):
-        names = encoder.input_names(list(rows.columns))
-        return {column.name: _array(column, rows[names[column.name]].tolist()) for column in encoder.inputs}
+    lists = lists_of(rows, encoder)
+    return {column.name: _array(column, lists[column.name]) for column in encoder.inputs}
+
+
+def with_fields(table: pa.Table, wanted: Iterable[str]) -> pa.Table:
+    """With a column for each wanted field of a struct."""
+    for name, (column, steps) in field_paths(wanted, table.schema.names).items():
+        if (values := arrow_field(table[column].combine_chunks(), steps)) is not None:
+            table = table.append_column(name, values)
+    return table
+
+
+def lists_of(rows: Any, encoder: Encoder) -> dict[str, list[Any]]:
+    """The encoder's inputs as they are, from a list of dicts or a pandas frame."""
+    if type(rows) is not list and not isinstance(rows, Sequence):
+        paths = field_paths(encoder.by_name, rows.columns)
+        return {
+            name: [_field(name, value, paths[name][1]) for value in rows[paths[name][0]]]
+            if name in paths
+            else rows[found].tolist()
+            for name, found in encoder.input_names([*rows.columns, *paths]).items()
+        }
     try:
-        return {column.name: _array(column, [row[column.name] for row in rows]) for column in encoder.inputs}
-    except KeyError:  # another letter case, or an error that names the column
-        return arrays_of(
-            [{name: row[found] for name, found in encoder.input_names(list(row)).items()} for row in rows], encoder
-        )
+        return {column.name: [row[column.name] for row in rows] for column in encoder.inputs}
+    except KeyError:  # a field, another letter case, or an error that names the column
+        return lists_of([_respelt(row, encoder) for row in rows], encoder)
+
+
+def _respelt(row: Mapping[str, Any], encoder: Encoder) -> dict[str, Any]:
+    paths = field_paths(encoder.by_name, row)
+    row = {**row, **{name: _field(name, row[column], steps) for name, (column, steps) in paths.items()}}
+    return {name: row[found] for name, found in encoder.input_names(list(row)).items()}
+
+
+def _field(name: str, value: Any, steps: list[str]) -> Any:
+    try:
+        return python_field(value, steps)
+    except (TypeError, ValueError):
+        raise InputError(f'"{name}" is a field, but its column holds {type(value).__name__}. Pass a dict.') from None
 
 
 def _array(column: Column, values: list[Any]) -> pa.Array:
@@ -45,6 +93,8 @@ def _array(column: Column, values: list[Any]) -> pa.Array:
             return pa.array(entries, pa.map_(pa.string(), pa.string()))
         if column.kind is Kind.VECTOR:
             return pa.array([None if _is_null(value) else _vector(column, value) for value in values], _VECTOR)
+        if column.kind is Kind.TIME and any(isinstance(value, datetime) for value in values):
+            return pa.array([_moment(column, value) for value in values], pa.timestamp("s"))
         try:
             return pa.array(values, _likely_type(column, values), from_pandas=True)
         except (pa.ArrowException, OverflowError, TypeError):  # mixed types, such as 7 and "7": each by itself
@@ -73,6 +123,16 @@ def _as_texts(column: Column, value: Any) -> str | list | None:
     if column.kind in (Kind.BINNED, Kind.CONTINUOUS) and not isinstance(value, str):
         return repr(float(value))
     return str(value) if type(value) in (int, str) else as_text(pa.array([value]), column.name)[0].as_py()
+
+
+def _moment(column: Column, value: Any) -> int | None:
+    """Each by itself, since Arrow would give all the zone of the first."""
+    if _is_null(value):
+        return None
+    if isinstance(value, datetime):
+        return floor((value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp())
+    seconds = as_seconds(column, pa.array([value]))[0]
+    return None if _is_null(seconds) else floor(seconds)
 
 
 def _entries(column: Column, value: Any) -> list[tuple[Any, str | None]]:

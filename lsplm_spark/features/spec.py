@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from lsplm_spark.core.layout import Role
 from lsplm_spark.core.settings import Section
 from lsplm_spark.errors import suggest
+from lsplm_spark.features.times import PER_SECOND
 
 MAX_FEATURES = 50_000_000
 
@@ -23,6 +25,15 @@ class FeatureSpec(Section):
     split: dict[str, str] = Field(
         default={}, description="text columns that hold several values, each with its separator"
     )
+    times: dict[str, str] = Field(
+        default={},
+        description='times in text or numbers, each with "iso", "seconds", "milliseconds" or a strptime pattern',
+    )
+    time_zone: str = Field(default="UTC", description="the zone in which a time's hour and weekday are told")
+    recency: dict[str, PositiveFloat] = Field(
+        default={}, description="lists whose later elements count more, each with its half-life in elements"
+    )
+    last: list[str] = Field(default=[], description="lists whose last element is a column of its own, last(NAME)")
     crosses: list[list[str]] = Field(default=[], description="lists of columns whose values are combined")
     overlaps: list[tuple[str, str]] = Field(
         default=[], description="[common, own] pairs whose shared elements are counted"
@@ -40,13 +51,22 @@ class FeatureSpec(Section):
     def inputs(self) -> list[str]:
         return self.common + self.own
 
+    @property
+    def lasts(self) -> dict[str, str]:
+        """The source of each column of last elements."""
+        return {f"last({name})": name for name in self.last}
+
+    def is_common(self, name: str) -> bool:
+        return self.lasts.get(name, name) in self.common
+
     def role_of(self, name: str) -> Role:
         lists = {Role.GATE: self.gate_only, Role.EXPERTS: self.experts_only, Role.POSITION: self.position}
-        return next((role for role, names in lists.items() if name in names), Role.BOTH)
+        named = (role for each in (name, self.lasts.get(name)) for role, names in lists.items() if each in names)
+        return next(named, Role.BOTH)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "FeatureSpec":
-        if problems := [*self._unlisted(), *self._conflicts(), *self._bad_combinations()]:
+        if problems := [*self._unlisted(), *self._conflicts(), *self._bad_combinations(), *self._bad_times()]:
             raise ValueError(" ".join(problems))
         return self
 
@@ -54,14 +74,17 @@ class FeatureSpec(Section):
         if not self.inputs:
             yield "No columns are listed. Name some under common or own."
             return
-        for key in ("binned", "continuous", "split", "gate_only", "experts_only", "position", "crosses", "overlaps"):
+        of_any = "gate_only", "experts_only", "crosses", "overlaps"
+        for key in ("binned", "continuous", "split", "times", "recency", "last", "position", *of_any):
+            known = self.inputs + (list(self.lasts) if key in of_any else [])
             for entry in getattr(self, key):
                 for name in [entry] if isinstance(entry, str) else entry:
-                    if name not in self.inputs:
-                        yield f'{key} lists "{name}", which neither common nor own does. {suggest(name, self.inputs)}'
+                    if name not in known:
+                        yield f'{key} lists "{name}", which neither common nor own does. {suggest(name, known)}'
 
     def _conflicts(self) -> Iterator[str]:
-        for keys in (("common", "own"), ("binned", "continuous", "split"), ("gate_only", "experts_only", "position")):
+        kinds, roles = ("binned", "continuous", "split", "times"), ("gate_only", "experts_only", "position")
+        for keys in (("common", "own"), kinds, roles, ("last",)):
             for name, count in Counter(name.lower() for key in keys for name in getattr(self, key)).items():
                 if count > 1:
                     yield f'"{name}" is listed {count} times under {", ".join(keys)}. List it once.'
@@ -73,8 +96,18 @@ class FeatureSpec(Section):
             if len(set(names)) != len(names) or len(names) < 2:
                 yield f"The cross {names} needs two or more different columns."
         for name in {name for names in [*self.crosses, *self.overlaps] for name in names}:
-            if name in self.continuous or name in self.position:
+            if name in self.continuous or self.role_of(name) is Role.POSITION:
                 yield f'"{name}" is continuous or a position, so no cross or overlap can use it. Remove one of them.'
         for first, second in self.overlaps:
-            if first not in self.common or second not in self.own:
+            if not self.is_common(first) or self.is_common(second):
                 yield f'The overlap ["{first}", "{second}"] must name a common column, then an own column.'
+
+    def _bad_times(self) -> Iterator[str]:
+        for name, written in self.times.items():
+            if written not in ("iso", *PER_SECOND) and "%" not in written:
+                yield f'times: "{name}" needs "iso", "seconds", "milliseconds" or a pattern such as "%y%m%d%H".'
+        if self.time_zone != "UTC":
+            try:
+                ZoneInfo(self.time_zone)
+            except (ZoneInfoNotFoundError, ValueError, OSError):
+                yield f'time_zone "{self.time_zone}" is not known. Name one such as "Europe/Berlin".'

@@ -1,7 +1,7 @@
 """One column's values as features, before they are hashed."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +12,12 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.features.casts import as_numbers, as_text, without_point_zero, wrong_type
 from lsplm_spark.features.column import MAX_ELEMENTS, Column, Kind
 from lsplm_spark.features.hashing import read_only
+from lsplm_spark.features.times import HOURS, WEEKDAYS, hours_and_weekdays
 
 CLIP = 10.0  # standard deviations; it keeps infinities and wild outliers from swamping a continuous column
 MAX_VALUE = 1e15  # in a map or a vector
 NUMERALS = pa.array([str(number) for number in range(257)])
+_CLOCK = pa.array(HOURS + WEEKDAYS)
 _LISTS = pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray
 
 
@@ -30,9 +32,21 @@ class Terms:
         counts, values = _ones(len(text))
         return cls(counts, text, values)
 
-    @property
+    @cached_property
     def starts(self) -> NDArray[np.int64]:
         return np.cumsum(self.counts) - self.counts
+
+    def __add__(self, later: "Terms") -> "Terms":
+        counts, values = np.concatenate([self.counts, later.counts]), np.concatenate([self.values, later.values])
+        return Terms(counts, pa.concat_arrays([self.text, later.text]), values)
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, rows: NDArray[np.int64] | slice) -> "Terms":
+        counts = self.counts[rows]
+        chosen = np.repeat(self.starts[rows], counts) + ranks_within(counts)
+        return Terms(counts, self.text.take(chosen), self.values[chosen])
 
 
 @lru_cache(maxsize=8)
@@ -40,7 +54,9 @@ def _ones(rows: int) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
     return read_only(np.ones(rows, np.int64)), read_only(np.ones(rows, np.float32))
 
 
-def terms_of(column: Column, values: pa.Array) -> Terms:
+def terms_of(column: Column, values: "pa.Array | Terms") -> Terms:
+    if isinstance(values, Terms):
+        return values
     if values.null_count == len(values):  # whatever its type
         return Terms.one_a_row(pa.nulls(len(values), pa.string()))
     return _READERS[column.kind](column, values)
@@ -82,8 +98,23 @@ def _list(column: Column, values: pa.Array) -> Terms:
     if not isinstance(values, _LISTS):
         raise wrong_type(column.name, values.type, "arrays")
     counts = _lengths(column, values)
-    weights = np.repeat((np.maximum(counts, 1) ** -0.5).astype(np.float32), counts)
-    return _with_null_rows(values, Terms(counts, as_text(values.flatten(), column.name), weights))
+    return _with_null_rows(values, Terms(counts, as_text(values.flatten(), column.name), _weights(column, counts)))
+
+
+def _weights(column: Column, counts: NDArray[np.int64]) -> NDArray[np.float32]:
+    """The squares of a row's add up to 1."""
+    if not column.half_life:
+        return np.repeat((np.maximum(counts, 1) ** -0.5).astype(np.float32), counts)
+    weights = 0.5 ** ((np.repeat(counts, counts) - 1 - ranks_within(counts)) / column.half_life)
+    rows = np.repeat(np.arange(len(counts)), counts)
+    return (weights / np.sqrt(np.bincount(rows, weights**2))[rows]).astype(np.float32)
+
+
+def _time(column: Column, values: pa.Array) -> Terms:
+    hours, weekdays, unknown = hours_and_weekdays(column, values)
+    places = np.column_stack([hours, len(HOURS) + weekdays])[~unknown].ravel()
+    terms = Terms(2 * (~unknown).astype(np.int64), _CLOCK.take(places), np.ones(len(places), np.float32))
+    return _with_null_rows(pa.array(hours, mask=unknown), terms)
 
 
 def _split(text: pa.StringArray, separator: str) -> pa.ListArray:
@@ -160,4 +191,5 @@ _READERS = {
     Kind.VECTOR: _vector,
     Kind.BINNED: _binned,
     Kind.CONTINUOUS: _continuous,
+    Kind.TIME: _time,
 }

@@ -12,23 +12,13 @@ from pyspark.sql import functions as F
 from lsplm_spark.core.settings import STEERING_SHARE
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
+from lsplm_spark.features.plan import Hints
 from lsplm_spark.features.survey import Survey
+from lsplm_spark.features.working_columns import DRAW, LABEL, PART, SESSION, STOPPING, TRAINING, USER, WEIGHT
 from lsplm_spark.ml.model import LSPLMModel, TrainingSummary, require_classic
 from lsplm_spark.ml.params import LSPLMParams, optional, settings_of, spec_of
 from lsplm_spark.spark.failures import readable_failures
-from lsplm_spark.spark.names import (
-    DRAW,
-    LABEL,
-    PART,
-    SESSION,
-    STOPPING,
-    TRAINING,
-    USER,
-    WEIGHT,
-    find,
-    find_all,
-    hash_of,
-)
+from lsplm_spark.spark.names import find, find_all, hash_of, with_fields
 from lsplm_spark.spark.optimise.training import needs_of, optimise
 from lsplm_spark.spark.prepare.training_set import TrainingSet, prepare
 from lsplm_spark.spark.tables.holdout import (
@@ -38,7 +28,7 @@ from lsplm_spark.spark.tables.holdout import (
     with_row_draw,
     with_session_draw,
 )
-from lsplm_spark.spark.tables.kinds import Hints, columns_to_survey, plan_columns
+from lsplm_spark.spark.tables.kinds import planner_of
 from lsplm_spark.spark.tables.labels import Classes, read_labels
 from lsplm_spark.spark.tables.split import Rows
 from lsplm_spark.spark.tables.survey import survey
@@ -66,11 +56,12 @@ def prepare_dataset(stage: LSPLMParams, dataset: DataFrame) -> Iterator[Training
         raise InputError(f'The label "{label}" is listed as a feature. Remove it from the features.')
     if flag and dict(dataset.dtypes)[match_names([flag], dataset.columns)[flag]] != "boolean":
         raise InputError(f'The validation indicator "{flag}" is not boolean. Cast it first.')
-    features, numeric = find_all(dataset, spec.inputs), columns_to_survey(dataset, spec, Hints())
+    dataset = with_fields(dataset, [*spec.inputs, label, session])
+    features, planner = find_all(dataset, spec.inputs), planner_of(dataset, spec, Hints())
     frame = dataset.withColumn(SESSION, (find(dataset, session) if session else F.lit(None)).cast("string"))
 
     def take_survey(frame: DataFrame, roles: dict[str, Column]) -> Survey:
-        return survey(frame, roles | {"session": hash_of(F.col(SESSION))}, numeric)
+        return survey(frame, roles | {"session": hash_of(F.col(SESSION))}, planner.to_survey)
 
     labelled = read_labels(frame, label, optional(stage, "weightCol"), Classes(), "The training data", take_survey)
     labelled.require_both_classes("The training data")
@@ -78,7 +69,7 @@ def prepare_dataset(stage: LSPLMParams, dataset: DataFrame) -> Iterator[Training
     held = find(dataset, flag) if flag and not finish else F.col(DRAW) < STEERING_SHARE * finish
     part, user = F.when(held, STOPPING).otherwise(TRAINING).alias(PART), F.lit(None).cast("string").alias(USER)
     planned, names = (
-        plan_columns(dataset, spec, labelled.survey, Hints()),
+        planner.plan(labelled.survey),
         list(match_names(spec.inputs, dataset.columns).values()),
     )
     if in_fixed_order := not is_shuffled(dataset):

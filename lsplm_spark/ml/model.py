@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
 from pyspark.ml import Model
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReadable, MLReader, MLWritable, MLWriter
@@ -12,10 +13,13 @@ from pyspark.sql.utils import is_remote
 
 from lsplm_spark.core.progress import Solution
 from lsplm_spark.errors import SetupError
-from lsplm_spark.ml.params import LSPLMParams, optional
+from lsplm_spark.ml.params import DATA, FEATURES, SETTINGS, LSPLMParams, optional
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.store import open_model
-from lsplm_spark.spark.evaluate.scoring import refuse_clashes, with_scores
+from lsplm_spark.report.notebook import Report, read_page, weights_table
+from lsplm_spark.spark.evaluate.recommending import recommend
+from lsplm_spark.spark.evaluate.scoring import Outputs, refuse_clashes, with_scores
+from lsplm_spark.spark.failures import readable_failures
 from lsplm_spark.spark.hadoop import locate
 
 _SCORE = "__lsplm_score"
@@ -51,6 +55,7 @@ class LSPLMModel(Model, LSPLMParams, MLReadable["LSPLMModel"], MLWritable):
     def __init__(self, artifact: Artifact, summary: TrainingSummary | None = None) -> None:
         super().__init__()
         self._artifact, self._summary = artifact, summary
+        self._page: bytes | None = None
 
     @property
     def hasSummary(self) -> bool:
@@ -66,6 +71,34 @@ class LSPLMModel(Model, LSPLMParams, MLReadable["LSPLMModel"], MLWritable):
     def numFeaturesKept(self) -> int:
         return len(self._artifact.ids) - 1
 
+    def weightsTable(self) -> pd.DataFrame:
+        """A pandas frame with a row for the intercepts, and one for each feature that was kept."""
+        return weights_table(self._artifact)
+
+    def report(self) -> Report:
+        """The training report of a model from a store. A notebook displays it."""
+        return Report.of(self._page)
+
+    def recommend(
+        self,
+        users: DataFrame,
+        items: DataFrame,
+        key: str,
+        top: int,
+        exclude: str | None = None,
+        keep: list[str] | None = None,
+    ) -> DataFrame:
+        """Each user's best `top` items: the users' columns or those in `keep`, the `key`, `rank` from 1 and `score`.
+
+        `exclude` names the users' array of keys to leave out. Ties go to the smaller key.
+        """
+        require_classic("Recommending")
+        with readable_failures():
+            return recommend(users, items, self._in_use(), key, top, exclude, keep)
+
+    def _in_use(self) -> Artifact:
+        return self._artifact if self.getOrDefault("usePosition") else self._artifact.without_position()
+
     def _transform(self, dataset: DataFrame) -> DataFrame:
         score = F.col(_SCORE)
         logit = F.log(F.greatest(score, F.lit(1e-300))) - F.log(F.greatest(1 - score, F.lit(1e-17)))
@@ -75,8 +108,8 @@ class LSPLMModel(Model, LSPLMParams, MLReadable["LSPLMModel"], MLWritable):
             self.getPredictionCol(): (score > self.getThreshold()).cast("double"),
         }
         refuse_clashes(dataset.columns, list(outputs))
-        model = self._artifact if self.getOrDefault("usePosition") else self._artifact.without_position()
-        scored = with_scores(dataset, model, optional(self, "sessionCol"), _SCORE, optional(self, "regionCol"))
+        added = Outputs(_SCORE, optional(self, "regionCol"))
+        scored = with_scores(dataset, self._in_use(), optional(self, "sessionCol"), added)
         return scored.withColumns({name: column for name, column in outputs.items() if name}).drop(_SCORE)
 
     def write(self) -> MLWriter:
@@ -116,5 +149,10 @@ class _Reader(MLReader[LSPLMModel]):
             model._resetUid(metadata["uid"])
             DefaultParamsReader.getAndSetParams(model, metadata)
             return model
-        session = run.configuration["data"]["session"] if (run := artifact.training.run) else None
-        return model.setParams(numRegions=artifact.layout.regions, sessionCol=session or "")
+        model._page, training = read_page(folder), artifact.training
+        given = training.run.configuration if training.run else {}
+        sections = (SETTINGS, training.settings), (FEATURES, given.get("features", {})), (DATA, given.get("data", {}))
+        params = {
+            name: values[key] for keys, values in sections for name, key in keys.items() if values.get(key) is not None
+        }
+        return model.setParams(**{"sessionCol": ""} | params | {"numRegions": artifact.layout.regions})

@@ -13,9 +13,10 @@ from lsplm_spark.features.spec import FeatureSpec
 # Each Param's key in a configuration's [model] and [features] sections, where its default and its help come from.
 SETTINGS = {"numRegions": "regions", "tol": "tolerance"}
 SETTINGS |= {to_camel(key): key for key in Settings.model_fields if key not in SETTINGS.values()}
-FEATURES = {"numBins": "bins"}
+FEATURES = {"numBins": "bins", "timeCols": "times", "timeZone": "time_zone"}
 FEATURES |= {to_camel(key): key for key in ("crosses", "overlaps", "min_count", "max_features", "keep_names")}
 FEATURES |= {f"{to_camel(key)}Cols": key for key in FeatureSpec.model_fields if key not in FEATURES.values()}
+DATA = {"labelCol": "label", "sessionCol": "session", "weightCol": "weight"}
 _FIELDS = {name: Settings.model_fields[key] for name, key in SETTINGS.items()}
 _FIELDS |= {name: FeatureSpec.model_fields[key] for name, key in FEATURES.items()}
 
@@ -25,12 +26,13 @@ def _to_groups(groups: Any) -> list[list[str]]:
 
 
 _CHOICE = Settings.model_fields["penalties"].annotation
+_HALF_LIVES = FeatureSpec.model_fields["recency"].annotation
 _CONVERTERS: dict[Any, Callable[[Any], Any]] = {
     **dict.fromkeys([int, int | None], TypeConverters.toInt),
     bool: TypeConverters.toBoolean,
     **dict.fromkeys([str, _CHOICE], TypeConverters.toString),
     list[str]: TypeConverters.toListString,
-    dict[str, str]: dict,
+    **dict.fromkeys([dict[str, str], _HALF_LIVES], dict),
     **dict.fromkeys([float, float | None], TypeConverters.toFloat),
     **dict.fromkeys([list[list[str]], list[tuple[str, str]]], _to_groups),
 }

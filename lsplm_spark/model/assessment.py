@@ -14,6 +14,10 @@ _EPSILON = 1e-15  # log loss takes no probability closer than this to 0 or 1
 _DISTINCT_SCORES = 2**17
 
 
+def log_losses(scores: NDArray[np.float64], clicked: NDArray[np.bool_]) -> NDArray[np.float64]:
+    return -np.log(np.maximum(np.where(clicked, scores, 1 - scores), _EPSILON))
+
+
 @dataclass(frozen=True)
 class Ranking:
     """Weights in buckets of rising score. Each distinct score has its own, up to 131,072 of them."""
@@ -27,7 +31,7 @@ class Ranking:
 
     @classmethod
     def of(cls, scores: NDArray[np.float64], clicked: NDArray[np.bool_], weights: NDArray) -> "Ranking":
-        loss = -np.log(np.maximum(np.where(clicked, scores, 1 - scores), _EPSILON)) * weights
+        loss = log_losses(scores, clicked) * weights
         totals = np.column_stack([~clicked, clicked, scores]) * weights[:, None]
         return cls(len(scores), float(loss.sum()), int(clicked.sum()), Histogram.of(scores, totals, _DISTINCT_SCORES))
 
@@ -82,6 +86,7 @@ class Assessment:
     gate_shares: list[float]  # each region's mean share of the gate
     health: Health
     health_for_live: Health | None  # the same rows as the live model encodes them
+    importance: dict[str, float]  # by column, how much the log loss rises without it
     samples: list[tuple[bool, Explanation]]  # each with whether it was clicked
     for_promotion: Ranking  # on the rows that early stopping did not use
     # This model and the live one, on rows new to both: first on equal terms, then as published if that differs.

@@ -1,5 +1,6 @@
 """Why one row got its score."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,9 +18,15 @@ class Explanation:
     features: list[tuple[str, float]]  # by name, what each adds to the log-odds; largest effect first
 
 
-def explain(model: Artifact, block: SessionBlock, ids: NDArray[np.int64], row: int, top: int) -> Explanation:
-    """Of one row of a block whose indices point into `ids`."""
+def explain(
+    model: Artifact, block: SessionBlock, ids: NDArray[np.int64], rows: Iterable[int], top: int
+) -> Iterator[Explanation]:
+    """Of some rows of a block whose indices point into `ids`."""
     block = block.renumber(model.index.rows_of(ids))
+    return (_explain(model, block, row, top) for row in rows)
+
+
+def _explain(model: Artifact, block: SessionBlock, row: int, top: int) -> Explanation:
     places = (block.common, np.searchsorted(block.offsets, row, "right") - 1), (block.own, row)
     entries = [[array[side.starts[at] : side.starts[at + 1]] for array in side.arrays[1:]] for side, at in places]
     indices, values = map(np.concatenate, zip(*entries, strict=True))

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from lsplm_spark.core.blocks import SessionBlock
+from lsplm_spark.core.blocks import LabelledBlock, SessionBlock
 from lsplm_spark.features.encoder import Encoded
 from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.features.merging import field_by_field
@@ -15,7 +16,7 @@ from lsplm_spark.model.explanation import Explanation
 from lsplm_spark.model.seen import Seen
 
 _SAMPLES_A_CLASS = 3
-BY_USER = np.dtype([("user", np.int64), ("score", np.float64), ("clicked", np.bool_), ("weight", np.float32)])
+BY_USER = np.dtype([("group", np.int64), ("score", np.float64), ("clicked", np.bool_), ("weight", np.float32)])
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,17 @@ class Scorecard:
         return float(weighted / weight) if weight else None
 
 
+Scored = tuple[Scorecard, NDArray]  # with a record for each of the batch's rows
+
+
+def by_user(users: pa.Array, scores: NDArray[np.float64], block: LabelledBlock) -> NDArray:
+    """Rows with no user are left out."""
+    records = np.empty(len(scores), BY_USER)
+    records["group"], records["score"] = users.fill_null(0).to_numpy(), scores
+    records["clicked"], records["weight"] = block.clicked, block.importance
+    return records[np.array(users.is_valid())]
+
+
 def count_values(block: SessionBlock, hashed: HashedBlock | Encoded, columns: int, seen: Seen) -> NDArray[np.float64]:
     """(3, columns): all values, the missing ones, and those that are not among the features `seen`."""
     size = len(hashed.ids)
@@ -57,10 +69,14 @@ def health_of(model: Artifact, counts: NDArray[np.float64]) -> Health:
     return Health(*(dict(zip(model.encoder.by_name, part, strict=True)) for part in shares.tolist()))
 
 
+def card_of_users(rows: NDArray) -> Scorecard:
+    return Scorecard(sums={"gauc": grouped_auc(rows)}) if len(rows) else Scorecard()
+
+
 def grouped_auc(rows: NDArray) -> NDArray[np.float64]:
     """GAUC's numerator and denominator, from `BY_USER` records of whole users. Users with one class are left out."""
-    rows = rows[np.lexsort((rows["score"], rows["user"]))]
-    new_user = np.insert(rows["user"][1:] != rows["user"][:-1], 0, True)
+    rows = rows[np.lexsort((rows["score"], rows["group"]))]
+    new_user = np.insert(rows["group"][1:] != rows["group"][:-1], 0, True)
     ties = np.flatnonzero(new_user | np.insert(rows["score"][1:] != rows["score"][:-1], 0, True))
     weight = rows["weight"].astype(np.float64)
     others, clicks = (np.add.reduceat(weight * side, ties) for side in (~rows["clicked"], rows["clicked"]))

@@ -63,6 +63,12 @@ def build_report(
 ) -> dict[str, Any]:
     baseline, samples = (found.baseline, found.samples) if found else (None, [])
     training = model.training.to_json()
+    columns = [
+        column
+        | _health(column["name"], found, usual)
+        | {"importance": found.importance[column["name"]] if found else None}
+        for column in kept_by_column(model)
+    ]
     report = {
         "summary": asdict(summarise(solution, found)),
         "training": {key: training[key] for key in ("settings", "first_day", "last_day", "rows", "parent")},
@@ -72,7 +78,7 @@ def build_report(
         "roc": _roc(found.ranking) if found else [],
         "baseline_roc": _roc(baseline) if baseline else [],
         "calibration": _calibration(found.ranking) if found else [],
-        "columns": [column | _health(column["name"], found, usual) for column in kept_by_column(model)],
+        "columns": sorted(columns, key=lambda column: -(column["importance"] or 0)),
         "regions": _regions(model, census, found),
         "samples": [{"clicked": clicked, **asdict(explanation)} for clicked, explanation in samples],
     }

@@ -6,12 +6,12 @@ from typing import Any
 import jinja2
 
 from lsplm_spark.report import charts
-from lsplm_spark.report.text import model_name, number, penalties, percent
+from lsplm_spark.report.text import model_name, number, penalties, percent, signed
 
 
 def render_html(report: dict[str, Any]) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters.update(number=number, penalties=penalties, percent=percent)
+    environment.filters.update(number=number, penalties=penalties, percent=percent, signed=signed)
     template = environment.from_string(resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
     return template.render(**report, charts=list(filter(None, _charts(report))), area=charts, model_name=model_name)
 

@@ -17,6 +17,10 @@ def number(value: float | None) -> str:
     return f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
 
 
+def signed(value: float | None) -> str:
+    return "-" if value is None else f"{round(value, 5) + 0.0:+.5f}"
+
+
 def percent(value: float | None) -> str:
     return "-" if value is None else f"{value:.1%}"
 
@@ -67,17 +71,31 @@ def describe_model(folder: Location) -> str:
     """A model that `fit` saved has no report, and shows its columns alone."""
     model = Artifact.load(folder)
     settings = ", ".join(f"{key} = {value}" for key, value in model.training.settings.items() if value is not None)
-    rows = [
-        [column["name"], column["kind"], number(column["features"]), number(column["weights"]), penalties(column["l2"])]
-        for column in kept_by_column(model)
-    ]
-    heading, columns = f"{folder}\n{settings}", table(["column", "kind", "features", "weights", "learnt L2"], rows)
+    heading, kept = f"{folder}\n{settings}", kept_by_column(model)
     if not (folder / REPORT).exists():
-        return f"{heading}\n\n{columns}"
+        return f"{heading}\n\n{_describe_columns(kept, {})}"
     try:
-        return f"{heading}\n\n{_describe_report(read_json(folder / REPORT), columns)}"
-    except (InputError, KeyError, TypeError):
-        return f"{heading}\n\n{columns}\n\nWarning: {folder / REPORT} is damaged. The model itself is whole."
+        report = read_json(folder / REPORT)
+        importance = {column["name"]: column.get("importance") for column in report["columns"]}
+        return f"{heading}\n\n{_describe_report(report, _describe_columns(kept, importance))}"
+    except (InputError, KeyError, TypeError, AttributeError):
+        warning = f"Warning: {folder / REPORT} is damaged. The model itself is whole."
+        return f"{heading}\n\n{_describe_columns(kept, {})}\n\n{warning}"
+
+
+def _describe_columns(kept: list[dict[str, Any]], importance: dict[str, float | None]) -> str:
+    rows = [
+        [
+            name := column["name"],
+            column["kind"],
+            signed(importance.get(name)),
+            number(column["features"]),
+            number(column["weights"]),
+            penalties(column["l2"]),
+        ]
+        for column in sorted(kept, key=lambda column: -(importance.get(column["name"]) or 0))
+    ]
+    return table(["column", "kind", "loss without it", "features", "weights", "learnt L2"], rows)
 
 
 def _describe_report(report: dict[str, Any], columns: str) -> str:

@@ -4,14 +4,11 @@ from collections.abc import Iterable
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
+from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
-
-# Working columns, named so that no user's column is likely to clash.
-LABEL, WEIGHT, SESSION, PART = "__lsplm_label", "__lsplm_weight", "__lsplm_session", "__lsplm_part"
-USER, DRAW, LATEST = "__lsplm_user", "__lsplm_draw", "__lsplm_latest"
-# Values of PART. The rows for levelling are a second sample of those that `data.keep_negatives` left out.
-TRAINING, STOPPING, PROMOTION, LEVELLING = range(4)
+from lsplm_spark.features.fields import field_paths
 
 
 def named(name: str) -> Column:
@@ -27,6 +24,23 @@ def find(frame: DataFrame, name: str) -> Column:
 def find_all(frame: DataFrame, names: Iterable[str]) -> list[Column]:
     """Those columns, each under the name by which it was asked for."""
     return [named(found).alias(name) for name, found in match_names(names, frame.columns).items()]
+
+
+def with_fields(frame: DataFrame, wanted: Iterable[str | None]) -> DataFrame:
+    """With a column for each wanted field of a struct. JSON's objects are read as maps, so keys count as fields."""
+    fields = {}
+    for name, (found, steps) in field_paths(filter(None, wanted), frame.columns).items():
+        column, kind = named(found), frame.schema[found].dataType
+        for step in steps:
+            if isinstance(kind, T.StructType):
+                field = match_names([step], kind.names, f'the fields of "{found}"')[step]
+                column, kind = column.getField(field), kind[field].dataType
+            elif isinstance(kind, T.MapType) and kind.keyType == T.StringType():
+                column, kind = column[step], kind.valueType
+            elif kind != T.NullType():
+                raise InputError(f'"{name}" names a field, but "{found}" holds {kind.simpleString()}. Check the name.')
+        fields[name] = column
+    return frame.withColumns(fields) if fields else frame
 
 
 def as_double(name: str) -> Column:

@@ -20,7 +20,13 @@ def bundle(folder: Path, conf: Path | None = None) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         # Pex copies the very versions that are installed here, and needs no package index.
         pex = [sys.executable, "-m", "pex.cli", "venv", "create", "--layout=flat", "--venv-repository", sys.prefix]
-        pex += ["--pex-root", f"{scratch}/pex", "--dest-dir", f"{scratch}/libraries", *required - {"pyspark", "pex"}]
+        pex += [
+            "--pex-root",
+            f"{scratch}/pex",
+            "--dest-dir",
+            f"{scratch}/libraries",
+            *required - {"pyspark", "pex", "onnx"},
+        ]
         if subprocess.run(pex, stdout=sys.__stderr__, check=False).returncode:
             raise SetupError("Pex could not copy the libraries. Run `lsplm bundle` from a virtual environment.")
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,15 +1,59 @@
 """`lsplm evaluate`: a stored model's metrics on a labelled source."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+from urllib.parse import urlsplit
+
 from pyspark.sql import SparkSession
 
-from lsplm_spark.model.training import Metrics
-from lsplm_spark.spark.evaluate.metrics import measure
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.evaluation import Comparison, Evaluated, Segment
+from lsplm_spark.spark.evaluate.measuring import measure
+from lsplm_spark.spark.tables.days import day_of_folder
 from lsplm_spark.spark.tables.labelled import label_rows
 from lsplm_spark.spark.tables.sources import open_source
+from lsplm_spark.spark.tables.targets import overlap
 from lsplm_spark.workflows.parts.request import Request, open_request
 
 
-def evaluate(spark: SparkSession, request: Request) -> Metrics:
+def evaluate(spark: SparkSession, request: Request, by: str | None = None, against: str | None = None) -> Evaluated:
+    """The other model is held to the first one's labels, sessions and weights."""
     _, model, data, window = open_request(spark, request)
+    rival = open_request(spark, replace(request, model=against, day=None))[1] if against else None
     source = open_source(spark, request.input, data, window)
-    return measure(label_rows(source, data, data.classes, request.input, []).frame, model)
+    found, values = measure(label_rows(source, data, data.classes, request.input, []).frame, model, rival, by)
+
+    def evaluated(segment: Segment) -> Evaluated:
+        comparison = Comparison(found.figures(segment, "rival"), found.differences(segment)) if rival else None
+        return Evaluated(found.figures(segment), comparison)
+
+    segments = {values[key]: evaluated(key) for key in sorted(values, key=lambda key: (-found.figures(key).rows, key))}
+    models = {"The model": model} | ({"The other model": rival} if rival else {})
+    days = window.days() if window else None
+    warnings = [
+        f"{name} {doubt}" for name, each in models.items() for doubt in _doubts(spark, each, request.input, days)
+    ]
+    return replace(evaluated(None), segments=segments if by else None, warnings=warnings)
+
+
+def _doubts(spark: SparkSession, model: Artifact, source: str, days: list[str] | None) -> Iterator[str]:
+    """By the names of sources and by days. A copy of the training rows under another name passes unnoticed."""
+    if not (run := model.training.run):
+        return
+    data, first, last = run.configuration["data"], run.first_day, run.last_day
+    folder = day_of_folder(source.rstrip("/").rpartition("/")[2], data["date"]) if data.get("date") else None
+    remedy = "so these figures may be better than on new rows."
+    if first and last and (days := days or ([folder] if folder else None)):
+        if any(first <= day <= last for day in days):
+            yield f"was trained on the days from {first} to {last}, {remedy} Choose a later --date."
+    elif _is_part(spark, source, data["train"]):
+        yield f"was trained on rows of this source, {remedy} Evaluate on other rows."
+    if data.get("validation") and _is_part(spark, source, data["validation"]):
+        yield f"was trained with these rows as its validation set, {remedy} Evaluate on other rows."
+
+
+def _is_part(spark: SparkSession, source: str, remembered: str) -> bool:
+    """A model may remember a file system that cannot be reached from here."""
+    return urlsplit(remembered)[:2] in (("", ""), ("file", ""), urlsplit(source)[:2]) and overlap(
+        spark, source, remembered
+    )

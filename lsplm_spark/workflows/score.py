@@ -7,18 +7,22 @@ from pyspark.sql import SparkSession
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
+from lsplm_spark.features.merging import merged
 from lsplm_spark.model.assessment import Health
 from lsplm_spark.model.drift import changes
 from lsplm_spark.model.scorecard import health_of
 from lsplm_spark.model.seen import Seen
 from lsplm_spark.model.training import RunRecord
-from lsplm_spark.spark.evaluate.monitor import Monitor
-from lsplm_spark.spark.evaluate.scoring import with_scores
+from lsplm_spark.spark.evaluate.monitor import Monitor, Sums
+from lsplm_spark.spark.evaluate.scoring import Outputs, with_scores
+from lsplm_spark.spark.names import with_fields
+from lsplm_spark.spark.tables.days import in_window
 from lsplm_spark.spark.tables.sources import read_source
-from lsplm_spark.spark.tables.targets import refuse_overlap, write_target
+from lsplm_spark.spark.tables.targets import refuse_overlap, write_target, written_apart
 from lsplm_spark.workflows.parts.request import Request, open_request
 
 _UNUSUAL = 2.0  # times the click rate of the training rows, or that much below it
+_SCORE = Outputs("score")
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Scored:
 
 
 def score(
-    spark: SparkSession, request: Request, output: str, keep: list[str] | None = None, region: bool = False
+    spark: SparkSession, request: Request, output: str, keep: list[str] | None = None, outputs: Outputs = _SCORE
 ) -> Scored:
     """Every row is scored: `data.where` is for training and evaluation."""
     refuse_overlap(spark, output, request.input)
@@ -43,15 +47,20 @@ def score(
     source = read_source(spark, request.input, data, window)
     if keep is not None:
         wanted = keep + ([source.window.column] if source.window else [])
-        keep = list(dict.fromkeys(match_names(wanted, source.frame.columns, request.input).values()))
+        keep = list(
+            dict.fromkeys(match_names(wanted, with_fields(source.frame, wanted).columns, request.input).values())
+        )
     try:
         seen, run = Seen.read(folder), model.training.run
     except InputError:  # then every value without a weight counts as unseen, which compares with nothing
         seen, run = Seen(model.ids), model.training.run and replace(model.training.run, unseen={}, unseen_next_day={})
-    monitor = Monitor(spark.sparkContext, seen)
-    scores = with_scores(source.frame, model, data.session, "score", "region" if region else None, keep, monitor)
-    write_target(scores, output, source.window, folder.name)
-    if not (sums := monitor.sums):
+    sums: Sums = {}
+    for day in written_apart(output, window):
+        monitor, rows = Monitor(spark.sparkContext, seen), source.frame
+        rows = rows.where(in_window(rows, day)) if day and day != window else rows
+        write_target(with_scores(rows, model, data.session, outputs, keep, monitor), output, day, folder.name)
+        sums = merged(sums, monitor.sums)
+    if not sums:
         return Scored(output, folder.name, 0, None, {}, {}, [f"{request.input} has no rows."])
     health, mean = health_of(model, sums["values"]), float(sums["scores"] / sums["rows"])
     warnings = list(_warnings(run, request, health, mean))

@@ -9,7 +9,8 @@ from pyspark.sql import SparkSession
 
 from lsplm_spark.core.progress import Progress
 from lsplm_spark.core.settings import Settings
-from lsplm_spark.spark.optimise.training import Fit, optimise
+from lsplm_spark.model.fitted import Fit
+from lsplm_spark.spark.optimise.training import optimise
 from lsplm_spark.spark.prepare.training_set import TrainingSet
 from lsplm_spark.workflows.parts.checkpoint import Checkpoints
 from lsplm_spark.workflows.parts.config import Config

@@ -11,7 +11,8 @@ from pyspark.sql import SparkSession
 
 from lsplm_spark.core.settings import PENALTIES, Settings
 from lsplm_spark.errors import InputError
-from lsplm_spark.spark.optimise.training import Fit, as_fit, optimise
+from lsplm_spark.model.fitted import Fit
+from lsplm_spark.spark.optimise.training import as_fit, optimise
 from lsplm_spark.workflows.parts.config import Config
 from lsplm_spark.workflows.parts.run import open_run
 from lsplm_spark.workflows.publish.publication import Candidate, Result, publish

@@ -1,4 +1,4 @@
-<!-- What the cluster tests need beside PySpark 3.5, whose Hadoop is 3.3.4. -->
+<!-- What the cluster tests need beside PySpark 3.5, whose Hadoop is 3.3.4, and ONNX Runtime for the Java example. -->
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>lsplm</groupId>
@@ -11,6 +11,7 @@
     <dependency><groupId>org.apache.hadoop</groupId><artifactId>hadoop-aws</artifactId><version>3.3.4</version></dependency>
     <dependency><groupId>org.apache.iceberg</groupId><artifactId>iceberg-spark-runtime-3.5_2.12</artifactId><version>1.9.2</version></dependency>
     <dependency><groupId>io.delta</groupId><artifactId>delta-spark_2.12</artifactId><version>3.3.2</version></dependency>
+    <dependency><groupId>com.microsoft.onnxruntime</groupId><artifactId>onnxruntime</artifactId><version>1.22.0</version></dependency>
     <dependency>
       <groupId>org.apache.spark</groupId><artifactId>spark-hadoop-cloud_2.12</artifactId><version>3.5.1</version>
       <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>

@@ -7,8 +7,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 from lsplm_spark.core.blocks import LabelledBlock
 from lsplm_spark.features.merging import total
 from lsplm_spark.model.assessment import Ranking
-from lsplm_spark.model.scorecard import Scorecard
-from lsplm_spark.spark.evaluate.metrics import add_up, by_user
+from lsplm_spark.model.scorecard import Scorecard, by_user
+from lsplm_spark.spark.evaluate.metrics import add_up
 
 
 @pytest.mark.parametrize(("low", "span"), [(0.0, 1.0), (0.0, 1e-3), (5e-4, 1e-9)])

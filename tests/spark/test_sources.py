@@ -8,8 +8,8 @@ from chispa import assert_df_equality
 
 from lsplm_spark import InputError
 from lsplm_spark.features.survey import Numbers
+from lsplm_spark.features.working_columns import LABEL
 from lsplm_spark.spark.failures import readable_failures
-from lsplm_spark.spark.names import LABEL
 from lsplm_spark.spark.tables.days import DayRange, day_of
 from lsplm_spark.spark.tables.header import Header
 from lsplm_spark.spark.tables.labels import Classes, read_labels

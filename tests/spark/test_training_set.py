@@ -9,10 +9,11 @@ from pyspark.sql import functions as F
 from lsplm_spark import InputError, LSPLMClassifier
 from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.objective import Query
+from lsplm_spark.features.working_columns import SESSION
 from lsplm_spark.ml.classifier import prepare_dataset
 from lsplm_spark.ml.params import settings_of
 from lsplm_spark.spark.cluster import planned_tasks
-from lsplm_spark.spark.names import SESSION, hash_of
+from lsplm_spark.spark.names import hash_of
 from lsplm_spark.spark.optimise.memory import check_memory
 from lsplm_spark.spark.optimise.objective import evaluate
 from lsplm_spark.spark.optimise.training import optimise

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.features.hashed import HashedBlock
+from lsplm_spark.features.packing import Kind
+from lsplm_spark.features.working_columns import STOPPING, TRAINING
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.spark.names import STOPPING, TRAINING
-from lsplm_spark.spark.prepare.parcels import Kind, unpack
+from lsplm_spark.spark.prepare.parcels import unpack
 from lsplm_spark.spark.prepare.training_set import TrainingSet
 
 _SHIFTS = np.linspace(-2, 1, 13)  # of the experts' logits

@@ -6,7 +6,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from lsplm_spark.features.survey import Sessions
-from lsplm_spark.spark.names import SESSION, named
+from lsplm_spark.features.working_columns import SESSION
+from lsplm_spark.spark.names import named
 
 log = logging.getLogger(__name__)
 

@@ -19,10 +19,11 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.features.index import FeatureIndex
-from lsplm_spark.spark.names import PART, PROMOTION, STOPPING, TRAINING
-from lsplm_spark.spark.prepare.columns import inherited, measure_columns
+from lsplm_spark.features.packing import Extent, Kind, Packing
+from lsplm_spark.features.scales import inherited, measure_columns
+from lsplm_spark.features.working_columns import PART, PROMOTION, STOPPING, TRAINING
 from lsplm_spark.spark.prepare.grouping import arrange
-from lsplm_spark.spark.prepare.parcels import Extent, Kind, Packing, pack, unpack
+from lsplm_spark.spark.prepare.parcels import pack, unpack
 from lsplm_spark.spark.prepare.vocabulary import Vocabulary, choose_features
 from lsplm_spark.spark.tables.holdout import shuffle_tasks
 from lsplm_spark.spark.tables.split import Rows

@@ -11,22 +11,20 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyspark import RDD, StorageLevel
 
-from lsplm_spark.core.census import Census, Totals
-from lsplm_spark.core.layout import Role
+from lsplm_spark.core.census import Census
 from lsplm_spark.core.rounds import FREQUENT
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.counting import magnitude_of, merge_counts
+from lsplm_spark.features import screening
+from lsplm_spark.features.counting import merge_counts
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.features.packing import Extent
+from lsplm_spark.features.screening import FEW_FEATURES, census_of, most_frequent
 from lsplm_spark.model.seen import Seen
-from lsplm_spark.spark.names import STOPPING, TRAINING
-from lsplm_spark.spark.prepare.parcels import Extent
 from lsplm_spark.spark.tables.split import Rows
 
 MOST_ON_THE_DRIVER = 1_000_000  # of a larger vocabulary, it starts with the most frequent features
 _MERGED_AT_ONCE = 2_000_000
-# Under learnt penalties, a large vocabulary loses the features that have neither this many rows nor this total |value|.
-_FEW_FEATURES, _ENOUGH_ROWS, _ENOUGH_MASS = 200_000, 20, 1.5
 
 
 @dataclass(frozen=True)
@@ -94,14 +92,14 @@ def choose_features(
 ) -> Vocabulary:
     """Features below `min_mass` would end as zero anyway; under learnt penalties there is no such bound."""
     spec, roles = rows.features, np.array([column.role for column in encoder.columns], np.int8)
-    screen = partial(_screen, roles, spec.min_count, min_mass)
+    screen = partial(screening.screen, roles, spec.min_count, min_mass)
     merged = counts.mapPartitions(_merge).persist(StorageLevel.DISK_ONLY)
     cleanup.callback(merged.unpersist, blocking=True)
     summaries = dict(merged.mapPartitionsWithIndex(partial(_summarise, screen)).collect())
     if not summaries:
         raise InputError("No row has any feature: all arrays, maps and vectors are empty. Check the columns.")
     distinct = sum(summary[0] for summary in summaries.values())
-    is_strict = min_mass is not None or distinct > _FEW_FEATURES
+    is_strict = min_mass is not None or distinct > FEW_FEATURES
     frequencies = {place: summary[1 + is_strict] for place, summary in summaries.items()}
     cut, screened = _Cut.of(frequencies, spec.max_features), merged.map(partial(screen, is_strict))
     shards, filters = screened.mapPartitionsWithIndex(partial(_within, cut)), None
@@ -112,9 +110,8 @@ def choose_features(
     else:
         cleanup.callback(shards.persist(StorageLevel.DISK_ONLY).unpersist, blocking=True)
         table, filters = _head_and_filters(shards, frequencies, min(FREQUENT, cut.size), cut.size)
-    table = table.sort_by([("count", "descending"), ("id", "ascending")])[: cut.size]
-    text = pa.concat_arrays([pa.nulls(1, pa.string()), *table["text"].chunks]) if spec.keep_names else None
-    as_census = partial(_census, extent, roles, rows.finish, bool(filters))
+    table, text = most_frequent(table, cut.size, spec.keep_names)
+    as_census = partial(census_of, extent, roles, rows.finish, bool(filters))
     return Vocabulary(as_census(table), text, cut.size, distinct, shards, as_census, filters)
 
 
@@ -130,17 +127,6 @@ def _merge(tables: Iterable[pa.Table]) -> list[pa.Table]:
         if sum(map(len, pending[1:])) > max(len(pending[0]), _MERGED_AT_ONCE):
             pending = [merge_counts(pending)]
     return [merge_counts(pending)] if pending else []
-
-
-def _screen(
-    roles: NDArray[np.int8], min_count: int, min_mass: float | None, is_strict: bool, shard: pa.Table
-) -> pa.Table:
-    count, mass, weight = (shard[name].to_numpy() for name in ("count", "mass", "weight"))
-    if min_mass is None:
-        matters = (count >= _ENOUGH_ROWS) | (mass >= _ENOUGH_MASS * weight / np.maximum(count, 1)) | (not is_strict)
-    else:
-        matters = mass >= min_mass
-    return shard.filter((matters | (roles[shard["column"].to_numpy()] == Role.POSITION)) & (count >= min_count))
 
 
 def _summarise(screen: Callable[[bool, pa.Table], pa.Table], place: int, shards: Iterable[pa.Table]) -> Iterator[tuple]:
@@ -182,24 +168,3 @@ def _head_and_filters(
         words[:, place] = own
     table = pa.concat_tables([table, spare.take(np.unique(spare["column"].to_numpy(), return_index=True)[1])])
     return table, (Seen(words[0].ravel(), count), Seen(words[1].ravel(), count))
-
-
-def _census(extent: Extent, roles: NDArray[np.int8], finish: bool, is_partial: bool, table: pa.Table) -> Census:
-    def totals(part: int, prefix: str) -> Totals:
-        sums, energy = (table[prefix + name].to_numpy() for name in ("sum", "energy"))
-        weight = extent.weight[part].sum()
-        return Totals(np.insert(sums, 0, weight), np.insert(energy, 0, weight), float(extent.weight[part, 1]))
-
-    columns, trained = table["column"].to_numpy(), [TRAINING, STOPPING] if finish else [TRAINING]
-    return Census(
-        ids=np.insert(_ids(table), 0, 0),
-        roles=np.insert(roles[columns], 0, Role.INTERCEPT),
-        columns=np.insert(columns + 1, 0, 0),
-        magnitude=np.insert(magnitude_of(table), 0, extent.weight[trained, 1].sum() / extent.rows[trained, 1].sum()),
-        training=totals(TRAINING, ""),
-        validation=totals(STOPPING, "validation_"),
-        column_count=len(roles),
-        position=Role.POSITION in roles,
-        finish=finish,
-        partial=is_partial,
-    )

@@ -12,6 +12,7 @@ from pyspark.sql import types as T
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.survey import Survey
+from lsplm_spark.features.times import DAY_AND_HOUR
 from lsplm_spark.spark.names import find, named
 from lsplm_spark.spark.tables.survey import survey
 
@@ -61,6 +62,7 @@ def day_of(frame: DataFrame, name: str) -> Column:
     spelt = [
         F.when(F.lower(text).rlike(pattern), _spelt(text, pattern, groups)) for pattern, groups in _SPELLINGS.items()
     ]
+    spelt.append(F.when(text.rlike(DAY_AND_HOUR), F.regexp_replace(text, DAY_AND_HOUR, "20$1-$2-$3")))
     usual = F.when(text.rlike(_DAY), F.regexp_replace(text, _DAY, "$1-$2-$3"))
     return F.coalesce(F.when(text.rlike(_CLEAN), text), moment, *spelt, usual, text)
 

@@ -27,7 +27,7 @@ class Header:
     @classmethod
     def of(cls, text: str, options: Mapping[str, str], file: str) -> "Header":
         """A separator that the options or the file name holds, unless it leaves the header in one piece."""
-        named = options.get("sep", options.get("delimiter", "")).replace("\\t", "\t")
+        named = _named_separator(options)
         declared = re.findall(r'(?i)\A"?sep=(.)', text)
         for separators in (filter(None, [named]), declared, _USUAL):
             headers = [_split(text, separator, options) for separator in separators]
@@ -39,7 +39,7 @@ class Header:
         if not re.fullmatch(r"[^\s,;|=]+", "".join(header.cells)):
             raise InputError(
                 f"{file}: the first line, {text.strip().splitlines()[0][:100]!r}, is no header. Set the separator in "
-                "data.options.sep, or name the columns in data.columns."
+                "data.options.sep, or if the file has none, set data.options.header = false."
             )
         return header
 
@@ -53,11 +53,29 @@ class Header:
         ]
 
 
-def _split(text: str, separator: str, options: Mapping[str, str]) -> Header:
+def shape_of(text: str, options: Mapping[str, str], expected: int) -> tuple[str, int]:
+    """The separator and the usual number of fields of a file without a header. `expected` may be 0."""
+    shapes = []
+    for separator in [named] if (named := _named_separator(options)) else _USUAL:
+        ((width, rows),) = Counter(map(len, _rows(text, separator, options))).most_common(1) or [(0, 0)]
+        shapes.append((width == expected, width > 1, rows, width, separator))
+    *_, width, separator = max(shapes, key=lambda shape: shape[:-1])
+    return separator, width
+
+
+def _named_separator(options: Mapping[str, str]) -> str:
+    return options.get("sep", options.get("delimiter", "")).replace("\\t", "\t")
+
+
+def _rows(text: str, separator: str, options: Mapping[str, str]) -> list[list[str]]:
     lines = io.StringIO(text.replace(separator, _STAND_IN), newline="")
     wanted = (line for line in lines if line.strip("\r\n ") and not line.startswith(options.get("comment") or "\0"))
     reader = csv.reader(wanted, delimiter=_STAND_IN, quotechar=options.get("quote") or '"', skipinitialspace=True)
-    rows = [[cell.replace(_STAND_IN, separator).strip() for cell in row] for row in islice(reader, _LOOKED_AT)]
+    return [[cell.replace(_STAND_IN, separator).strip() for cell in row] for row in islice(reader, _LOOKED_AT)]
+
+
+def _split(text: str, separator: str, options: Mapping[str, str]) -> Header:
+    rows = _rows(text, separator, options)
     usual = max(Counter(map(len, reversed(rows))).items(), key=lambda entry: entry[1])[0]
     width = median_high(_used(row) for row in rows if len(row) == usual)
     titles = list(takewhile(lambda row: _used(row) <= width // 2, rows[: min(_MOST_TITLES, len(rows) - 1)]))

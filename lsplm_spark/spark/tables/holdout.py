@@ -6,7 +6,8 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from lsplm_spark.features.survey import Survey
-from lsplm_spark.spark.names import DRAW, LABEL, LEVELLING, PART, SESSION, TRAINING, WEIGHT, named
+from lsplm_spark.features.working_columns import DRAW, LABEL, LEVELLING, PART, SESSION, TRAINING, WEIGHT
+from lsplm_spark.spark.names import named
 
 _KEY = "__lsplm_key"
 _ROWS_A_TASK = 250_000

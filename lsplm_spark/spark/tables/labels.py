@@ -11,8 +11,9 @@ from pyspark.sql import functions as F
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.survey import Survey
+from lsplm_spark.features.working_columns import LABEL, WEIGHT
 from lsplm_spark.model.training import Volume
-from lsplm_spark.spark.names import LABEL, WEIGHT, as_double, find
+from lsplm_spark.spark.names import as_double, find
 from lsplm_spark.spark.tables.survey import survey
 
 _MAX_WEIGHT = 1e30

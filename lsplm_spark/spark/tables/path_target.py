@@ -29,7 +29,7 @@ def write_path(scores: DataFrame, target: Location, day: DayRange | None, versio
     kind = format_named(target.name) or "parquet"
     if day and any(name.endswith(".parquet") for folder in visible(target)[-1:] for name in visible(target / folder)):
         kind = "parquet"  # an earlier release wrote that under any name
-    note = json.dumps({"version": version} | ({"day": day.days()[0]} if day else {})).encode()
+    note = json.dumps({"version": version} | ({"day": _span(day)} if day else {})).encode()
     if target.name.lower().endswith(_UNWRITABLE):
         raise InputError(f"{target}: scores are not written in that format. Use .csv, .tsv, .jsonl, .orc or .parquet.")
     if kind in TEXT_FORMATS:  # one file has no partitions
@@ -69,6 +69,10 @@ def write_path(scores: DataFrame, target: Location, day: DayRange | None, versio
             aside.delete()
 
 
+def _span(day: DayRange) -> str:
+    return "..".join(sorted({day.days()[0], day.days()[-1]}))
+
+
 def _note_beside(file: Location) -> Location:
     return file.parent / f"_{file.name}{NOTE}"
 
@@ -78,7 +82,7 @@ def _check_same_day(file: Location, day: DayRange | None) -> None:
         day
         and file.exists()
         and _note_beside(file).exists()
-        and (earlier := read_json(_note_beside(file)).get("day")) not in (None, *day.days())
+        and (earlier := read_json(_note_beside(file)).get("day")) not in (None, _span(day), *day.days())
     ):
         raise InputError(f"{file} holds the scores of {earlier}. Put the day in the file's name, or write to a folder.")
 

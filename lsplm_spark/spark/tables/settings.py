@@ -21,6 +21,16 @@ class Reading(Section):
     columns: list[str] = Field(default_factory=list)
     skip_malformed: bool = False
 
+    @property
+    def is_headless(self) -> bool:
+        header = {key.lower(): str(value).lower() for key, value in self.options.items()}.get("header")
+        return header == "false" or (bool(self.columns) and header != "true")
+
+    @property
+    def optional_column(self) -> str | None:
+        """The one of `columns` that a file with a field too few is taken to lack."""
+        return None
+
 
 class Data(Reading):
     train: Name
@@ -31,10 +41,12 @@ class Data(Reading):
     session: Name | None = None
     user: Name | None = None
     weight: Name | None = None
+    impressions: Name | None = None
     ids: list[Name] = Field(default_factory=list)
     date: Name | None = None
     window_days: int = Field(default=7, ge=1, le=3660)
     max_missing_days: int = Field(default=0, ge=0)
+    half_life_days: float | None = Field(default=None, gt=0)
     where: Name | None = None
     holdout: float = Field(default=0.1, ge=0, le=0.5)
     keep_negatives: float = Field(default=1.0, gt=0, le=1)
@@ -43,8 +55,22 @@ class Data(Reading):
     def classes(self) -> Classes:
         return Classes(tuple(self.positive), tuple(self.negative))
 
+    @property
+    def roles(self) -> dict[str, str]:
+        """The columns that these keys name."""
+        keys = "label", "session", "user", "weight", "impressions"
+        return {key: name for key in keys if (name := getattr(self, key))}
+
+    @property
+    def optional_column(self) -> str | None:
+        return self.label
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.negative and not self.positive:
             raise ValueError("negative is set without positive. Name the click's value too.")
+        if self.half_life_days and not self.date:
+            raise ValueError("half_life_days needs date, the name of the date column. Set it.")
+        if self.impressions and self.positive:
+            raise ValueError("With impressions, the label counts clicks. Remove positive.")
         return self

@@ -1,4 +1,4 @@
-"""Reading a source: a path on any file system that Spark reaches, or `table:db.name`."""
+"""Reading a source: a path on any file system that Spark reaches, `table:db.name`, or `sql:` and a query."""
 
 import re
 from contextlib import ExitStack, suppress
@@ -28,7 +28,7 @@ from lsplm_spark.spark.tables.settings import Reading
 from lsplm_spark.spark.tables.text_files import TEXT_FORMATS, read_text
 from lsplm_spark.spark.tables.typed_files import read_typed
 
-_TABLE = "table:"
+_TABLE, _QUERY = "table:", "sql:"
 _FORMATS = {"parquet": "parquet", "orc": "orc", "csv": "csv", "tsv": "tsv", "libsvm": "libsvm", "svm": "libsvm"}
 _FORMATS |= dict.fromkeys(["json", "jsonl", "ndjson"], "json")
 _DELIMITED = {"csv", "tsv"}
@@ -40,6 +40,7 @@ class Source:
     frame: DataFrame
     is_text: bool  # then no column has a type of its own
     window: DayRange | None  # with its last day filled in
+    is_headless: bool = False  # CSV without a header
 
 
 def table_name(address: str) -> str | None:
@@ -50,6 +51,10 @@ def table_name(address: str) -> str | None:
     if not re.fullmatch(r"\w+(\.\w+){0,2}", name):
         raise InputError(f'"{name}" is no table name. Write table:db.name, with letters, digits and underscores.')
     return name
+
+
+def query_of(address: str) -> str | None:
+    return address.removeprefix(_QUERY).strip().rstrip(";") if address.startswith(_QUERY) else None
 
 
 def read_source(spark: SparkSession, address: str, reading: Reading, window: DayRange | None = None) -> Source:
@@ -70,7 +75,9 @@ def open_source(
     """
     partitions, values = list[str](), None
     try:
-        if name := table_name(address):
+        if (query := query_of(address)) is not None:
+            source = Source(_run_query(spark, query), False, window)
+        elif name := table_name(address):
             if not spark.catalog.tableExists(name):
                 raise InputError(f"The table {name} does not exist. Check its name and the metastore's settings.")
             source = Source(spark.table(name), False, window)
@@ -91,7 +98,15 @@ def open_source(
     if values is not None:
         column, wanted = find(frame, window.column), values.where(may_matter(values, window)).distinct().collect()
         frame = frame.where(column.isin([row[0] for row in wanted]))
-    return Source(frame, source.is_text, window)
+    return replace(source, frame=frame, window=window)
+
+
+def _run_query(spark: SparkSession, query: str) -> DataFrame:
+    """As a subquery, so that a statement such as `drop table` is refused and not run."""
+    try:
+        return spark.sql(f"select * from (\n{query}\n)")
+    except AnalysisException as error:
+        raise InputError(f"The query cannot be run: {first_line(error)} It must be one Spark SQL SELECT.") from None
 
 
 def _partition_values(table: DataFrame, name: str, column: str) -> DataFrame | None:
@@ -148,7 +163,9 @@ def _read_path(
     }
     refuse_managed_table(location)
     if not location.exists() and not re.search(r"[*?\[{]", address):
-        raise InputError(f"{address} does not exist. Check the path; a table is written table:db.name.")
+        raise InputError(
+            f"{address} does not exist. Check the path; a table is written table:db.name, and a query sql:select ..."
+        )
     days = {name: day for name in visible(location) if window and (day := day_of_folder(name, window.column))}
     if window and days:  # other days' folders are not even listed, and the schema is the window's own
         window = replace(window, last=window.last or date.fromisoformat(max(days.values())))
@@ -158,7 +175,12 @@ def _read_path(
         options["basepath"] = str(location.parent)
     kind = _format_of(location, reading)
     if kind in TEXT_FORMATS:
-        return Source(read_text(spark, paths, kind, reading, options, cleanup), True, window)
+        return Source(
+            read_text(spark, paths, kind, reading, options, cleanup),
+            True,
+            window,
+            kind != "json" and reading.is_headless,
+        )
     try:
         if kind == "libsvm":  # each file would otherwise get the size of its own highest index
             return Source(spark.read.load(paths, kind, **{"numfeatures": str(2**31 - 1)} | options), False, window)
@@ -174,4 +196,4 @@ def _format_of(location: Location, reading: Reading) -> str:
     named = format_named(location.name)
     if reading.format and (named is None or {named, reading.format} <= _DELIMITED):
         return reading.format
-    return named or ("csv" if reading.columns else "parquet")
+    return named or ("csv" if reading.columns or reading.is_headless else "parquet")

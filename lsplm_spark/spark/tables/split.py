@@ -1,8 +1,8 @@
 """The rows of a training run, in three parts: for training, for early stopping, and for the promotion check."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from datetime import date
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -12,10 +12,10 @@ from lsplm_spark.core.settings import STEERING_SHARE
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import Kind
 from lsplm_spark.features.encoder import Encoder, match_names
+from lsplm_spark.features.plan import Hints
 from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.features.survey import Survey
-from lsplm_spark.model.training import Volume
-from lsplm_spark.spark.names import (
+from lsplm_spark.features.working_columns import (
     DRAW,
     LABEL,
     LATEST,
@@ -26,8 +26,9 @@ from lsplm_spark.spark.names import (
     TRAINING,
     USER,
     WEIGHT,
-    find_all,
 )
+from lsplm_spark.model.training import Volume
+from lsplm_spark.spark.names import find_all, with_fields
 from lsplm_spark.spark.tables.days import DayRange, day_of
 from lsplm_spark.spark.tables.holdout import (
     is_shuffled,
@@ -36,10 +37,10 @@ from lsplm_spark.spark.tables.holdout import (
     with_row_draw,
     with_session_draw,
 )
-from lsplm_spark.spark.tables.kinds import Hints, columns_to_survey, plan_columns
+from lsplm_spark.spark.tables.kinds import planner_of
 from lsplm_spark.spark.tables.labelled import label_rows
 from lsplm_spark.spark.tables.settings import Data
-from lsplm_spark.spark.tables.sources import open_source
+from lsplm_spark.spark.tables.sources import Source, open_source
 
 
 @dataclass(frozen=True)
@@ -78,26 +79,27 @@ def read_window(
         [each.name for each in earlier],
         [each.name for each in earlier if each.kind is Kind.CATEGORY],
     )
-    if day and not data.date:
-        raise InputError("--date needs data.date, the name of the date column. Set it, or leave out --date.")
     with ExitStack() as cleanup:
-        window = DayRange(data.date, day, data.window_days, data.max_missing_days) if data.date else None
-        source = open_source(spark, data.train, data, window, cleanup)
-        _check_columns(source.frame, data, spec, data.train)
-        hints = Hints(source.is_text, data.ids, earlier_ids)
-        labelled = label_rows(source, data, data.classes, data.train, columns_to_survey(source.frame, spec, hints))
+        source = open_source(spark, data.train, data, window_of(data, day), cleanup)
+        data = data.model_copy(update={"columns": source.frame.columns}) if source.is_headless else data
+        source, hints = (
+            with_inputs(source, data, spec, data.train, carried),
+            Hints(source.is_text, data.ids, earlier_ids),
+        )
+        labelled = label_rows(source, data, data.classes, data.train, planner_of(source.frame, spec, hints).to_survey)
         labelled.require_both_classes(data.train)
         planned, days = (
-            plan_columns(labelled.frame, spec, labelled.survey, hints),
+            planner_of(labelled.frame, spec, hints).plan(labelled.survey),
             sorted(filter(None, labelled.survey.days.totals)),
         )
         latest = day_of(source.frame, data.date) == days[-1] if data.date else F.lit(True)
-        frame = _drawn(labelled.frame.withColumn(LATEST, latest), data, spec, carried, labelled.survey)
+        frame = _aged(labelled.frame, data, days).withColumn(LATEST, latest)
+        frame = _drawn(frame, data, spec, carried, labelled.survey)
         finish = automatic and not data.validation and (len(days) > 1 or not data.holdout)
         shuffled = is_shuffled(source.frame)
         if data.validation:
             given = open_source(spark, data.validation, data, None, cleanup)
-            _check_columns(given.frame, data, spec, data.validation)
+            given = with_inputs(given, data, spec, data.validation, carried)
             checked = label_rows(given, data, labelled.classes, data.validation, [])
             checked.require_both_classes(data.validation)
             shuffled |= is_shuffled(given.frame)
@@ -122,14 +124,32 @@ def read_window(
         yield Split(rows, data, days, labelled.volumes, promotion_below)
 
 
+def window_of(data: Data, day: date | None) -> DayRange | None:
+    if day and not data.date:
+        raise InputError("--date needs data.date, the name of the date column. Set it, or leave out --date.")
+    return DayRange(data.date, day, data.window_days, data.max_missing_days) if data.date else None
+
+
 def _part(promotion_below: float, stopping_below: float) -> Column:
     held = F.when(F.col(DRAW) < promotion_below, PROMOTION).when(F.col(DRAW) < stopping_below, STOPPING)
     return F.coalesce(F.when(F.col(LATEST), held), F.lit(TRAINING))
 
 
-def _check_columns(frame: DataFrame, data: Data, spec: FeatureSpec, what: str) -> None:
-    """Every missing column at once, each with the key that names it."""
-    wanted = [(f"data.{key}", getattr(data, key)) for key in ("label", "session", "user", "weight")]
+def _aged(frame: DataFrame, data: Data, days: list[str]) -> DataFrame:
+    if not (data.half_life_days and data.date):
+        return frame
+    ages = {day: (date.fromisoformat(days[-1]) - date.fromisoformat(day)).days for day in days}
+    factors = F.create_map(*(F.lit(part) for day in days for part in (day, 0.5 ** (ages[day] / data.half_life_days))))
+    return frame.withColumn(WEIGHT, F.col(WEIGHT) * factors[day_of(frame, data.date)])
+
+
+def with_inputs(source: Source, data: Data, spec: FeatureSpec, what: str, carried: Sequence[str] = ()) -> Source:
+    """With the fields that are wanted. An error names every missing column at once, each with its key."""
+    frame = with_fields(source.frame, [*data.roles.values(), *spec.inputs])
+    for name in carried:
+        with suppress(InputError):
+            frame = with_fields(frame, [name])
+    wanted = [(f"data.{key}", name) for key, name in data.roles.items()]
     wanted += [(f"features.{key}", name) for key in ("common", "own") for name in getattr(spec, key)]
     problems = []
     for key, name in wanted:
@@ -141,6 +161,7 @@ def _check_columns(frame: DataFrame, data: Data, spec: FeatureSpec, what: str) -
         problems.append(f'The label "{data.label}" is listed under features. Remove it there.')
     if problems:
         raise InputError("\n".join(problems))
+    return replace(source, frame=frame)
 
 
 def _drawn(frame: DataFrame, data: Data, spec: FeatureSpec, carried: list[str], survey: Survey) -> DataFrame:

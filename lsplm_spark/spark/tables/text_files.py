@@ -13,7 +13,7 @@ from pyspark.sql import types as T
 from lsplm_spark.errors import InputError
 from lsplm_spark.spark.hadoop import first_bytes
 from lsplm_spark.spark.names import named
-from lsplm_spark.spark.tables.header import Header
+from lsplm_spark.spark.tables.header import Header, shape_of
 from lsplm_spark.spark.tables.settings import Reading
 
 log = logging.getLogger(__name__)
@@ -41,10 +41,14 @@ def read_text(
     if kind == "json":
         fields = _infer(spark.read.format("json").options(**options), paths)
     else:
-        headers = [] if reading.columns else _read_headers(spark, sorted(lines.inputFiles()), options, paths[0])
-        fields = [T.StructField(name, T.StringType()) for name in reading.columns or headers[0].names]
-        if headers:
-            options, heading = options | {"header": "true", "sep": headers[0].separator}, _is_heading(headers)
+        files, names = sorted(lines.inputFiles()), reading.columns
+        if reading.is_headless:
+            options["sep"], names = _without_header(spark, files, options, reading, paths[0])
+        elif not names:
+            headers = _read_headers(spark, files, options, paths[0])
+            options |= {"header": "true", "sep": headers[0].separator}
+            names, heading = headers[0].names, _is_heading(headers)
+        fields = [T.StructField(name, T.StringType()) for name in names]
     schema = T.StructType([*fields, T.StructField(_MALFORMED, T.StringType())])
     # Or a line with too few fields passes unnoticed whenever the missing ones are not asked for.
     spark.conf.set("spark.sql.csv.parser.columnPruning.enabled", "false")
@@ -94,20 +98,37 @@ def _check_lines(lines: DataFrame, options: dict[str, str], is_csv: bool, skip: 
     return any(opening and odd_lines % 2 == 0 for *_, odd_lines, opening in files)
 
 
+def _first_lines(spark: SparkSession, file: str, options: dict[str, str]) -> str:
+    head, encoding = first_bytes(spark, file, _HEAD), _encoding(options)
+    try:
+        text = codecs.getincrementaldecoder(encoding)().decode(head).lstrip("\ufeff")
+    except UnicodeError:
+        raise _not_text(file, encoding) from None
+    if "\0" in text[:100]:
+        raise _not_text(file, encoding)
+    return (text.rpartition("\n")[0] or text) if len(head) == _HEAD else text  # without the row that was cut
+
+
+def _without_header(
+    spark: SparkSession, files: list[str], options: dict[str, str], reading: Reading, source: str
+) -> tuple[str, list[str]]:
+    """The separator and the columns' names."""
+    text = next((text for file in files if (text := _first_lines(spark, file, options)).strip()), None)
+    if text is None:
+        raise InputError(f"{source} has no rows. Load the data first.")
+    separator, width = shape_of(text, options, len(reading.columns))
+    rest = [name for name in reading.columns if name.lower() != (reading.optional_column or "").lower()]
+    if len(rest) == width < len(reading.columns):
+        log.info('%s has %d fields a line, so it is read as lacking "%s".', source, width, reading.optional_column)
+        return separator, rest
+    return separator, reading.columns or [f"_c{place}" for place in range(width)]
+
+
 def _read_headers(spark: SparkSession, files: list[str], options: dict[str, str], source: str) -> list[Header]:
     """Spark reads every file's columns by place, so all must have the same header."""
-    encoding = _encoding(options)
 
     def read(file: str) -> Header | None:
-        head = first_bytes(spark, file, _HEAD)
-        try:
-            text = codecs.getincrementaldecoder(encoding)().decode(head).lstrip("\ufeff")
-        except UnicodeError:
-            raise _not_text(file, encoding) from None
-        if "\0" in text[:100]:
-            raise _not_text(file, encoding)
-        if len(head) == _HEAD:
-            text = text.rpartition("\n")[0] or text  # without the row that was cut
+        text = _first_lines(spark, file, options)
         return Header.of(text, options, file) if text.strip() else None
 
     with ThreadPoolExecutor(16) as pool:
@@ -160,10 +181,14 @@ def _check_malformed(rows: DataFrame, skip: bool, hint: str) -> None:
 
 
 def _infer(reader: DataFrameReader, paths: list[str]) -> list[T.StructField]:
-    """A JSON object inside a row is a map."""
+    """A JSON object of plain values inside a row is a map."""
     as_map = T.MapType(T.StringType(), T.StringType())
+
+    def is_flat(kind: T.DataType) -> bool:
+        return isinstance(kind, T.StructType) and all(field.dataType == T.StringType() for field in kind)
+
     found = [(field.name, field.dataType) for field in reader.load(paths).schema if field.name != _MALFORMED]
-    fields = [T.StructField(name, as_map if isinstance(kind, T.StructType) else kind) for name, kind in found]
+    fields = [T.StructField(name, as_map if is_flat(kind) else kind) for name, kind in found]
     if not fields:
         raise InputError(
             f"{paths[0]} has no rows that can be read. It is empty, or not UTF-8 text with one row a line. "

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from lsplm_spark.core.settings import Section, Settings, describe
 from lsplm_spark.errors import InputError, suggest
@@ -16,13 +16,13 @@ from lsplm_spark.spark.tables.settings import Data, Name
 Checked = TypeVar("Checked", bound=Section)
 
 
-def _flattened(table: Any, prefix: str = "") -> Any:
+def flattened(table: Any, prefix: str = "") -> Any:
     """TOML reads an unquoted `spark.driver.memory` as nested tables."""
     if not isinstance(table, dict):
         return table
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
 
 
@@ -55,8 +55,19 @@ class Output(Section):
     keep_versions: int | None = Field(default=None, ge=1)
 
 
+class Tracking(Section):
+    experiment: Name | None = None
+    uri: Name | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "Tracking":
+        if self.uri and not self.experiment:
+            raise ValueError("uri is set without experiment. Name the experiment to log to.")
+        return self
+
+
 class SparkSettings(Section):
-    spark: Annotated[dict[str, str | bool | int | float], BeforeValidator(_flattened)] = Field(default_factory=dict)
+    spark: Annotated[dict[str, str | bool | int | float], BeforeValidator(flattened)] = Field(default_factory=dict)
 
 
 class Config(SparkSettings):
@@ -67,6 +78,7 @@ class Config(SparkSettings):
     promotion: Promotion = Field(default=Promotion(), alias="gate")
     tune: Tune = Tune()
     output: Output = Output()
+    mlflow: Tracking = Tracking()
 
 
 def load_config(path: str, overrides: Sequence[str] = ()) -> Config:

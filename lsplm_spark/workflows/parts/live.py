@@ -7,12 +7,12 @@ from lsplm_spark.core.settings import Settings
 from lsplm_spark.core.start import Parent
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.scales import have_same_plan
 from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.examination import Rival
 from lsplm_spark.model.seen import Seen
 from lsplm_spark.model.store import Store
 from lsplm_spark.model.training import RunRecord
-from lsplm_spark.spark.evaluate.assess import Rival
-from lsplm_spark.spark.prepare.columns import have_same_plan
 from lsplm_spark.spark.tables.split import Split
 from lsplm_spark.workflows.parts.config import Config
 

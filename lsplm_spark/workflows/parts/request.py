@@ -24,6 +24,7 @@ class Request:
     day: date | None = None
     data: dict[str, Any] | None = None  # keys of `[data]` that override what the model remembers
     use_position: bool = True
+    days: int = 1  # that end with `day`
 
 
 def open_request(spark: SparkSession, request: Request) -> tuple[Location, Artifact, Data, DayRange | None]:
@@ -40,5 +41,5 @@ def open_request(spark: SparkSession, request: Request) -> tuple[Location, Artif
         data = data.model_copy(update={"negative": []})
     if request.day and not data.date:
         raise InputError("--date needs the name of the date column. Set data.date in a file, and pass it as --conf.")
-    window = DayRange(data.date, request.day) if data.date and request.day else None
+    window = DayRange(data.date, request.day, request.days) if data.date and request.day else None
     return folder, model if request.use_position else model.without_position(), data, window

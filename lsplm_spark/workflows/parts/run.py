@@ -55,11 +55,16 @@ class Run:
         return prepare(rows, needs, encoder, live)
 
 
-@contextmanager
-def open_run(spark: SparkSession, config: Config, day: date | None) -> Iterator[Run]:
+def open_store(spark: SparkSession, config: Config) -> Store:
     store = Store(locate(spark, config.output.models))
     if store.root.exists() and not store.root.is_folder():
         raise InputError(f"output.models: {store.root} is a file. Name a folder.")
+    return store
+
+
+@contextmanager
+def open_run(spark: SparkSession, config: Config, day: date | None) -> Iterator[Run]:
+    store = open_store(spark, config)
     live = load_live(store, version := store.live())
     encoder = live.model.encoder if live else None
     with read_window(spark, config.data, config.features, day, encoder, config.model.automatic) as split:

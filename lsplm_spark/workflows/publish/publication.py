@@ -4,19 +4,21 @@ from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from lsplm_spark.features.working_columns import STOPPING, TRAINING
 from lsplm_spark.model.assessment import Assessment
 from lsplm_spark.model.drift import daily_unseen, usual_health
+from lsplm_spark.model.fitted import Fit
 from lsplm_spark.model.seen import SEEN
 from lsplm_spark.model.store import REPORT, RESULT, as_json
 from lsplm_spark.model.training import Metrics, RunRecord
 from lsplm_spark.report.content import Summary, build_report, summarise
 from lsplm_spark.report.html import render_html
+from lsplm_spark.report.notebook import REPORT_PAGE
 from lsplm_spark.spark.evaluate.assess import assess
 from lsplm_spark.spark.evaluate.calibration import levelled
-from lsplm_spark.spark.names import STOPPING, TRAINING
-from lsplm_spark.spark.optimise.training import Fit
 from lsplm_spark.spark.prepare.training_set import TrainingSet
 from lsplm_spark.workflows.parts.run import Run
+from lsplm_spark.workflows.publish.tracking import track
 from lsplm_spark.workflows.publish.verdict import deciding_figures, judge, recent_volumes
 
 _OVERTAKEN = "another version went live during the check (run again, or promote this one by hand)"
@@ -65,7 +67,7 @@ def publish(run: Run, candidate: Candidate) -> Result:
     model = replace(fit.model, training=replace(fit.model.training, run=record))
     usual = usual_health(live.run, day) if live else None
     report = build_report(model, fit.solution, census, found, usual, verdict.warnings) | {"refusals": verdict.refusals}
-    files = {REPORT: as_json(report), "report.html": render_html(report).encode(), SEEN: data.vocabulary.seen.to_file()}
+    files = {REPORT: as_json(report), REPORT_PAGE: render_html(report).encode(), SEEN: data.vocabulary.seen.to_file()}
     version = store.add(model, files)
     promoted = not verdict.refusals and store.promote(version, lambda now: now == run.live_version)
     result = Result(
@@ -86,7 +88,8 @@ def publish(run: Run, candidate: Candidate) -> Result:
     if day:  # a scheduler knows the day, not the version
         store.replace(store.root / "days" / day / RESULT, as_json(result.to_json()))
     store.prune(run.config.output.keep_versions)
-    return result
+    reports = {name: content for name, content in files.items() if name != SEEN}
+    return replace(result, warnings=result.warnings + track(run.config.mlflow, model, result.to_json(), reports))
 
 
 def _levelled(fit: Fit, data: TrainingSet, kept: float) -> Fit:
@@ -100,7 +103,7 @@ def _levelled(fit: Fit, data: TrainingSet, kept: float) -> Fit:
 
 def _record(run: Run, candidate: Candidate, found: Assessment | None) -> RunRecord:
     config, rows = run.config.model_copy(update={"model": candidate.fit.settings}), run.split
-    document = config.model_dump(mode="json", by_alias=True, exclude={"spark"})  # Spark's settings may hold secrets
+    document = config.model_dump(mode="json", by_alias=True, exclude={"spark", "mlflow"})  # they may hold secrets
     days = next(iter(rows.days), None), rows.last_day
     weight = candidate.data.extent.weight[[TRAINING, STOPPING]].sum(axis=0)
     record = RunRecord(document, *days, candidate.data.rows, candidate.parent, rows.promotion_below)

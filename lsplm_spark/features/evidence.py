@@ -1,0 +1,68 @@
+"""What a sample's clicks say of a column: whether it holds ids or a measure, and whether it gives the label away."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.features.bins import bin_edges
+
+_BINS, _FOLDS = 16, 5
+_PRIORS = 1, 10, 100  # rows of the overall click rate that are mixed into each value's
+_CLEAR = 8.0  # a fall in the summed log loss that chance does not bring
+_GIVEN_AWAY, _FEWEST_OF_A_CLASS = 0.9, 20
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Falls in the summed log loss, by cross-validation, when the column alone predicts clicks."""
+
+    as_ids: float
+    as_bins: float
+    gives_label_away: bool
+    is_ragged: bool  # whether its numbers' frequencies or gaps jump about, as those of codes do
+
+    @classmethod
+    def of(
+        cls, codes: NDArray[np.int64], numbers: NDArray[np.float64] | None, clicked: NDArray[np.bool_]
+    ) -> "Evidence":
+        """`codes` numbers the distinct values from 0. `numbers` holds each row's value, NaN for null."""
+        whole = _loss(np.zeros_like(codes), clicked)
+        as_ids, as_bins, is_ragged = whole - _loss(codes, clicked), 0.0, False
+        if numbers is not None:
+            values, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
+            edges = bin_edges(values, counts.astype(np.float64), _BINS)
+            bins = np.where(np.isnan(numbers), 0, 1 + np.searchsorted(edges, numbers, "right"))
+            as_bins, is_ragged = whole - _loss(bins, clicked), _is_ragged(values, counts)
+        is_enough = min(clicked.sum(), (~clicked).sum()) >= _FEWEST_OF_A_CLASS
+        return cls(as_ids, as_bins, bool(is_enough and max(as_ids, as_bins) > _GIVEN_AWAY * whole), is_ragged)
+
+    @property
+    def are_ids(self) -> bool:
+        """Bins catch nearly all of a measure's effect, and little of what ids have each by themselves."""
+        if self.as_ids > 2 * max(self.as_bins, 0) + _CLEAR:
+            return True
+        return self.is_ragged and self.as_ids >= self.as_bins - _CLEAR
+
+    @property
+    def is_clear(self) -> bool:
+        return (
+            self.as_ids > 2 * max(self.as_bins, 0) + _CLEAR if self.are_ids else self.as_bins > max(self.as_ids, _CLEAR)
+        )
+
+
+def _loss(codes: NDArray[np.int64], clicked: NDArray[np.bool_]) -> float:
+    folds, rate = np.random.default_rng(0).integers(_FOLDS, size=len(codes)), np.clip(clicked.mean(), 1e-6, 1 - 1e-6)
+    cells = codes * _FOLDS + folds
+    rows, clicks = (np.bincount(codes, each)[codes] - np.bincount(cells, each)[cells] for each in (None, clicked))
+    estimates = ((clicks + prior * rate) / (rows + prior) for prior in _PRIORS)
+    return min(float(-np.log(np.where(clicked, each, 1 - each)).sum()) for each in estimates)
+
+
+def _is_ragged(values: NDArray[np.float64], counts: NDArray[np.int64]) -> bool:
+    """A measure's frequent values lie on a grid, and neighbours are about as frequent."""
+    frequent = counts >= 5
+    if frequent.sum() < 10 or counts[frequent].sum() < 0.8 * counts.sum():
+        return False
+    gaps, steps = np.diff(values[frequent]), np.abs(np.diff(np.log(counts[frequent])))
+    return bool(np.unique(gaps, return_counts=True)[1].max() < 0.5 * len(gaps) or np.median(steps) > 1)

@@ -1,0 +1,153 @@
+"""What each feature column is read as, by its type and, where that leaves doubt, by its values."""
+
+import logging
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum
+
+import pyarrow as pa
+
+from lsplm_spark.core.layout import Role
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.column import Column, Kind
+from lsplm_spark.features.encoder import Encoder, match_names
+from lsplm_spark.features.spec import FeatureSpec
+from lsplm_spark.features.survey import Numbers, Survey
+
+log = logging.getLogger(__name__)
+
+ID_NAME = re.compile(r"(?i:(^|[\W_])(ids?|key|code|zip|sku|hash)$|(user|item|ad|movie|site|u)id$)|[a-z]I[dD]$")
+SAMPLE = 200  # rows that tell whether an array is a vector
+
+
+class Holds(Enum):
+    TEXT, WHOLE, FRACTION, FLAG, NOTHING, DAY, TIME, ARRAY, MAP, VECTOR, STRUCT, OTHER = range(12)
+
+
+_MAY_HOLD_NUMBERS = Holds.TEXT, Holds.WHOLE, Holds.FRACTION, Holds.FLAG, Holds.NOTHING
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    """As much of a type, Spark's or Arrow's, as matters here."""
+
+    holds: Holds
+    spelt: str
+    element: Holds | None = None  # of an array
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What is known of the columns beside their types."""
+
+    is_text: bool = False  # whether they come from CSV or JSON, and so have no types of their own
+    ids: Collection[str] = ()  # as `data.ids` lists them
+    earlier_ids: Collection[str] = ()  # those that the live model reads as ids
+
+
+@dataclass(frozen=True)
+class Planner:
+    spec: FeatureSpec
+    types: Mapping[str, ColumnType]  # of the spec's inputs
+    # A column's first `SAMPLE` arrays that are not empty, as lists of text, or its first vector.
+    first_rows: Callable[[str], list]
+    hints: Hints
+
+    @property
+    def to_survey(self) -> list[str]:
+        """The columns that may need bin edges or a scale."""
+        spec = self.spec
+
+        def may(name: str, holds: Holds) -> bool:
+            if name in spec.binned + spec.continuous:
+                return holds in _MAY_HOLD_NUMBERS
+            is_plain_text = self.hints.is_text and holds is Holds.TEXT and name not in spec.split
+            return (holds is Holds.FRACTION or is_plain_text) and name not in spec.times
+
+        return [name for name, kind in self.types.items() if may(name, kind.holds)]
+
+    def plan(self, survey: Survey) -> Encoder:
+        """Bins and scales are still to be measured."""
+        spec = self.spec
+        if self.hints.is_text:
+            match_names(self.hints.ids, spec.inputs, "the features, but data.ids lists it")
+        columns = [self._input(name, survey.numbers.get(name)) for name in self.types]
+        for name, source in spec.lasts.items():
+            columns.append(Column(name, Kind.LAST, spec.is_common(name), spec.role_of(name), sources=(source,)))
+        derived = [(Kind.CROSS, " & ".join(names), names) for names in spec.crosses]
+        derived += [(Kind.OVERLAP, f"{own} in {common}", [common, own]) for common, own in spec.overlaps]
+        for read_as, name, sources in derived:
+            roles = {spec.role_of(source) for source in sources}
+            role = roles.pop() if len(roles) == 1 else Role.BOTH
+            columns.append(Column(name, read_as, all(map(spec.is_common, sources)), role, sources=tuple(sources)))
+        names = [column.name for column in columns]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise InputError(f'The feature column "{repeated[0]}" arises twice. Remove the repeated cross or overlap.')
+        return Encoder(tuple(columns))
+
+    def _input(self, name: str, numbers: Numbers | None) -> Column:
+        spec, holds = self.spec, self.types[name].holds
+        is_ordered = name in spec.recency or name in spec.last
+        is_id = is_ordered or name.lower() in map(str.lower, self.hints.ids)
+        size = 0 if is_id else self._vector_size(name)
+        kind = self._kind(name, not is_id and self._is_measure(name, numbers), size)
+        if is_ordered and kind is not Kind.LIST:
+            raise InputError(f'Column "{name}" is no list, so it has no recent or last element. For text, use split.')
+        whole = kind is Kind.CATEGORY and (numbers.are_whole if numbers else holds in (Holds.WHOLE, Holds.FRACTION))
+        column = Column(name, kind, spec.is_common(name), spec.role_of(name), spec.split.get(name), size=size)
+        if kind is Kind.TIME:
+            return replace(column, zone=spec.time_zone, written=spec.times.get(name, "iso"))
+        return replace(column, whole_numbers=whole, half_life=spec.recency.get(name, 0.0))
+
+    def _is_measure(self, name: str, numbers: Numbers | None) -> bool:
+        """Whether a column is to be binned unasked. A null turns a data frame's integer ids into 7.0."""
+        if numbers is None or name in self.spec.binned + self.spec.continuous:
+            return False
+        is_fractional = self.types[name].holds is Holds.FRACTION
+        if not (is_fractional or numbers.are_decimals(name)):
+            return False
+        if numbers.are_whole and (
+            ID_NAME.search(name) or name in self.hints.earlier_ids or numbers.are_spelt_both_ways
+        ):
+            log.info(
+                'Column "%s" holds only whole numbers, and is read as ids. To cut it into bins, list it as binned.',
+                name,
+            )
+            return False
+        if not is_fractional:
+            log.info('Column "%s" holds decimal numbers, and is cut into bins.', name)
+        return True
+
+    def _vector_size(self, name: str) -> int:
+        """0 for what is no vector. Arrays of floats are, unless they are whole numbers and of many lengths."""
+        kind, is_text = self.types[name], self.hints.is_text
+        if kind.holds is Holds.VECTOR:
+            return sum(map(len, self.first_rows(name)))
+        if not (kind.element is Holds.FRACTION or (is_text and kind.element is Holds.TEXT)):
+            return 0
+        rows = self.first_rows(name)
+        numbers = Numbers.of(pa.array(rows, pa.list_(pa.string())).flatten(), name)
+        is_ragged = len(set(map(len, rows))) > 1
+        are_ids = numbers.are_whole and (is_ragged or ID_NAME.search(name))
+        return 0 if numbers.stray or not numbers.decimals or (is_ragged and is_text) or are_ids else len(rows[0])
+
+    def _kind(self, name: str, is_measure: bool, size: int) -> Kind:
+        spec, kind = self.spec, self.types[name]
+        if is_measure or name in spec.binned + spec.continuous:
+            if kind.holds not in _MAY_HOLD_NUMBERS:
+                raise InputError(f'Column "{name}" holds {kind.spelt}, not numbers. Convert it first.')
+            return Kind.CONTINUOUS if name in spec.continuous else Kind.BINNED
+        if name in spec.times or kind.holds is Holds.TIME:
+            return Kind.TIME
+        if size or kind.holds is Holds.VECTOR:
+            return Kind.VECTOR
+        if name in spec.split or kind.holds is Holds.ARRAY:
+            return Kind.LIST
+        if kind.holds is Holds.MAP:
+            return Kind.MAP
+        if kind.holds in (*_MAY_HOLD_NUMBERS, Holds.DAY):
+            return Kind.CATEGORY
+        remedy = "Derive text, a number, an array or a map from it first."
+        remedy = f'List its fields, as "{name}.FIELD".' if kind.holds is Holds.STRUCT else remedy
+        raise InputError(f'Column "{name}" holds {kind.spelt}, which gives no features. {remedy}')

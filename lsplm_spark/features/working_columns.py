@@ -1,0 +1,7 @@
+"""The columns that go with a row through training, beside its features."""
+
+# Named so that no user's column is likely to clash.
+LABEL, WEIGHT, SESSION, PART = "__lsplm_label", "__lsplm_weight", "__lsplm_session", "__lsplm_part"
+USER, DRAW, LATEST = "__lsplm_user", "__lsplm_draw", "__lsplm_latest"
+# Values of PART. The rows for levelling are a second sample of those that `data.keep_negatives` left out.
+TRAINING, STOPPING, PROMOTION, LEVELLING = range(4)

@@ -1,0 +1,224 @@
+"""LS-PLM behind scikit-learn's conventions, for data that fits one machine."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
+
+from lsplm_spark.core.kernel import Kernel
+from lsplm_spark.core.layout import Layout, Weights
+from lsplm_spark.core.progress import Solution
+from lsplm_spark.core.settings import Settings
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.spec import FeatureSpec
+from lsplm_spark.local import matrices, training
+from lsplm_spark.local.tables import Labelled, as_table, column_of
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.location import LocalLocation
+from lsplm_spark.model.seen import SEEN
+from lsplm_spark.model.store import REPORT, new_name, open_model
+from lsplm_spark.report.notebook import REPORT_PAGE, Report, weights_table
+from lsplm_spark.serving.scorer import Scorer
+
+_DEFAULT = Settings()
+
+
+class LocalClassifier(ClassifierMixin, BaseEstimator):
+    """LS-PLM on an array, a SciPy matrix or, with `features`, the raw columns of a pandas, Polars or Arrow table.
+
+    `features` is a dict with the keys of a configuration's `[features]` section, and `session` names the page view's
+    id. The other parameters are those of `[model]`. None leaves one unnamed, so with no penalty given all are learnt.
+
+    After `fit`: `gate_` and `experts_` (features, regions), `gate_intercept_` and `experts_intercept_` (regions,),
+    `shared_` (features,), `objective_`, `objective_history_`, `stop_reason_` and `n_iter_`.
+    """
+
+    # For a classifier that was pickled before it had these.
+    penalties: str | None = None
+    max_kept: int | None = None
+    features: dict[str, Any] | None = None
+    session: str | None = None
+    _model: Artifact | None = None  # of a table
+
+    def __init__(
+        self,
+        regions: int = _DEFAULT.regions,
+        l1: float | None = None,
+        l21: float | None = None,
+        l2: float | None = None,
+        *,
+        shared: bool | None = None,
+        shared_l1: float | None = None,
+        shared_l2: float | None = None,
+        penalties: str | None = None,
+        max_kept: int | None = None,
+        max_iter: int = _DEFAULT.max_iter,
+        patience: int | None = None,
+        tolerance: float = _DEFAULT.tolerance,
+        seed: int = _DEFAULT.seed,
+        features: dict[str, Any] | None = None,
+        session: str | None = None,
+    ) -> None:
+        self.regions, self.l1, self.l21, self.l2 = regions, l1, l21, l2
+        self.shared, self.shared_l1, self.shared_l2 = shared, shared_l1, shared_l2
+        self.penalties, self.max_kept = penalties, max_kept
+        self.max_iter, self.patience, self.tolerance, self.seed = max_iter, patience, tolerance, seed
+        self.features, self.session = features, session
+
+    def fit(
+        self, X: Any, y: ArrayLike | str, sample_weight: ArrayLike | None = None, validation: tuple | None = None
+    ) -> "LocalClassifier":
+        """Train. With `validation=(X, y)`, stop early on those rows, and learn the penalties from them.
+
+        For a table, `y` may be the name of its label column.
+        """
+        settings = Settings.checked(
+            **{key: value for key, value in self.get_params().items() if key in Settings.model_fields}
+        )
+        label, (X, labels) = y if isinstance(y, str) else None, self._checked(X, y, True)
+        check_classification_targets(labels)
+        self.classes_ = np.unique(labels)
+        if len(self.classes_) != 2:
+            raise InputError(f"Only binary classification is supported, and y has {len(self.classes_)} class(es).")
+        clicked, held = self._clicked(labels), None
+        weights = _checked_weights(sample_weight, clicked)
+        if validation is not None:
+            rows, labels = self._checked(validation[0], validation[1], False)
+            held = rows, self._clicked(labels)
+        if self.features is None:
+            solution, found = matrices.train(X, clicked, weights, held, settings)
+            self._keep(solution.layout, found)
+            self._model = None
+        else:
+            solution = self._fit_table(X, clicked, weights, held, settings, label)
+        self.objective_, self.stop_reason_ = solution.chosen.objective, str(solution.stop_reason)
+        self.objective_history_ = np.array([iteration.objective for iteration in solution.iterations])
+        self.n_iter_ = solution.iterations[-1].number
+        return self
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """(rows, 2) probabilities of `classes_`."""
+        check_is_fitted(self)
+        if self._model:
+            probability = Scorer(self._model).score(X)
+        else:
+            X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=np.float32)
+            probability = Kernel(self._layout, self._weights).predict(matrices.as_block(X)).probability
+        return np.column_stack([1 - probability, probability])
+
+    def predict(self, X: Any) -> NDArray:
+        likelier = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likelier]
+
+    def weights_table(self) -> pd.DataFrame:
+        """A row for the intercepts, and one for each feature that was kept."""
+        return weights_table(self._of_a_table())
+
+    def report(self) -> Report:
+        """A notebook displays it."""
+        self._of_a_table()
+        return Report.of(self._files.get(REPORT_PAGE))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a new folder that `Scorer` and `lsplm score` load."""
+        model, target = self._of_a_table(), LocalLocation(Path(path).absolute())
+        staged = target.parent / f".{new_name()}"
+        try:
+            for name, content in self._files.items():
+                (staged / name).write(content)
+            model.save(staged)
+            if not staged.move(target):
+                raise InputError(f"{path} exists already. Choose another folder, or remove it.")
+        finally:
+            staged.delete()
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "LocalClassifier":
+        """What `save` wrote, a store's live version, or one version's folder, with the parameters that trained it.
+
+        Its `classes_` are 0, and 1 for a click.
+        """
+        folder, model = open_model(LocalLocation(Path(path)))
+        given = model.training.run.configuration if model.training.run else {}
+        sides = {"common": True, "own": False}
+        listed = {
+            key: [each.name for each in model.encoder.inputs if each.common == side] for key, side in sides.items()
+        }
+        features = FeatureSpec.checked(**given.get("features", listed)).model_dump(exclude_defaults=True)
+        settings = {key: value for key, value in model.training.settings.items() if key in cls().get_params()}
+        loaded = cls(**settings, features=features, session=given.get("data", {}).get("session"))
+        loaded._model, loaded.classes_ = model, np.array([0, 1])
+        loaded._files = {
+            name: (folder / name).read() for name in (REPORT, REPORT_PAGE, SEEN) if (folder / name).exists()
+        }
+        loaded._keep(model.layout, model.weights)
+        return loaded
+
+    def _fit_table(
+        self, X: Any, clicked: NDArray, weights: NDArray, held: tuple | None, settings: Settings, label: str | None
+    ) -> Solution:
+        spec = FeatureSpec.checked(**self.features or {})
+        if label and label.lower() in map(str.lower, spec.inputs):
+            raise InputError(f'The label "{label}" is listed as a feature. Remove it from the features.')
+        rows, validation = Labelled.of(X, spec, self.session, clicked, weights), None
+        if held:
+            if held[1].all() or not held[1].any():
+                raise InputError("The validation rows have one class only. Give rows with and without a click.")
+            typical = weights[clicked & (weights > 0)].mean() if settings.automatic else 1
+            validation = Labelled.of(held[0], spec, self.session, held[1], np.full(len(held[1]), typical, np.float32))
+        classes = self.classes_.tolist()
+        data: dict[str, Any] = {"train": "(a table in memory)", "label": label or "label", "session": self.session}
+        data |= {"negative": [str(classes[0])], "positive": [str(classes[1])]}
+        trained = training.train(rows, validation, spec, settings, data)
+        self._model, self._files = trained.model, trained.files
+        self._keep(trained.model.layout, trained.model.weights)
+        return trained.solution
+
+    def _checked(self, X: Any, y: Any, is_first: bool) -> tuple[Any, NDArray]:
+        if self.features is None:
+            if isinstance(y, str):
+                raise InputError('To train on a table, list its columns, as in features={"own": ["item_id"]}.')
+            return validate_data(self, X, y, reset=is_first, accept_sparse="csr", dtype=np.float32)
+        X = as_table(X)
+        labels = column_or_1d(np.array(column_of(X, y)) if isinstance(y, str) else y)
+        if len(labels) != len(X) or pd.isna(labels).any():
+            raise InputError("y must hold one label for each row, none of them null.")
+        return X, labels
+
+    def _clicked(self, labels: NDArray) -> NDArray[np.bool_]:
+        if not np.isin(labels, self.classes_).all():
+            raise InputError("The validation labels hold a class that the training labels lack.")
+        return labels == self.classes_[1]
+
+    def _keep(self, layout: Layout, weights: Weights) -> None:
+        self._layout, self._weights = layout, weights
+        self.gate_, self.gate_intercept_ = weights[1:, layout.gate], weights[0, layout.gate]
+        self.experts_, self.experts_intercept_ = weights[1:, layout.experts], weights[0, layout.experts]
+        self.shared_ = weights[1:, layout.shared_term].sum(axis=1)
+
+    def _of_a_table(self) -> Artifact:
+        check_is_fitted(self)
+        if self._model is None:
+            raise InputError("This needs a model of named columns. Fit a table with `features`, or use pickle.")
+        return self._model
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.classifier_tags.multi_class = True, False
+        return tags
+
+
+def _checked_weights(given: ArrayLike | None, clicked: NDArray[np.bool_]) -> NDArray[np.float32]:
+    weights = check_array(np.ones(len(clicked)) if given is None else given, ensure_2d=False, dtype=np.float32)
+    check_consistent_length(clicked, weights)
+    if weights.ndim != 1 or weights.min() < 0:
+        raise InputError("sample_weight must hold one weight a row, none of them negative.")
+    if not (weights[clicked].any() and weights[~clicked].any()):
+        raise InputError("The sample weights of a class are all zero. Give both classes some weight.")
+    return np.ascontiguousarray(weights)

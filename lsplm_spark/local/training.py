@@ -1,0 +1,112 @@
+"""The stages of a run, from prepare to evaluate, on tables in memory."""
+
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from lsplm_spark.core.fit import fit
+from lsplm_spark.core.objective import Evaluation, Query, evaluate_blocks
+from lsplm_spark.core.progress import Solution
+from lsplm_spark.core.settings import STEERING_SHARE, Settings
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.counting import merge_counts
+from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.features.packing import Kind, Packing, contents
+from lsplm_spark.features.pieces import batch_pieces
+from lsplm_spark.features.scales import measure_columns
+from lsplm_spark.features.screening import FEW_FEATURES, census_of, most_frequent, screen
+from lsplm_spark.features.spec import FeatureSpec
+from lsplm_spark.features.survey import Numbers, Survey
+from lsplm_spark.features.working_columns import DRAW, STOPPING, TRAINING, WEIGHT
+from lsplm_spark.local.tables import Labelled
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.examination import Examination
+from lsplm_spark.model.fitted import Fit
+from lsplm_spark.model.scorecard import card_of_users
+from lsplm_spark.model.seen import SEEN, Seen
+from lsplm_spark.model.store import REPORT, as_json
+from lsplm_spark.model.training import RunRecord
+from lsplm_spark.report.content import build_report
+from lsplm_spark.report.html import render_html
+from lsplm_spark.report.notebook import REPORT_PAGE
+
+_PARTITIONS = 2  # each has a thread. The model depends on the number, so it does not follow the machine.
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Artifact
+    solution: Solution
+    files: dict[str, bytes]  # that are saved beside the model
+
+
+def train(
+    rows: Labelled, held: Labelled | None, spec: FeatureSpec, settings: Settings, data: dict[str, Any]
+) -> Trained:
+    """`data` is what the model is to remember as its `[data]` section."""
+    planner, finish = rows.planner(spec), settings.automatic and held is None
+    rows = Labelled(rows.table.filter(rows.table[WEIGHT].to_numpy() > 0))
+    survey = Survey(numbers={name: Numbers.of(rows.table[name].combine_chunks(), name) for name in planner.to_survey})
+    encoder = measure_columns(planner.plan(survey), survey, spec.bins)
+    batches = list(rows.batches(np.where(rows.table[DRAW].to_numpy() < STEERING_SHARE * finish, STOPPING, TRAINING)))
+    batches += held.batches(np.full(len(held.table), STOPPING)) if held else []
+    pieces = (
+        piece for batch in batches for piece in batch_pieces(encoder, batch, {name: name for name in spec.inputs})
+    )
+    parcels: defaultdict[tuple[Kind, int], list] = defaultdict(list)
+    for kind, target, content in contents(Packing(encoder, _PARTITIONS, 1, finish, bool(held), None), 0, pieces):
+        parcels[kind, target].append(content)
+    if not parcels[Kind.COUNTS, 0]:
+        raise InputError("No row has any feature: all arrays, maps and vectors are empty. Check the columns.")
+    (extent,), counts = parcels[Kind.EXTENT, 0], merge_counts(parcels[Kind.COUNTS, 0])
+    roles, least = (
+        np.array([each.role for each in encoder.columns], np.int8),
+        None if settings.automatic else settings.screening_mass,
+    )
+    counts = screen(
+        roles, spec.min_count, least, int(np.count_nonzero(counts["count"].to_numpy())) > FEW_FEATURES, counts
+    )
+    counts, text = most_frequent(counts, spec.max_features, spec.keep_names)
+    census = census_of(extent, roles, finish, False, counts)
+    index, seen = FeatureIndex(census.ids), Seen(census.ids[1:])
+    partitions = [
+        [
+            each.block.renumber(index.rows_of(each.ids))
+            for blocks in parcels.pop((Kind.BLOCKS, at), [])
+            for each in blocks
+        ]
+        for at in range(_PARTITIONS)
+    ]
+    with ThreadPoolExecutor(_PARTITIONS) as pool:
+
+        def objective(query: Query) -> Evaluation:
+            return reduce(
+                add, pool.map(lambda blocks: evaluate_blocks(blocks, query, len(census.ids)), filter(None, partitions))
+            )
+
+        fitted = Fit.of(encoder, census, text, settings, fit(objective, census, settings))
+    found, configuration = (
+        None,
+        {"data": data, "features": spec.model_dump(mode="json"), "model": settings.model_dump()},
+    )
+    trained_on = extent.rows[[TRAINING, STOPPING] if finish else [TRAINING]]
+    run = RunRecord(configuration, None, None, int(trained_on.sum()), None, 0.0)
+    if held:
+        examination = Examination.of(fitted, seen, 1.0, None)
+        cards, users = zip(*examination.score(parcels[Kind.VALIDATION, 0]), strict=True)
+        found = examination.conclude(reduce(add, cards, card_of_users(np.concatenate(users))))
+        run = replace(
+            run, validation=found.ranking.metrics(found.gauc), gate_shares=found.gate_shares, **vars(found.health)
+        )
+    model = replace(fitted.model, training=replace(fitted.model.training, run=run))
+    report = build_report(model, fitted.solution, census, found, None, []) | {"refusals": list[str]()}
+    return Trained(
+        model,
+        fitted.solution,
+        {REPORT: as_json(report), REPORT_PAGE: render_html(report).encode(), SEEN: seen.to_file()},
+    )

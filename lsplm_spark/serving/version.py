@@ -1,0 +1,52 @@
+"""One version of a model, ready for requests."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.features.pieces import in_pieces
+from lsplm_spark.features.records import arrays_of, in_batches
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.explanation import Explanation, explain
+from lsplm_spark.model.sides import Sides
+
+
+class Version:
+    """It never changes, so threads can share it. Rows are `sliceable`."""
+
+    def __init__(self, model: Artifact, name: str | None) -> None:
+        self.model, self.name = model, name
+        self.columns = [column.name for column in model.encoder.inputs]
+        self._sides = Sides(model, [column.name for column in model.encoder.inputs if not column.common])
+
+    def compile(self) -> None:
+        row = dict.fromkeys(self.columns)
+        self.score([row])
+        self.score_session(row, [row])
+
+    def score(self, rows: Any) -> NDArray[np.float64]:
+        encoder, scores = self.model.encoder, [np.empty(0)]
+        for batch in in_batches(rows):
+            arrays = arrays_of(batch, encoder)
+            for piece in in_pieces(encoder, arrays):
+                offsets = np.arange(piece.stop - piece.start + 1, dtype=np.int32)
+                encoded = encoder.encode({name: values[piece] for name, values in arrays.items()}, offsets)
+                scores.append(self.model.predict(encoded.block, encoded.ids).probability)
+        return np.concatenate(scores)
+
+    def score_session(self, common: Mapping[str, Any], candidates: Any) -> NDArray[np.float64]:
+        if not len(candidates):
+            return np.empty(0)
+        sides = self._sides
+        logits = sides.of_users([common]).repeat(len(candidates), axis=0)
+        sides.item.add(candidates, logits)
+        if sides.pair:
+            sides.pair.add(arrays_of([common], sides.pair.common) | arrays_of(candidates, sides.pair.own), logits)
+        return self.model.kernel.probabilities(logits)
+
+    def explain(self, row: Mapping[str, Any], top: int) -> Explanation:
+        encoder = self.model.encoder
+        encoded = encoder.encode(arrays_of([row], encoder), np.arange(2, dtype=np.int32))
+        return next(explain(self.model, encoded.block, encoded.ids, [0], top))

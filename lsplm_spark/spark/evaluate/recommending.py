@@ -1,0 +1,122 @@
+"""Each user's best items. The items are encoded once and broadcast, so there is no cross join."""
+
+import logging
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark import Broadcast
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+
+from lsplm_spark.core.layout import Role
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.casts import as_text
+from lsplm_spark.features.column import Column, Kind
+from lsplm_spark.features.encoder import match_names
+from lsplm_spark.features.fields import field_paths, spelt
+from lsplm_spark.features.terms import terms_of
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.shelf import Places, Shelf, check_keys
+from lsplm_spark.spark.evaluate.scoring import refuse_clashes
+from lsplm_spark.spark.names import by_place, find, find_all, with_fields
+
+log = logging.getLogger(__name__)
+
+MAX_ITEMS = 2_000_000  # every task holds them all
+_ROWS_AT_ONCE = 20_000
+
+
+@dataclass(frozen=True)
+class _Task:
+    shelf: Broadcast
+    inputs: list[str]  # the first columns of a batch. Those to keep follow, and the one to exclude is last.
+    kept: int
+    top: int
+    exclude: Column | None
+
+
+def recommend(
+    users: DataFrame,
+    items: DataFrame,
+    model: Artifact,
+    key: str,
+    top: int,
+    exclude: str | None = None,
+    keep: list[str] | None = None,
+) -> DataFrame:
+    """The users' columns, or those in `keep`, then the key, `rank` from 1, and `score`."""
+    if top < 1:
+        raise InputError(f"The number of items for each user is {top}. Ask for 1 or more.")
+    kept = users.columns if keep is None else list(match_names(keep, users.columns, "the users").values())
+    model, items = _for_columns(model, users.columns + items.columns), with_fields(items, [key])
+    key = match_names([key], items.columns, "the items")[key]
+    refuse_clashes(kept, [key, "rank", "score"])
+    shelf = _shelve(items, model, key)
+    inputs, users = shelf.sides.of_user, with_fields(users, [*shelf.sides.of_user, exclude])
+    match_names(inputs, users.columns, "the users and from the items")
+    chosen = [*find_all(users, inputs), *find_all(users, kept), *([find(users, exclude)] if exclude else [])]
+    narrow, context = by_place(users.select(chosen)), users.sparkSession.sparkContext
+    if narrow.rdd.getNumPartitions() < context.defaultParallelism:  # a small table of users can be much work
+        narrow = narrow.repartition(context.defaultParallelism)
+    fields = [
+        *narrow.schema.fields[len(inputs) : len(inputs) + len(kept)],
+        T.StructField("key", items.schema[key].dataType),
+    ]
+    fields += [T.StructField("rank", T.IntegerType()), T.StructField("score", T.DoubleType())]
+    separator = getattr(model.encoder.by_name.get(spelt(exclude or "", model.encoder.by_name) or ""), "separator", None)
+    listed = Column(exclude, Kind.LIST, separator=separator) if exclude else None
+    task = _Task(context.broadcast(shelf), inputs, len(kept), top, listed)
+    return narrow.mapInArrow(partial(_recommend, task), T.StructType(fields)).toDF(*kept, key, "rank", "score")
+
+
+def _for_columns(model: Artifact, present: list[str]) -> Artifact:
+    """The position's factor does not change the order, so it is left out where no table has a position."""
+    positions = [column.name for column in model.encoder.inputs if column.role is Role.POSITION]
+    if not positions or any(spelt(name, present) for name in positions) or field_paths(positions, present):
+        return model
+    log.info("Neither table has a position, so the scores are of relevance alone.")
+    return model.without_position()
+
+
+def _shelve(items: DataFrame, model: Artifact, key: str) -> Shelf:
+    inputs = sorted(Shelf.empty(model, items.columns, pa.null()).inputs)
+    items = with_fields(items, inputs)
+    narrow = by_place(items.select(find(items, key), *find_all(items, inputs)))
+    parts = narrow.limit(MAX_ITEMS + 1).mapInArrow(_pickled, "batch binary").collect()
+    if not parts:
+        raise InputError("The items have no rows. Load them first.")
+    table = pa.Table.from_batches(pickle.loads(part[0]) for part in parts)
+    if len(table) > MAX_ITEMS:
+        raise InputError(f"There are more than {MAX_ITEMS:,} items, which is the limit. Choose candidates first.")
+    check_keys(keys := table.column(0).combine_chunks(), key)
+    return Shelf.empty(model, inputs, keys.type).extended(keys, table.remove_column(0).rename_columns(inputs), [])
+
+
+def _pickled(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    return (pa.RecordBatch.from_pydict({"batch": [pickle.dumps(batch)]}) for batch in batches if len(batch))
+
+
+def _recommend(task: _Task, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    shelf, inputs = task.shelf.value, len(task.inputs)
+    for batch in filter(len, batches):
+        users = pa.Table.from_batches([batch.select(range(inputs))]).rename_columns(task.inputs)
+        kept = batch.select(range(inputs, inputs + task.kept))
+        for best in shelf.best(users, task.top, _excluded(shelf, task.exclude, batch)):
+            for first in range(0, len(best.users), _ROWS_AT_ONCE):
+                rows = slice(first, first + _ROWS_AT_ONCE)
+                found = [shelf.keys.take(best.items[rows]), best.ranks[rows].astype(np.int32), best.scores[rows]]
+                columns = [*(column.take(best.users[rows]) for column in kept.columns), *found]
+                yield pa.RecordBatch.from_arrays(columns, [*kept.schema.names, "key", "rank", "score"])
+
+
+def _excluded(shelf: Shelf, column: Column | None, batch: pa.RecordBatch) -> tuple[Places, Places]:
+    if column is None:
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    terms = terms_of(column, batch.columns[-1])
+    places = pc.index_in(terms.text, as_text(shelf.keys, column.name)).fill_null(-1).to_numpy().astype(np.int64)
+    return np.repeat(np.arange(len(batch)), terms.counts)[places >= 0], places[places >= 0]

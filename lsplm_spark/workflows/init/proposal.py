@@ -1,0 +1,153 @@
+"""A first configuration, with a comment on each doubtful guess."""
+
+import logging
+import re
+from dataclasses import replace
+from datetime import date
+from typing import Any
+
+import numpy as np
+import tomlkit
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.encoder import match_names
+from lsplm_spark.features.working_columns import LABEL, PART, PROMOTION, STOPPING, TRAINING, WEIGHT
+from lsplm_spark.spark.names import find, with_fields
+from lsplm_spark.spark.tables.days import day_of
+from lsplm_spark.spark.tables.labelled import label_rows
+from lsplm_spark.spark.tables.labels import Classes
+from lsplm_spark.spark.tables.settings import Data
+from lsplm_spark.spark.tables.sources import read_source
+from lsplm_spark.spark.tables.split import read_window
+from lsplm_spark.workflows.init.guesses import Guess, look_at
+from lsplm_spark.workflows.parts.config import Config, Promotion
+
+log = logging.getLogger(__name__)
+
+_FEW_CLICKS = 200  # with fewer rows of one class, a held-out tenth says little
+_SMALL_DAY, _MOST_DAYS = 10_000, 92
+_DAY_NAME = re.compile(
+    r"(?i)^((event|log|request|impression|view)[\W_]?)?(dt|ds|ts|day|date|hour|time|timestamp|datetime)$"
+)
+
+
+def propose_config(spark: SparkSession, data: Data) -> str:
+    """TOML that trains as it is. `data` holds the source, the label and whatever else the user gave."""
+    if re.fullmatch(r"_c\d+", data.label) and not data.columns and "header" not in map(str.lower, data.options):
+        data = data.model_copy(update={"options": data.options | {"header": False}})
+    source = read_source(spark, data.train, data)
+    frame = with_fields(source.frame, data.roles.values())
+    roles = match_names([name for key, name in data.roles.items() if key != "user"], frame.columns, data.train).values()
+    classes = data.classes if data.positive or data.impressions else _guess_classes(frame, data.label)
+    labelled = label_rows(replace(source, frame=frame), data, classes, data.train, [])
+    labelled.require_both_classes(data.train)
+    guesses = look_at(
+        labelled.frame, [name for name in source.frame.columns if name not in roles], data, source.is_text
+    )
+    if all(guess.why_left_out for guess in guesses):
+        raise InputError(f"{data.train} has no column that could be a feature. Add some that repeat across rows.")
+    given = tomlkit.table()
+    given.update({key: _inline(value) for key, value in data.model_dump(exclude_unset=True).items()})
+    if classes.positive and not data.positive:
+        given["positive"] = _noted(classes.positive[0], "the rarer value; check that it means a click")
+    if not data.date and (dated := [guess.name for guess in guesses if guess.has_days and "." not in guess.name]):
+        _propose_date(given, labelled.frame, min(dated, key=lambda name: not _DAY_NAME.match(name)))
+    model = {"regions": _noted(12, "the penalties are learnt; `lsplm tune` searches this")}
+    sections = {"data": given, "features": _features(guesses), "model": model, "output": {"models": "models"}}
+    if not _can_hold_out(spark, Config.model_validate(tomlkit.loads(tomlkit.dumps(sections)).unwrap())):
+        given["holdout"] = _noted(0, "too few rows to hold any out for validation")
+    return tomlkit.dumps(sections).strip()
+
+
+def _propose_date(given: Any, frame: DataFrame, name: str) -> None:
+    """It is set only where that leaves no row out and the last day can carry the promotion check."""
+    by_day = frame.groupBy(day_of(frame, name)).agg(F.count("*"), F.count(F.when(F.col(LABEL), 1)))
+    days = sorted(by_day.take(_MOST_DAYS + 1), key=str)
+    if _DAY_NAME.match(name) and not {"validation", "window_days"} & set(given) and _are_whole_days(days):
+        given["date"] = _noted(name, "validation is on the last day, as tomorrow will be; remove it for a random split")
+        given["window_days"] = _noted(len(days), "all the days that there are")
+        if days[-1][1] < _SMALL_DAY and "holdout" not in given:
+            given["holdout"] = _noted(0.3, "the last day is small")
+    else:
+        given.add(tomlkit.comment(f"date = {_quoted(name)}  # for daily runs, if this is the day of the impression"))
+
+
+def _are_whole_days(days: list[Any]) -> bool:
+    try:
+        span = (date.fromisoformat(days[-1][0]) - date.fromisoformat(days[0][0])).days + 1
+        is_unbroken = 1 < len([date.fromisoformat(day[0]) for day in days]) == span <= _MOST_DAYS
+    except (ValueError, TypeError):
+        return False
+    rows, clicks = np.array([day[1:] for day in days]).T
+    if not is_unbroken or min(clicks[-1], rows[-1] - clicks[-1]) < _FEW_CLICKS:
+        return False
+    limits, rates = Promotion(), clicks / rows
+    is_usual = rates[-1] / limits.click_rate_factor < np.median(rates[:-1]) < rates[-1] * limits.click_rate_factor
+    return bool(is_usual and rows[-1] > limits.min_volume * np.median(rows[:-1]))
+
+
+def _can_hold_out(spark: SparkSession, config: Config) -> bool:
+    """This reads all rows as training would, so what that would refuse is refused now."""
+    with read_window(spark, config.data, config.features, None, None, True) as split:
+        rows = np.zeros((4, 2))
+        for part, clicked, count in split.rows.frame.where(F.col(WEIGHT) > 0).groupBy(PART, LABEL).count().collect():
+            rows[part, int(clicked)] = count
+    is_enough = "holdout" in config.data.model_fields_set or rows.sum(axis=0).min() >= _FEW_CLICKS
+    return not split.rows.validation or (is_enough and bool(rows[[TRAINING, STOPPING, PROMOTION]].all()))
+
+
+def _features(guesses: list[Guess]) -> Any:
+    reasons, table = {guess.name: guess.why_left_out for guess in guesses}, tomlkit.table()
+    leaks = [guess.name for guess in guesses if guess.profile.evidence.gives_label_away and not guess.why_left_out]
+    for name in leaks:
+        log.warning('Warning: "%s" gives the label away. Use it only if it is known before the click.', name)
+    leaks = [guess.name for guess in guesses if guess.name in leaks and not guess.is_an_id_of_every_row]
+    if len(leaks) < list(reasons.values()).count(None):
+        reasons |= dict.fromkeys(leaks, "it gives the label away; add it only if it is known before the click")
+    usable = [guess for guess in guesses if not reasons[guess.name]]
+    table.add(tomlkit.comment("Remove any column that is only known after the click."))
+    table["common"] = _noted([each.name for each in usable if each.profile.common], "the same in all rows of a session")
+    table["own"] = [guess.name for guess in usable if not guess.profile.common]
+    table["binned"] = _noted([guess.name for guess in usable if guess.is_number], "numbers; the others are ids")
+    table["split"] = _noted({guess.name: "|" for guess in usable if guess.is_split}, "text that holds several values")
+    if times := {guess.name: guess.written for guess in usable if guess.written}:
+        table["times"] = _noted(times, "read as hour of day and day of week")
+        table["time_zone"] = _noted("UTC", 'a guess; name your users\' zone, such as "Europe/Berlin"')
+    for guess in guesses:
+        if why := reasons[guess.name]:
+            table.add(tomlkit.comment(f"Left out: {_quoted(guess.name)} ({why})"))
+        elif guess.may_be_either and not guess.profile.evidence.is_clear:
+            doubt = (
+                "a measure; if it holds ids, remove it from"
+                if guess.is_number
+                else "ids; if it is a measure, add it to"
+            )
+            table.add(tomlkit.comment(f"A guess: {_quoted(guess.name)} is read as {doubt} binned."))
+    return table
+
+
+def _guess_classes(frame: DataFrame, label: str) -> Classes:
+    values = frame.groupBy(F.lower(F.trim(find(frame, label).cast("string"))).alias("value")).count().limit(3).collect()
+    if len(values) != 2 or any(
+        row.value is None or re.fullmatch(r"true|false|[-+]?[01](\.0*)?", row.value) for row in values
+    ):
+        return Classes()
+    return Classes((min(values, key=lambda row: row["count"]).value,))
+
+
+def _noted(value: Any, comment: str) -> Any:
+    return tomlkit.item(_inline(value)).comment(comment)
+
+
+def _inline(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    table = tomlkit.inline_table()
+    table.update(value)
+    return table
+
+
+def _quoted(name: str) -> str:
+    return tomlkit.string(name).as_string()

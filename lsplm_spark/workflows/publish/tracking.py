@@ -1,0 +1,81 @@
+"""A finished run, logged to MLflow. The store is what counts, so whatever fails here costs a warning."""
+
+import json
+import logging
+import os
+import re
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from lsplm_spark import __version__
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.location import LocalLocation
+from lsplm_spark.spark.failures import first_line
+from lsplm_spark.workflows.parts.config import Tracking, flattened
+
+log = logging.getLogger(__name__)
+
+# MLflow's own retries would wait for minutes on a server that is down.
+_PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "30"}
+_LONGEST_PARAMETER = 6000
+
+
+def track(tracking: Tracking, model: Artifact, result: dict[str, Any], reports: dict[str, bytes]) -> list[str]:
+    """Returns the warnings."""
+    if not tracking.experiment:
+        return []
+    for name, value in _PATIENCE.items():
+        os.environ.setdefault(name, value)
+    try:
+        with redirect_stdout(sys.stderr), TemporaryDirectory() as folder:  # MLflow prints links
+            _log(tracking, model, result, reports, Path(folder))
+    except ImportError:
+        return ["The run was not logged, since MLflow is not installed. Install lsplm-spark[mlflow]."]
+    except Exception as error:
+        cause = re.sub(r"://[^/@\s]*@", "://", first_line(error))  # an address may hold a password
+        return [f"The run was not logged to MLflow: {cause[:200]}"]
+    return []
+
+
+def _log(tracking: Tracking, model: Artifact, result: dict[str, Any], reports: dict[str, bytes], folder: Path) -> None:
+    import mlflow
+
+    assert model.training.run is not None
+    if tracking.uri:
+        mlflow.set_tracking_uri(tracking.uri)
+    mlflow.set_experiment(tracking.experiment)
+    settings = flattened(model.training.run.configuration)
+    figures = flattened({key: value for key, value in result.items() if key != "settings"})
+    model.save(LocalLocation(folder / "lsplm"))
+    with mlflow.start_run(run_name=result["version"]) as run:
+        mlflow.set_tags({f"lsplm.{key}": result[key] for key in ("model", "version", "promoted", "reason", "date")})
+        mlflow.log_params(
+            {
+                _plain(key): _text(value)[:_LONGEST_PARAMETER]
+                for key, value in settings.items()
+                if value not in (None, [])
+            }
+        )
+        mlflow.log_metrics({key: value for key, value in figures.items() if type(value) in (int, float)})
+        for name, content in reports.items():
+            mlflow.log_text(content.decode(), name)
+        needs = [f"lsplm-spark=={__version__}"]
+        mlflow.pyfunc.log_model(
+            name="model",
+            loader_module="lsplm_spark.serving.pyfunc",
+            data_path=str(folder / "lsplm"),
+            pip_requirements=needs,
+        )
+    log.info("Logged to MLflow as runs:/%s/model.", run.info.run_id)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _plain(key: str) -> str:
+    """A key may hold a column's name, and MLflow allows few characters."""
+    return "".join(each if each.isalnum() or each in "_-. " else "_" for each in key)
