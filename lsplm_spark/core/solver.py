@@ -167,12 +167,10 @@ class Solver:
         penalty = self._penalty.on(rows)
         sums = found.dense_gradient(len(self._census.ids) if review else len(rows))
         gradient, *slope = map(np.ascontiguousarray, np.hsplit(sums[rows] if review else sums, 1 + steering))
-        objective, full = (
-            found.training.loss + penalty.value(weights),
-            sums[:, : self._layout.width] if review else None,
-        )
+        objective = found.training.loss + penalty.value(weights)
+        of_all_rows = sums[:, : self._layout.width] if review else None
         tallies = found.training, found.validation
-        return Point(rows, weights, penalty, gradient, objective, *tallies, full, slope[0] if slope else None)
+        return Point(rows, weights, penalty, gradient, objective, *tallies, of_all_rows, slope[0] if slope else None)
 
     def _admission(self, weights: Weights, beyond_census: bool) -> Admission:
         """At zero L2 has no say, so any of a column's features can stand for all. A column has one in every census."""
