@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from lsplm_spark import LocalClassifier, local
+from lsplm_spark import LocalClassifier
 from lsplm_spark.core import working_set
 from lsplm_spark.core.layout import Layout, Role
 from lsplm_spark.core.lbfgs import History
 from lsplm_spark.core.objective import evaluate_blocks
 from lsplm_spark.core.penalty import Penalty
 from lsplm_spark.core.settings import Settings
+from lsplm_spark.local import matrices
 from tests import reference
 
 
@@ -113,7 +114,7 @@ def test_a_failed_line_search_is_not_called_convergence(rows, monkeypatch):
         found.gradient[:] *= -1
         return found
 
-    monkeypatch.setattr(local, "evaluate_blocks", uphill)
+    monkeypatch.setattr(matrices, "evaluate_blocks", uphill)
     assert LocalClassifier(1, 0, 0).fit(*rows).stop_reason_ == "line_search_failed"
 
 
