@@ -44,7 +44,7 @@ def test_a_store_of_format_1_gives_the_scores_that_it_gave_when_saved():
         ("weights.parquet", lambda content: content[:99] + bytes([content[99] ^ 1]) + content[100:], "altered"),
         ("model.json", lambda content: content[:-20], "truncated"),
         ("model.json", lambda content: content.replace(b'"regions": 3', b'"regions": 2'), "altered"),
-        ("model.json", lambda content: content.replace(b'"format_version": 1', b'"format_version": 2'), "Upgrade"),
+        ("model.json", lambda content: content.replace(b'"format_version": 1', b'"format_version": 9'), "Upgrade"),
     ],
 )
 def test_a_spoilt_or_later_model_gets_an_error_and_never_a_score(tmp_path, file, spoil, cause):

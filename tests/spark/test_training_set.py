@@ -101,9 +101,9 @@ def test_screening_ends_at_a_point_that_is_optimal_over_all_features(spark):
 @pytest.mark.parametrize("penalties", ["fixed", "auto"])
 def test_the_same_input_gives_the_identical_model_and_another_partitioning_a_close_one(spark, days, penalties):
     frame = spark.read.parquet(str(days)).withColumn("held", F.col("page_view_id") % 5 == 0)
-    classifier = LSPLMClassifier(
-        **COLUMNS, validationIndicatorCol="held", numRegions=4, maxIter=25, penalties=penalties
-    )
+    # With fewer regions than the log's six groups, the order of rows would decide which groups share one.
+    size = {"numRegions": 4, "maxIter": 25} if penalties == "fixed" else {"maxIter": 40}
+    classifier = LSPLMClassifier(**COLUMNS, **size, validationIndicatorCol="held", penalties=penalties)
     first, again = classifier.fit(frame), classifier.fit(frame)
     other = classifier.setNumPartitions(3).fit(frame.repartition(5))
     np.testing.assert_array_equal(first._artifact.ids, again._artifact.ids)

@@ -146,4 +146,10 @@ def test_init_leaves_out_what_train_would_refuse(lsplm, tmp_path):
         "train", tmp_path / "c.toml", "--json", "--set=model.max_iter=1", f"--set=output.models={tmp_path}/m"
     )
     kinds = {name: column["kind"] for name, column in columns_of(result.json).items()}
-    assert kinds == {"shop_id": "category", "wide": "category", "embedding": "vector"}
+    assert kinds == {
+        "shop_id": "category",
+        "wide": "category",
+        "embedding": "vector",
+        "at": "time",
+        "words.a": "category",
+    }

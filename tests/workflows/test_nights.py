@@ -35,9 +35,8 @@ def test_a_warm_start_goes_live_and_a_backfill_neither_uses_nor_displaces_it(nig
     backfill = night("2026-12-02", "model.max_iter=3")
     assert (backfill.code, backfill.json["parent"]) == (3, None)
     assert "later days" in backfill.json["reason"]
-    assert [line.split()[0] for line in lsplm("models", "list", store).out.splitlines() if " live " in line] == [
-        warm["version"]
-    ]
+    listed = [line.split() for line in lsplm("models", "list", store).out.splitlines()]
+    assert [words[0] for words in listed if words[1] == "live"] == [warm["version"]]
     assert lsplm("models", "rollback", store).out == f"Live: {parent.name}\n"
     assert lsplm("models", "promote", store, backfill.json["version"]).out == f"Live: {backfill.json['version']}\n"
     lsplm("models", "promote", store, "../..").refuses("has no version")
