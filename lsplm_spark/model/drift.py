@@ -1,5 +1,6 @@
 """Whether a column's values have changed since a model was trained, by more than they do from day to day."""
 
+import math
 from collections.abc import Iterator
 from datetime import date
 
@@ -29,7 +30,8 @@ def changes(run: RunRecord, day: str | None, now: Health, model: str) -> Iterato
     for key, is_comparable in comparable.items():
         for name, share in getattr(now, key).items():
             before = getattr(usual, key).get(name, 1.0)
-            if (is_comparable and share - before > _RISE) or _has_become_all(share, before):
+            most = _most_unseen(before) if key == "unseen" else before + _RISE
+            if (is_comparable and share > most) or _has_become_all(share, before):
                 yield (
                     f'{share:.0%} of the values in "{name}" are {key}, against {before:.0%} when {model} was trained. '
                     "Check the job that writes this column."
@@ -38,6 +40,15 @@ def changes(run: RunRecord, day: str | None, now: Health, model: str) -> Iterato
 
 def emptied_columns(run: RunRecord, now: Health) -> list[str]:
     return [name for name, share in now.missing.items() if _has_become_all(share, run.missing.get(name, 1.0))]
+
+
+def _most_unseen(usual: float) -> float:
+    """Where items turn over, a few popular ones swing the share from day to day, and most of all near one half.
+
+    So the rise is measured on the arcsine scale, on which such swings are the same at every share.
+    """
+    angle = math.asin(math.sqrt(usual)) + math.asin(math.sqrt(_RISE))
+    return math.sin(min(angle, math.pi / 2)) ** 2
 
 
 def _has_become_all(share: float, before: float) -> bool:
