@@ -26,4 +26,15 @@ def test_calibration_may_be_further_from_one_than_the_live_models_by_the_margin(
 def test_a_candidate_with_a_day_less_may_lack_a_share_of_the_live_models_lead():
     live = predicting(100)  # a log loss of 0.3, where a constant has 0.3251
     candidate = replace(live, loss=308.0)
-    assert [len(worse_than_live(candidate, live, Promotion(), handicap)) for handicap in (0, 0.19, 0.21)] == [1, 1, 0]
+    limits = Promotion(logloss_margin=0.01)
+    assert [len(worse_than_live(candidate, live, limits, handicap)) for handicap in (0, 0.19, 0.21)] == [1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("clicks", "named", "allowed"),
+    [(6000, {}, 1), (600, {}, 1), (267, {}, 1.5), (20, {}, 2), (20, {"logloss_margin": 0.01}, 1)],
+)
+def test_a_default_margin_is_wider_on_few_clicks_and_a_named_one_is_not(clicks, named, allowed):
+    live = replace(predicting(100), rows=10 * clicks, clicked_rows=clicks)
+    candidates = [replace(live, loss=live.loss * (1 + percent / 100)) for percent in (allowed - 0.05, allowed + 0.05)]
+    assert [len(worse_than_live(each, live, Promotion(**named))) for each in candidates] == [0, 1]

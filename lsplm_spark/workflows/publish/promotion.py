@@ -9,6 +9,7 @@ from lsplm_spark.workflows.parts.config import Promotion
 
 _CHANCE = 3.0  # standard errors
 _NEAR_PERFECT, _NOTABLE = 0.9, 0.02  # in AUC
+_AMPLE_CLICKS, _WIDEST = 600, 2.0  # with that many, the default margins are about three standard errors
 
 
 def below_the_floor(candidate: Ranking, limits: Promotion) -> list[str]:
@@ -29,6 +30,7 @@ def worse_than_live(candidate: Ranking, live: Ranking, limits: Promotion, handic
     Beyond the margins, a candidate that was trained on fewer days may lack `handicap` of the live model's lead over
     a constant prediction.
     """
+    limits = _allowing_for_chance(limits, live)
     loss_allowed = handicap * max(_constant_loss(live) - (live.logloss or 0), 0)
     auc_allowed = limits.auc_margin + handicap * max((live.auc or 0) - 0.5, 0)
     checks = [
@@ -82,6 +84,14 @@ def too_good(auc: float, before: float, limits: Promotion) -> list[str]:
     if auc < _NEAR_PERFECT or auc - before <= max(limits.max_gain * (1 - before), _NOTABLE):
         return []
     return [f"its AUC leapt from {before:.4f} to {auc:.4f}, so a column may give the label away (gate.max_gain)"]
+
+
+def _allowing_for_chance(limits: Promotion, rows: Ranking) -> Promotion:
+    """Two equally good models differ more on few rows. A margin that the user has named stands as it is."""
+    clicks = max(min(rows.clicked_rows, rows.rows - rows.clicked_rows), 1)
+    factor = min(math.sqrt(max(_AMPLE_CLICKS / clicks, 1)), _WIDEST)
+    defaults = {"logloss_margin", "auc_margin", "calibration_margin"} - limits.model_fields_set
+    return limits.model_copy(update={name: factor * getattr(limits, name) for name in defaults})
 
 
 def _constant_loss(rows: Ranking) -> float:
