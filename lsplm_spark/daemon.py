@@ -1,6 +1,7 @@
 """PySpark's daemon for a local session. It imports once what each of its forked workers would import for itself."""
 
 import gc
+import signal
 import sys
 from importlib import import_module
 
@@ -11,4 +12,5 @@ if __name__ == "__main__":
         import_module(name)
     import_module("lsplm_spark.features.hashing").chain("")  # Numba sets itself up at the first call
     gc.freeze()
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # a worker whose task was cancelled ends without a traceback
     import_module("pyspark.daemon").manager()

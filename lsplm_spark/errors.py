@@ -17,7 +17,7 @@ class SetupError(RuntimeError):
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known name, or lists them."""
-    known = list(known)
+    known = [each for each in known if not each.startswith("__lsplm_")]  # our working columns
     close = get_close_matches(name, known, n=1)
     if close:
         return f'Did you mean "{close[0]}"?'

@@ -59,6 +59,7 @@ class Outcome:
         assert self.code == 2, self.err
         assert "\tat " not in self.err
         assert "Traceback" not in self.err
+        assert "__lsplm" not in self.err
         for cause in causes:
             assert cause in self.err
 

@@ -70,7 +70,8 @@ class Stages:
     def _logistic_regression(self) -> Solution:
         """Where many values of a column are new, it is fitted with and without dropout, and the better one wins."""
         layout = Layout(1, position=self.census.position)
-        strengths = (self.parent and self.parent.baseline_strengths) or Strengths.first(self.census.column_count)
+        earlier = self.parent and self.parent.baseline_strengths
+        strengths = earlier.inherited() if earlier else Strengths.first(self.census.column_count)
         shares = new_value_shares(self._view(layout, self._is_pooled))
         plain = replace(strengths, dropout=0 * shares)
         first = self._fit(_Stage("Logistic regression", layout, lambda census: cold_start(census, layout, 0), plain))
@@ -86,7 +87,7 @@ class Stages:
         assert learnt is not None
         if parent and parent.layout.regions == layout.regions:
             strengths, scaled = (
-                replace(parent.strengths or learnt, dropout=learnt.dropout),
+                replace((parent.strengths or learnt).inherited(), dropout=learnt.dropout),
                 parent_in_units(self.census, parent),
             )
             return self._fit(

@@ -1,6 +1,6 @@
 """Learnt penalties: an L2 strength for each input column in each part of the model, and the L1 and L2,1 that follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ _L1 = 0.1
 # L2,1 follows the shared term's multiple, since data that can afford one can afford the other. The higher ceiling costs
 # a small model too much, and could keep regions from forming, so it holds only for many features after the rounds.
 _WEAKEST_L21, _USUAL_L21, _STRONGEST_L21, _MANY = 0.2, 0.8, 3.0, 100_000
+_WEAKEST_INHERITED = 0.1
 PROHIBITIVE = 1e15
 _DROPOUT = 0.08, 0.08, 1.0  # the curvature that each part feels, against logistic regression's
 
@@ -36,6 +37,10 @@ class Strengths:
     @classmethod
     def first(cls, columns: int) -> "Strengths":
         return cls(np.tile(_FIRST, (columns + 1, 1)), np.zeros((columns + 1, len(PARTS)), bool), np.zeros(columns + 1))
+
+    def inherited(self) -> "Strengths":
+        """For a warm start. The data cannot tell very weak strengths apart, so they would sink from night to night."""
+        return replace(self, l2=np.maximum(self.l2, _WEAKEST_INHERITED))
 
     def penalty(self, census: Census, layout: Layout) -> Penalty:
         bands, members = census.bands
