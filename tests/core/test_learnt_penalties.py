@@ -17,7 +17,7 @@ from lsplm_spark.core.fit import fit
 from lsplm_spark.core.layout import Role
 from lsplm_spark.core.objective import evaluate_blocks
 from lsplm_spark.core.settings import Settings
-from lsplm_spark.core.strengths import SHARED
+from lsplm_spark.core.strengths import SHARED, Strengths
 from lsplm_spark.workflows.parts.checkpoint import _pack, _unpack
 
 SIZES = np.array([30, 200, 100])  # values of three columns
@@ -119,6 +119,11 @@ def test_every_checkpoint_of_every_stage_resumes_to_the_same_model():
     for content in saved:
         resumed = fit(objective, census, settings, checkpoint=_unpack(content))
         np.testing.assert_array_equal(resumed.best.weights, whole.best.weights)
+
+
+def test_a_warm_start_inherits_every_strength_but_the_very_weak():
+    learnt = replace(Strengths.first(0), l2=np.array([[1e-3, 0.5, 400.0]]))
+    assert learnt.inherited().l2.tolist() == [[0.1, 0.5, 400.0]]
 
 
 def test_a_checkpoint_cannot_run_code():
