@@ -48,6 +48,8 @@ def main(folder: str) -> None:
             else {}
         )
         show(f"{store}, night {number}", figures | strengths)
+        if result.reason:
+            print(f"  Refused: {result.reason}")
 
     for number in range(NIGHTS + 1):
         night(number, "warm", Settings())
