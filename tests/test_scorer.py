@@ -66,6 +66,16 @@ def test_a_session_scores_as_its_rows_do(scorer):
         np.testing.assert_allclose(scorer.score_session(common, candidates), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("liked", [[], [""], ["a\0b"], ["a", None, "\0"], ("a", "字"), None])
+@pytest.mark.parametrize("word", ["", "a\0", "\0", "a", None])
+def test_a_session_with_odd_text_scores_as_the_format_page_says(scorer, word, liked):
+    (folder,) = (SAMPLE / "store/versions").iterdir()
+    user = {"user": 7, "liked": liked}
+    candidates = [{name: row[name] for name in row if name not in user} | {"word": word} for row in ROWS[:3]]
+    expected = page_scorer.score(folder, [user | candidate for candidate in candidates])
+    np.testing.assert_allclose(scorer.score_session(user, candidates), expected, atol=1e-6)
+
+
 def test_a_missing_column_is_named(scorer):
     with pytest.raises(InputError, match=r'"word" is missing.*"words"'):
         scorer.score([ROWS[0], {name.replace("word", "words"): value for name, value in ROWS[1].items()}])

@@ -31,6 +31,12 @@ def hash_texts(texts: pa.StringArray, seeds: NDArray[np.int64]) -> NDArray[np.in
     return _hash_all(read_only(np.frombuffer(data or b"", np.uint8)), read_only(starts), seeds)
 
 
+def hash_joined(joined: str, count: int, seed: int) -> NDArray[np.int64] | None:
+    """Hash `count` texts that NUL separates. None if one of them held a NUL itself."""
+    hashes, found = _hash_joined(np.frombuffer(joined.encode(), np.uint8), count, seed)
+    return hashes if found == count or not count else None
+
+
 def read_only(array: NDArray) -> NDArray:
     """Arrow's buffers are writable or not by chance, and Numba would compile once for each."""
     array.flags.writeable = False
@@ -43,6 +49,17 @@ def _hash_all(data: NDArray, starts: NDArray, seeds: NDArray) -> NDArray:
     for i in range(len(seeds)):
         hashes[i] = _xxh64(data, np.int64(starts[i]), np.int64(starts[i + 1]), np.uint64(seeds[i]))
     return hashes
+
+
+@compiled
+def _hash_joined(data: NDArray, count: int, seed: int) -> tuple[NDArray, int]:
+    hashes, found, start = np.empty(count, np.int64), 0, np.int64(0)
+    for at in range(len(data) + 1):
+        if at == len(data) or data[at] == 0:
+            if found < count:
+                hashes[found] = _xxh64(data, start, np.int64(at), np.uint64(seed))
+            found, start = found + 1, np.int64(at + 1)
+    return hashes, found
 
 
 @compiled
