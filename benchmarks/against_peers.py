@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 
 import pyarrow.parquet as pq
 import tomlkit
@@ -19,10 +21,11 @@ from lsplm_spark import Scorer
 from lsplm_spark.workflows.parts.config import Config
 
 HERE, OUT = Path(__file__).parent, FOLDER / "out"
-CUT_SHORT = (4,)  # values of max_iter, for the curve of loss against time
+TURNS = 3
+Figures = dict[str, float]
 
 
-def ours(config: Config, test: str, *overrides: str) -> dict[str, float]:
+def ours(config: Config, test: str, *overrides: str) -> Figures:
     """The whole command with its report, until the process has ended."""
     shutil.rmtree(OUT / "models", ignore_errors=True)
     document = config.model_dump(include={"data", "features"}, exclude_unset=True)
@@ -37,36 +40,50 @@ def ours(config: Config, test: str, *overrides: str) -> dict[str, float]:
     return figures | {"test log loss": log_loss(rows["clicked"], Scorer.load(result["model"]).score(rows))}
 
 
-def theirs(job: str, *arguments: str) -> dict[str, float]:
+def theirs(job: str, *arguments: str) -> Figures:
     """Until its model is saved. Scoring the test rows comes after."""
     began = time.time()
     figures = json.loads(subprocess.check_output([sys.executable, HERE / f"{job}_job.py", *arguments, OUT / job]))
     return {"seconds": figures.pop("saved") - began} | figures
 
 
+def in_turns(title: str, ways: dict[str, Callable[[], Figures]]) -> dict[str, Figures]:
+    """Medians. A virtual machine's speed drifts by the minute, and turns spread that over all."""
+    runs: dict[str, list[Figures]] = {name: [] for name in ways}
+    for _ in range(TURNS):
+        for name, way in ways.items():
+            runs[name].append(way())
+            show(f"  {name}", runs[name][-1])
+    medians = {name: {key: median(run[key] for run in each) for key in each[0]} for name, each in runs.items()}
+    for name, figures in medians.items():
+        show(f"{title}, {name}", figures)
+    return medians
+
+
 def ranklens() -> None:
     config, test = real_config("ranklens")
     ours(config, test, "model.max_iter=4")  # compiles, once for the installation
-    found = {"LS-PLM": ours(config, test), "Spark ML": theirs("spark_ml", "ranklens", config.data.train, test)}
-    for name, figures in found.items():
-        show(f"RankLens, {name}", figures)
+    ways = {
+        "LS-PLM": lambda: ours(config, test),
+        "Spark ML": lambda: theirs("spark_ml", "ranklens", config.data.train, test),
+    }
+    in_turns("RankLens", ways)
 
 
 def standard() -> None:
     config, test = standard_config(), next_day()
-    found = {
-        "Vowpal Wabbit": [theirs("vowpal_wabbit", config.data.train, test)],
-        "LS-PLM": [*(ours(config, test, f"model.max_iter={most}") for most in CUT_SHORT), ours(config, test)],
-        "Spark ML": [theirs("spark_ml", "standard", config.data.train, test)],
+    ways = {
+        "Vowpal Wabbit": lambda: theirs("vowpal_wabbit", config.data.train, test),
+        "LS-PLM, max_iter = 4": lambda: ours(config, test, "model.max_iter=4"),
+        "LS-PLM": lambda: ours(config, test),
+        "Spark ML": lambda: theirs("spark_ml", "standard", config.data.train, test),
     }
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots(
         subplot_kw={"xlabel": "seconds from Parquet files to a saved model", "ylabel": "test log loss"}
     )
-    for name, runs in found.items():
-        axes.plot(*([run[key] for run in runs] for key in ("seconds", "test log loss")), "o-", label=name)
-        for run in runs:
-            show(f"Standard log, {name}", run)
+    for name, run in in_turns("Standard log", ways).items():
+        axes.plot(run["seconds"], run["test log loss"], "o", label=name)
     axes.set_xlim(left=0)
     axes.legend()
     figure.savefig(HERE.parent / "docs/peers.png", dpi=100)
