@@ -47,12 +47,12 @@ def theirs(job: str, *arguments: str) -> Figures:
     return {"seconds": figures.pop("saved") - began} | figures
 
 
-def in_turns(title: str, ways: dict[str, Callable[[], Figures]]) -> dict[str, Figures]:
-    """Medians. A virtual machine's speed drifts by the minute, and turns spread that over all."""
+def in_turns(title: str, ways: dict[str, Callable[[int], Figures]]) -> dict[str, Figures]:
+    """Medians. Each way gets the turn's number. Turns spread a virtual machine's drift in speed over all ways."""
     runs: dict[str, list[Figures]] = {name: [] for name in ways}
-    for _ in range(TURNS):
+    for turn in range(TURNS):
         for name, way in ways.items():
-            runs[name].append(way())
+            runs[name].append(way(turn))
             show(f"  {name}", runs[name][-1])
     medians = {name: {key: median(run[key] for run in each) for key in each[0]} for name, each in runs.items()}
     for name, figures in medians.items():
@@ -64,8 +64,8 @@ def ranklens() -> None:
     config, test = real_config("ranklens")
     ours(config, test, "model.max_iter=4")  # compiles, once for the installation
     ways = {
-        "LS-PLM": lambda: ours(config, test),
-        "Spark ML": lambda: theirs("spark_ml", "ranklens", config.data.train, test),
+        "LS-PLM": lambda _: ours(config, test),
+        "Spark ML": lambda _: theirs("spark_ml", "ranklens", config.data.train, test),
     }
     in_turns("RankLens", ways)
 
@@ -73,10 +73,10 @@ def ranklens() -> None:
 def standard() -> None:
     config, test = standard_config(), next_day()
     ways = {
-        "Vowpal Wabbit": lambda: theirs("vowpal_wabbit", config.data.train, test),
-        "LS-PLM, max_iter = 4": lambda: ours(config, test, "model.max_iter=4"),
-        "LS-PLM": lambda: ours(config, test),
-        "Spark ML": lambda: theirs("spark_ml", "standard", config.data.train, test),
+        "Vowpal Wabbit": lambda _: theirs("vowpal_wabbit", config.data.train, test),
+        "LS-PLM, max_iter = 4": lambda _: ours(config, test, "model.max_iter=4"),
+        "LS-PLM": lambda _: ours(config, test),
+        "Spark ML": lambda _: theirs("spark_ml", "standard", config.data.train, test),
     }
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots(

@@ -5,12 +5,10 @@ import subprocess
 import sys
 import time
 
-import numpy as np
 import pyarrow.parquet as pq
-from against_peers import OUT, ours
+from against_peers import OUT, Figures, in_turns, ours
 from real_data import real_config
 from sklearn.metrics import log_loss
-from standard_log import show
 
 from lsplm_spark import Scorer
 
@@ -23,7 +21,7 @@ model.fit(training, "clicked", validation=(validation, "clicked")).save(sys.argv
 """
 
 
-def local(seed: int) -> dict[str, float]:
+def local(seed: int) -> Figures:
     shutil.rmtree(OUT / "local", ignore_errors=True)
     program, began = PROGRAM.format(features=config.features.model_dump(exclude_unset=True), seed=seed), time.time()
     subprocess.run(
@@ -37,13 +35,5 @@ if __name__ == "__main__":
     OUT.mkdir(parents=True, exist_ok=True)
     config, test = real_config("ranklens")
     local(0)  # compiles
-    for name, way in (
-        ("LocalClassifier", local),
-        ("lsplm train", lambda seed: ours(config, test, f"model.seed={seed}")),
-    ):
-        for run in (runs := [way(seed) for seed in range(3)]):
-            show(f"  {name}", run)
-        show(
-            f"{name}, median",
-            {key: float(np.median([run[key] for run in runs])) for key in ("seconds", "test log loss")},
-        )
+    ways = {"LocalClassifier": local, "lsplm train": lambda seed: ours(config, test, f"model.seed={seed}")}
+    in_turns("RankLens", ways)
