@@ -1,14 +1,11 @@
-"""One RankLens user with 200 candidates, against an earlier release's `score_session`, and the top 50 of 1M items.
+"""One RankLens user with 200 candidates, in each way of serving, and the top 50 of 1M items.
 
-Usage: serving.py MODEL RELEASE_PYTHON. The release runs in a process of its own, in turns with this one.
+Usage: serving.py MODEL
 """
 
 import json
 import os
-import pickle
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -30,18 +27,6 @@ from tests.onnx_inputs import feed
 
 COMMON = ["user_id", "pages_before", "liked_items", "liked_genres", "liked_tags"]
 TURNS, CALLS = 10, 200
-RELEASE = f"""
-import pickle, sys, time
-from lsplm_spark import Scorer
-scorer, (user, candidates) = Scorer.load(sys.argv[1]), pickle.load(open(sys.argv[2], "rb"))
-for _ in sys.stdin:
-    seconds = []
-    for _ in range({CALLS}):
-        began = time.perf_counter()
-        scores = scorer.score_session(user, candidates)
-        seconds.append(time.perf_counter() - began)
-    print([seconds, scores.tolist()], flush=True)
-"""
 
 
 def clocked(way: Callable[[], object], calls: int) -> list[float]:
@@ -60,7 +45,7 @@ def show(seconds: dict[str, list[float]]) -> None:
         print(f"{name}: median {median:.3f} ms, 99th percentile {slowest:.3f} ms; {faster.round(2)} times as fast")
 
 
-def candidates_of_a_user(model: str, release: str, user: dict, candidates: list[dict], scratch: Path) -> None:
+def candidates_of_a_user(model: str, user: dict, candidates: list[dict]) -> None:
     scorer, (folder, artifact) = Scorer.load(model), open_model(LocalLocation(Path(model)))
     keys, positions = list(range(len(candidates))), [row["position"] for row in candidates]
     items = [row | {"key": key} for key, row in enumerate(candidates)]
@@ -76,17 +61,12 @@ def candidates_of_a_user(model: str, release: str, user: dict, candidates: list[
         "ONNX Runtime, from tensors": lambda: session.run(None, inputs)[0],
         "ONNX Runtime, from dicts": lambda: session.run(None, feed(columns, [user], candidates))[0],
     }
-    (scratch / "request").write_bytes(pickle.dumps((user, candidates)))
-    seconds: dict[str, list[float]] = {name: [] for name in ("the release's score_session", *ways)}
-    command, pipes = [release, "-I", "-c", RELEASE, model, scratch / "request"], subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipes, stdout=pipes, text=True) as other:
-        for _ in range(TURNS):
-            print(file=other.stdin, flush=True)
-            times, expected = json.loads(other.stdout.readline())
-            seconds["the release's score_session"] += times
-            for name, way in ways.items():
-                np.testing.assert_allclose(way(), expected, atol=1e-5)
-                seconds[name] += clocked(way, CALLS)
+    seconds: dict[str, list[float]] = {name: [] for name in ways}
+    expected = scorer.score([user | candidate for candidate in candidates])
+    for _ in range(TURNS):
+        for name, way in ways.items():
+            np.testing.assert_allclose(way(), expected, atol=1e-5)
+            seconds[name] += clocked(way, CALLS)
     show(seconds)
 
 
@@ -123,6 +103,5 @@ if __name__ == "__main__":
         {name: typical[name] for name in COMMON},
         [{key: row[key] for key in row if key not in COMMON} for row in log[:200]],
     )
-    with tempfile.TemporaryDirectory() as temporary:
-        candidates_of_a_user(path, sys.argv[2], *request, Path(temporary))
+    candidates_of_a_user(path, *request)
     top_of_a_million(Scorer.load(path), request[0] | {"position": typical["position"]}, table)

@@ -10,7 +10,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from lsplm_spark.workflows.parts.config import Config, keys_of, load_config
+from lsplm_spark.workflows.parts.config import Config, load_config
 from tests.logs import LOG, ROOT
 from tests.processes import ENVIRONMENT
 
@@ -80,7 +80,7 @@ def test_every_configuration_key_is_documented_once():
         for name, text in zip(sections[::2], sections[1::2], strict=True)
     }
     assert documented == {
-        name: sorted(getattr(field.annotation, "model_fields", [])) for name, field in keys_of(Config).items()
+        name: sorted(getattr(field.annotation, "model_fields", [])) for name, field in Config.model_fields.items()
     }
 
 

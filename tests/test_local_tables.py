@@ -85,11 +85,9 @@ def test_a_model_of_format_2_gives_the_scores_that_it_gave_when_saved_and_those_
     np.testing.assert_allclose(page_scorer.score(RICH_SAMPLE / "model", rows), saved, atol=1e-6)
 
 
-def test_a_model_without_the_newer_columns_is_saved_in_format_1(fitted, tmp_path):
+def test_every_model_is_saved_in_the_present_format(fitted, tmp_path):
     fitted.save(tmp_path / "model")
-    manifest = json.loads((tmp_path / "model/model.json").read_text())
-    assert manifest["format_version"] == 1
-    assert not {"half_life", "zone", "written"} & {key for column in manifest["columns"] for key in column}
+    assert json.loads((tmp_path / "model/model.json").read_text())["format_version"] == 2
 
 
 def test_the_last_element_finds_what_a_plain_history_cannot():

@@ -23,6 +23,7 @@ from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.location import LocalLocation
 from lsplm_spark.model.seen import SEEN
 from lsplm_spark.model.store import REPORT, new_name, open_model
+from lsplm_spark.model.training import RunRecord
 from lsplm_spark.report.notebook import REPORT_PAGE, Report, weights_table
 from lsplm_spark.serving.scorer import Scorer
 
@@ -145,14 +146,16 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
         Its `classes_` are 0, and 1 for a click.
         """
         folder, model = open_model(LocalLocation(Path(path)))
-        given = model.training.run.configuration if model.training.run else {}
+        run = model.training.run or RunRecord({})
         sides = {"common": True, "own": False}
         listed = {
             key: [each.name for each in model.encoder.inputs if each.common == side] for key, side in sides.items()
         }
-        features = FeatureSpec.checked(**given.get("features", listed)).model_dump(exclude_defaults=True)
+        features = FeatureSpec.checked(**listed | run.section("features", FeatureSpec.model_fields))
         settings = {key: value for key, value in model.training.settings.items() if key in cls().get_params()}
-        loaded = cls(**settings, features=features, session=given.get("data", {}).get("session"))
+        loaded = cls(
+            **settings, **run.section("data", ["session"]), features=features.model_dump(exclude_defaults=True)
+        )
         loaded._model, loaded.classes_ = model, np.array([0, 1])
         loaded._files = {
             name: (folder / name).read() for name in (REPORT, REPORT_PAGE, SEEN) if (folder / name).exists()

@@ -23,7 +23,6 @@ from lsplm_spark.model.location import Location
 from lsplm_spark.model.training import TrainingRecord
 
 FORMAT_VERSION = 2
-_SINCE_FORMAT_2 = "half_life", "zone", "written"  # fields of a column
 MANIFEST, WEIGHTS = "model.json", "weights.parquet"
 _PARTS = "gate", "experts", "shared", "position"
 _RESTORE = "Copy the model again, or roll back to an earlier version."
@@ -77,7 +76,7 @@ class Artifact:
         pq.write_table(self._table(), sink)
         weights = sink.getvalue().to_pybytes()
         manifest = {
-            "format_version": max(map(_format_needed, self.encoder.columns)),
+            "format_version": FORMAT_VERSION,
             **asdict(self.layout),
             "intercepts": {part: self.weights[0, columns].tolist() for part, columns in _parts(self.layout).items()},
             "columns": list(map(_saved, self.encoder.columns)),
@@ -103,7 +102,7 @@ class Artifact:
         places = pc.index_in(table["column"], pa.array(list(encoder.by_name))).to_numpy()
         names = pa.concat_arrays([pa.nulls(1, pa.string()), *table["name"].chunks])
         ids = np.insert(table["id"].to_numpy(), 0, 0)
-        training = TrainingRecord.from_json(manifest["training"])
+        training = TrainingRecord.from_json(manifest.get("training", {}))
         return cls(encoder, layout, ids, weights, np.insert(places, 0, 0), names, training)
 
     def _table(self) -> pa.Table:
@@ -139,15 +138,9 @@ def _parts(layout: Layout) -> dict[str, slice]:
 
 
 def _saved(column: Column) -> dict[str, Any]:
-    """`whole_numbers` stands apart, since earlier readers pass over a new key of the manifest but not of a column."""
-    left_out = {"whole_numbers", *(key for key in _SINCE_FORMAT_2 if not getattr(column, key))}
-    fields = {key: value for key, value in asdict(column).items() if key not in left_out}
+    """The format lists the columns of whole numbers apart."""
+    fields = {key: value for key, value in asdict(column).items() if key != "whole_numbers"}
     return fields | {"role": column.role.name.lower()}
-
-
-def _format_needed(column: Column) -> int:
-    """The lowest, so that a server on an earlier release reads every model that it can score."""
-    return 2 if column.kind in (Kind.TIME, Kind.LAST) or column.half_life else 1
 
 
 def _column(saved: dict[str, Any], whole_numbers: list[str]) -> Column:

@@ -42,7 +42,7 @@ class Store:
         return self._pointer().live
 
     def training_of(self, version: str) -> TrainingRecord:
-        return TrainingRecord.from_json(read_manifest(self.folder(version))["training"])
+        return TrainingRecord.from_json(read_manifest(self.folder(version)).get("training", {}))
 
     def add(self, model: Artifact, files: dict[str, bytes]) -> str:
         """Store a new version, which is not yet live."""

@@ -1,7 +1,9 @@
 """What a model remembers of its training. Scores do not depend on it."""
 
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Self
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from types import UnionType
+from typing import Any, Self, get_args, get_origin
 
 from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.progress import Iterate
@@ -47,24 +49,28 @@ class LearntPenalties:
         dropout = {name: float(strengths.dropout[place]) for place, name in places}
         return cls(l2, off, dropout, strengths.shared_l1, iterate.extra_l21)
 
+    def l2_in_use(self, name: str) -> dict[str, float | None]:
+        """A column's, with None for each part in which it was removed whole."""
+        return {part: None if part in self.off.get(name, []) else l2 for part, l2 in self.l2.get(name, {}).items()}
+
     def as_start(self, names: list[str]) -> Strengths:
         strengths = replace(Strengths.first(len(names)), shared_l1=self.shared_l1)
         for place, name in enumerate(names, 1):
-            for part, l2 in self.l2[name].items():
+            for part, l2 in self.l2.get(name, {}).items():
                 strengths.l2[place, PARTS.index(part)] = l2
         return strengths
 
 
 @dataclass(frozen=True)
 class RunRecord:
-    """What a command adds. Most fields with defaults need validation rows."""
+    """What a command adds."""
 
     configuration: dict[str, Any]  # the TOML document, with every default filled in
-    first_day: str | None
-    last_day: str | None
-    rows: int
-    parent: str | None  # the version that it started from
-    promotion_below: float  # the promotion check took the validation rows whose random draw is lower
+    first_day: str | None = None
+    last_day: str | None = None
+    rows: int = 0
+    parent: str | None = None  # the version that it started from
+    promotion_below: float = 0.0  # the promotion check took the validation rows whose random draw is lower
     validation: Metrics = field(default_factory=Metrics)
     promotion: dict[str, Metrics] = field(default_factory=dict)  # of "candidate", "finished" and "live"
     gate_shares: list[float] = field(default_factory=list)
@@ -74,14 +80,18 @@ class RunRecord:
     volumes: dict[str, Volume] = field(default_factory=dict)  # by day
     click_rate: float | None = None
 
+    def section(self, name: str, keys: Collection[str]) -> dict[str, Any]:
+        """A section of the configuration, without the keys that this release does not know."""
+        return {key: value for key, value in self.configuration.get(name, {}).items() if key in keys}
+
 
 _SAVED_AS = {"promotion": "gate", "promotion_below": "gate_below"}  # the format's names for these
 
 
 @dataclass(frozen=True)
 class TrainingRecord:
-    package_version: str
-    settings: dict[str, Any]  # the `[model]` section
+    package_version: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)  # the `[model]` section
     penalties: LearntPenalties | None = None
     baseline_penalties: LearntPenalties | None = None  # of its logistic regression
     run: RunRecord | None = None  # None for a model that an estimator made
@@ -96,15 +106,24 @@ class TrainingRecord:
         return facts | {_SAVED_AS.get(name, name): value for name, value in run.items()}
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        penalties = {
-            key: LearntPenalties(**saved[key]) for key in ("penalties", "baseline_penalties") if saved.get(key)
-        }
-        record = cls(saved["package_version"], saved["settings"], run=None, **penalties)
-        if "configuration" not in saved:
-            return record
-        run = {name: saved[key] for name in RunRecord.__annotations__ if (key := _SAVED_AS.get(name, name)) in saved}
-        run["validation"] = Metrics(**run.get("validation", {}))
-        run["promotion"] = {name: Metrics(**metrics) for name, metrics in run.get("promotion", {}).items()}
-        run["volumes"] = {day: Volume(**volume) for day, volume in run.get("volumes", {}).items()}
-        return replace(record, run=RunRecord(**run))
+    def from_json(cls, saved: dict[str, Any]) -> "TrainingRecord":
+        """Releases differ in what they record, so a field more or less is no error."""
+        run = saved | {name: saved[key] for name, key in _SAVED_AS.items() if key in saved}
+        return _read(cls, saved | {"run": run}) or cls()
+
+
+def _read(kind: Any, saved: Any) -> Any:
+    """A value of a declared type from its JSON. None for a record that lacks a field which has no default."""
+    if get_origin(kind) is UnionType:
+        return _read(get_args(kind)[0], saved)
+    if get_origin(kind) is dict and is_dataclass(part := get_args(kind)[1]):
+        return {key: found for key, value in (saved or {}).items() if (found := _read(part, value))}
+    if not (isinstance(kind, type) and is_dataclass(kind)):
+        return saved
+    if not isinstance(saved, dict):
+        return None
+    known = {each.name: _read(each.type, saved[each.name]) for each in fields(kind) if each.name in saved}
+    try:
+        return kind(**{name: value for name, value in known.items() if value is not None})
+    except TypeError:
+        return None

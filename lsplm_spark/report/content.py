@@ -97,9 +97,7 @@ def kept_by_column(model: Artifact) -> list[dict[str, Any]]:
             "kind": str(column.kind),
             "features": int(features[place]),
             "weights": int(weights[place]),
-            "l2": {part: None if part in learnt.off[column.name] else l2 for part, l2 in learnt.l2[column.name].items()}
-            if learnt
-            else {},
+            "l2": learnt.l2_in_use(column.name) if learnt else {},
         }
         for place, column in enumerate(model.encoder.columns)
     ]

@@ -39,10 +39,6 @@ class Scorer:
         """A copy keeps the present version."""
         return Scorer, (self._versions[0].model,)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Of one that an earlier release pickled."""
-        Scorer.__init__(self, state["_model"])
-
     @classmethod
     def load(
         cls,

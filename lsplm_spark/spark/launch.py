@@ -30,8 +30,6 @@ def start_spark(
     spark = (builder.enableHiveSupport() if hive else builder).getOrCreate()
     if str(spark.sparkContext.master).startswith("local"):
         spark.sparkContext.pythonExec = sys.executable
-        if not is_submitted:  # only now is it certain that the workers run from this installation
-            spark.sparkContext._conf.setIfMissing("spark.python.daemon.module", "lsplm_spark.daemon")
     else:
         _show_cluster_events(spark.sparkContext)
         check_address_space(spark.sparkContext.getConf())
@@ -89,11 +87,7 @@ def _on_our_own() -> dict[str, Setting]:
 
 
 def _one_machine() -> dict[str, Setting]:
-    return {
-        "spark.sql.shuffle.partitions": 2 * (os.cpu_count() or 1),
-        # From Spark 4.1. Loopback TCP is slower, and on some kernels it stalls when much flows both ways.
-        "spark.python.unix.domain.socket.enabled": os.name == "posix",
-    }
+    return {"spark.sql.shuffle.partitions": 2 * (os.cpu_count() or 1)}
 
 
 def _check_java() -> None:

@@ -40,13 +40,13 @@ def _doubts(spark: SparkSession, model: Artifact, source: str, days: list[str] |
     """By the names of sources and by days. A copy of the training rows under another name passes unnoticed."""
     if not (run := model.training.run):
         return
-    data, first, last = run.configuration["data"], run.first_day, run.last_day
+    data, first, last = run.configuration.get("data", {}), run.first_day, run.last_day
     folder = day_of_folder(source.rstrip("/").rpartition("/")[2], data["date"]) if data.get("date") else None
     remedy = "so these figures may be better than on new rows."
     if first and last and (days := days or ([folder] if folder else None)):
         if any(first <= day <= last for day in days):
             yield f"was trained on the days from {first} to {last}, {remedy} Choose a later --date."
-    elif _is_part(spark, source, data["train"]):
+    elif data.get("train") and _is_part(spark, source, data["train"]):
         yield f"was trained on rows of this source, {remedy} Evaluate on other rows."
     if data.get("validation") and _is_part(spark, source, data["validation"]):
         yield f"was trained with these rows as its validation set, {remedy} Evaluate on other rows."

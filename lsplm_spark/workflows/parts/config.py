@@ -75,7 +75,7 @@ class Config(SparkSettings):
     features: FeatureSpec
     model: Settings = Settings()
     training: Training = Training()
-    promotion: Promotion = Field(default=Promotion(), alias="gate")
+    gate: Promotion = Promotion()
     tune: Tune = Tune()
     output: Output = Output()
     mlflow: Tracking = Tracking()
@@ -130,10 +130,5 @@ def _explain(kind: Any, problem: Any) -> str:
         return describe(problem)
     *sections, key = problem["loc"]
     for section in sections:
-        kind = keys_of(kind)[section].annotation
-    return f"{'.'.join(problem['loc'])} is not a known key. {suggest(key.lower(), keys_of(kind))}"
-
-
-def keys_of(kind: type[Section]) -> dict[str, Any]:
-    """A section's fields, by the names that users write."""
-    return {field.alias or name: field for name, field in kind.model_fields.items()}
+        kind = kind.model_fields[section].annotation
+    return f"{'.'.join(problem['loc'])} is not a known key. {suggest(key.lower(), kind.model_fields)}"

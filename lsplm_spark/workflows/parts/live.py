@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from typing import Any
 
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.core.start import Parent
@@ -13,8 +14,8 @@ from lsplm_spark.model.examination import Rival
 from lsplm_spark.model.seen import Seen
 from lsplm_spark.model.store import Store
 from lsplm_spark.model.training import RunRecord
+from lsplm_spark.spark.tables.settings import Data
 from lsplm_spark.spark.tables.split import Split
-from lsplm_spark.workflows.parts.config import Config
 
 log = logging.getLogger(__name__)
 
@@ -27,17 +28,19 @@ class Live:
     seen: Seen | None  # None if that file is damaged
 
     @property
-    def config(self) -> Config:
-        return Config.model_validate(self.run.configuration)
+    def data(self) -> Data:
+        """Its `[data]` section, with defaults for what the record lacks."""
+        section: dict[str, Any] = {"train": "", "label": ""} | self.run.section("data", Data.model_fields)
+        return Data.model_construct(**section)
 
     def obstacle_to_warm_start(self, planned: Encoder, bins: int, settings: Settings) -> str | None:
-        if self.config.features.bins != bins:
+        if self.run.configuration.get("features", {}).get("bins") != bins:
             return "features.bins changed"
         if not have_same_plan(self.model.encoder, planned):
             changed = sorted(set(planned.by_name) ^ set(self.model.encoder.by_name))
             return f"the features changed ({', '.join(changed) or 'in type or role'})"
         if settings.automatic:  # which adds a shared term, and may have published logistic regression
-            return None if self.config.model.regions == settings.regions else "model.regions changed"
+            return None if self.model.training.settings.get("regions") == settings.regions else "model.regions changed"
         if self.model.layout != settings.layout(planned.has_position):
             return "model.regions or model.shared changed"
         return None
@@ -52,7 +55,7 @@ class Live:
         return bool(self.run.last_day and split.last_day and self.run.last_day < split.last_day)
 
     def as_rival(self, split: Split) -> Rival:
-        before, data, below = self.config.data, split.data, split.promotion_below
+        before, data, below = self.data, split.data, split.promotion_below
         if data.validation or not self.is_older(split):
             if (before.validation, before.session) == (data.validation, data.session):
                 below = min(below, self.run.promotion_below)

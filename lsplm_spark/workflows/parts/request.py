@@ -30,7 +30,8 @@ class Request:
 def open_request(spark: SparkSession, request: Request) -> tuple[Location, Artifact, Data, DayRange | None]:
     """The model's folder, the model, how its input is read, and the day to read."""
     folder, model = open_model(locate(spark, request.model))
-    remembered = model.training.run.configuration["data"] if model.training.run else {"train": request.input}
+    run = model.training.run
+    remembered = {"train": request.input} | (run.section("data", Data.model_fields) if run else {})
     if "label" not in remembered:  # an estimator's model has only its Params to go by
         parts = [name for name in (folder / "metadata").names() if name.startswith("part-")]
         saved = json.loads((folder / "metadata" / parts[0]).read())["paramMap"] if parts else {}

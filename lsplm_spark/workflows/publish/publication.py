@@ -103,7 +103,7 @@ def _levelled(fit: Fit, data: TrainingSet, kept: float) -> Fit:
 
 def _record(run: Run, candidate: Candidate, found: Assessment | None) -> RunRecord:
     config, rows = run.config.model_copy(update={"model": candidate.fit.settings}), run.split
-    document = config.model_dump(mode="json", by_alias=True, exclude={"spark", "mlflow"})  # they may hold secrets
+    document = config.model_dump(mode="json", exclude={"spark", "mlflow"})  # they may hold secrets
     days = next(iter(rows.days), None), rows.last_day
     weight = candidate.data.extent.weight[[TRAINING, STOPPING]].sum(axis=0)
     record = RunRecord(document, *days, candidate.data.rows, candidate.parent, rows.promotion_below)

@@ -22,7 +22,7 @@ class Verdict:
 
 
 def judge(run: Run, found: Assessment | None) -> Verdict:
-    version, limits = run.live_version, run.config.promotion
+    version, limits = run.live_version, run.config.gate
     if version and is_newer(run.store, version, run.split.last_day):
         return Verdict([_BACKFILL])
     refusals = _of_the_day(run) + (below_the_floor(found.for_promotion, limits) if found else [])
@@ -50,7 +50,7 @@ def deciding_figures(found: Assessment) -> dict[str, Metrics]:
 
 def recent_volumes(run: Run) -> dict[str, Volume]:
     """Each model hands them on, so that a short window has some days to go by."""
-    earlier = run.live.run.volumes if run.live and _same_rows(run.live.config.data, run.split.data) else {}
+    earlier = run.live.run.volumes if run.live and _same_rows(run.live.data, run.split.data) else {}
     return dict(sorted((earlier | run.split.volumes).items())[-max(_RECENT_DAYS, len(run.split.days)) :])
 
 
@@ -59,7 +59,7 @@ def _of_the_day(run: Run) -> list[str]:
     if not (day := split.last_day):
         return []
     others = [volume for other, volume in recent_volumes(run).items() if other != day]
-    return unusual_day(day, split.volumes.get(day, Volume(0, 0.0)), others, run.config.promotion)
+    return unusual_day(day, split.volumes.get(day, Volume(0, 0.0)), others, run.config.gate)
 
 
 def _same_rows(first: Data, second: Data) -> bool:
@@ -67,7 +67,7 @@ def _same_rows(first: Data, second: Data) -> bool:
 
 
 def _against(run: Run, live: Live, found: Assessment) -> list[str]:
-    limits, reasons = run.config.promotion, too_few(found.for_promotion, run.config.promotion)
+    limits, reasons = run.config.gate, too_few(found.for_promotion, run.config.gate)
     if found.against_live:
         *unfinished, published = found.against_live  # before its finish, the candidate has had one day less
         worse = [worse_than_live(*pair, limits, handicap=0.5 / len(run.split.days)) for pair in unfinished]
