@@ -3,8 +3,8 @@
 import sys
 
 from lsplm_spark.cli import main
-from lsplm_spark.cli.arguments import NOT_PROMOTED
+from lsplm_spark.cli.arguments import REFUSED
 
 if __name__ == "__main__":
     code = main(["train", *sys.argv[1:]])
-    sys.exit(0 if code == NOT_PROMOTED else code)  # YARN would retry a refusal; a scheduler reads result.json
+    sys.exit(0 if code == REFUSED else code)  # YARN would retry a refusal; a scheduler reads result.json

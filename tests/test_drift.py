@@ -1,7 +1,7 @@
 import pytest
 
-from lsplm_spark.model.assessment import Health
 from lsplm_spark.model.drift import changes
+from lsplm_spark.model.health import Health
 from lsplm_spark.model.training import RunRecord
 
 

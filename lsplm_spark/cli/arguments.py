@@ -5,7 +5,7 @@ from datetime import date
 
 from lsplm_spark import __version__
 
-DONE, FAILED, BAD_INPUT, NOT_PROMOTED = range(4)
+DONE, FAILED, BAD_INPUT, REFUSED = range(4)
 
 _TARGET = "a path, or table:db.name; Parquet, unless its name says otherwise"
 _SOURCE = "a path, table:db.name, or sql: and a query"
@@ -17,7 +17,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="lsplm",
         description="Train and score LS-PLM click-through models on Spark.",
-        epilog="Exit codes: 0 done, 1 failed, 2 bad configuration or input, 3 trained but not promoted.",
+        epilog="Exit codes: 0 done, 1 failed, 2 bad configuration or input, 3 the model or the scores were refused.",
     )
     parser.add_argument("--version", action="version", version=f"lsplm-spark {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -56,6 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
     score.add_argument(
         "--score-column", default="score", metavar="NAME", help="the score's name (default: %(default)s)"
     )
+    _add_force(score)
     _add_json(score)
 
     best = command("recommend", "write each user's best items")
@@ -71,6 +72,8 @@ def build_parser() -> argparse.ArgumentParser:
         "--date", type=lambda text: (_day(text), 1), metavar="YYYY-MM-DD", help="the day to read and write"
     )
     _add_reading(best)
+    _add_force(best)
+    _add_json(best)
 
     export = command("export", "write a model as a file for servers in other languages")
     export.add_argument("model", metavar="MODEL", help=_MODEL)
@@ -118,6 +121,10 @@ def _add_date(parser: argparse.ArgumentParser, purpose: str) -> None:
 
 def _add_set(parser: argparse.ArgumentParser, example: str) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="section.key=value", help=f"such as {example}")
+
+
+def _add_force(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="write even if the input is far from what training saw")
 
 
 def _add_json(parser: argparse.ArgumentParser) -> None:

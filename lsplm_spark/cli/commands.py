@@ -4,18 +4,20 @@ Each imports what it needs, so that `models list` does not wait for Spark.
 """
 
 import json
+import sys
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lsplm_spark.cli.arguments import DONE, NOT_PROMOTED
+from lsplm_spark.cli.arguments import DONE, REFUSED
 from lsplm_spark.errors import InputError, printable
 from lsplm_spark.model.location import LocalLocation, Location
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+    from lsplm_spark.workflows.parts.delivery import Delivery, Output
     from lsplm_spark.workflows.parts.request import Request
     from lsplm_spark.workflows.publish.publication import Result
     from lsplm_spark.workflows.score import Scored
@@ -54,7 +56,7 @@ def run_train(arguments: Namespace) -> int:
         return DONE
     result = (tune.tune if arguments.command == "tune" else train.train)(spark, config, arguments.date)
     print(json.dumps(result.to_json()) if arguments.json else _describe_result(result))
-    return DONE if result.promoted else NOT_PROMOTED
+    return DONE if result.promoted else REFUSED
 
 
 run_tune = run_train
@@ -70,18 +72,17 @@ def run_score(arguments: Namespace) -> int:
     outputs = Outputs(
         name, f"{prefix}region" if arguments.region else None, f"{prefix}explanation" if arguments.explain else None
     )
-    scored = score.score(*_request(arguments, arguments.output), arguments.output, arguments.keep, outputs)
-    print(json.dumps(asdict(scored)) if arguments.json else _describe_scores(scored))
-    return DONE
+    scored = score.score(*_request(arguments, arguments.output), _output(arguments), arguments.keep, outputs)
+    return _report_delivery(scored, arguments, _describe_scores(scored), "Scores")
 
 
 def run_recommend(arguments: Namespace) -> int:
     from lsplm_spark.workflows import recommend
 
     choice = recommend.Choice(arguments.items, arguments.key, arguments.top, arguments.exclude, arguments.keep)
-    version = recommend.recommend(*_request(arguments, arguments.items, arguments.output), choice, arguments.output)
-    print(f"Version {version} chose up to {arguments.top:,} items for each user.\nRecommendations: {arguments.output}")
-    return DONE
+    chosen = recommend.recommend(*_request(arguments, arguments.items, arguments.output), choice, _output(arguments))
+    heading = f"Version {chosen.version} chose up to {arguments.top:,} items for each user."
+    return _report_delivery(chosen, arguments, heading, "Recommendations")
 
 
 def run_export(arguments: Namespace) -> int:
@@ -168,24 +169,41 @@ def _request(arguments: Namespace, *addresses: str) -> tuple["SparkSession", "Re
     return _spark_for(arguments.input, *addresses, settings=settings), request
 
 
+def _output(arguments: Namespace) -> "Output":
+    from lsplm_spark.workflows.parts.delivery import Output
+
+    return Output(arguments.output, arguments.force)
+
+
+def _report_delivery(delivery: "Delivery", arguments: Namespace, heading: str, noun: str) -> int:
+    lines = [heading, *(f"Warning: {printable(warning)}" for warning in delivery.warnings)]
+    lines += [f"{noun}: {delivery.output}"] if delivery.written else []
+    print(json.dumps(asdict(delivery)) if arguments.json else "\n".join(lines))
+    if not delivery.written:
+        refusal = f"{delivery.output} is left as it was: {delivery.reason}. Mend the input, or pass --force."
+        print(f"lsplm: {printable(refusal)}", file=sys.stderr)
+    return DONE if delivery.written else REFUSED
+
+
 def _describe_scores(scored: "Scored") -> str:
     from lsplm_spark.report.text import number, percent, table
 
     shares = [[name, percent(scored.missing[name]), percent(share)] for name, share in scored.unseen.items()]
     lines = [f"Version {scored.version} scored {scored.rows:,} rows, with a mean of {number(scored.mean_score)}."]
     lines += [table(["column", "missing", "unseen"], shares)] if shares else []
-    lines += [f"Warning: {printable(warning)}" for warning in scored.warnings]
-    return "\n".join([*lines, f"Scores: {scored.output}"])
+    return "\n".join(lines)
 
 
 def _describe_result(result: "Result") -> str:
     import tomlkit
 
     from lsplm_spark.core.settings import Settings
+    from lsplm_spark.report.left_out import describe_left_out
     from lsplm_spark.report.text import describe_promotion, describe_run
     from lsplm_spark.workflows import tune
 
     lines = [describe_run(result.summary), *([describe_promotion(result.promotion)] if result.promotion else [])]
+    lines += describe_left_out(result.left_out)
     lines += [f"Warning: {printable(warning)}" for warning in result.warnings]
     lines += [f"Model: {result.model}", f"Report: {result.model}/report.html"]
     lines.append("It is live." if result.promoted else f"Not promoted: {printable(str(result.reason))}.")

@@ -6,6 +6,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 TEXT, FLOAT, DOUBLE, INTEGER = TensorProto.STRING, TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT64
+PRODUCER = "lsplm-spark"  # in the file, where it is our mark
 _OPSETS, _IR_VERSION = {"": 20, "ai.onnx.ml": 2}, 9
 
 
@@ -36,7 +37,7 @@ class Graph:
         output = helper.make_tensor_value_info(name, DOUBLE, ["rows"])
         graph = helper.make_graph(nodes, "lsplm", self._inputs, [output], self._constants)
         opsets = [helper.make_opsetid(domain, version) for domain, version in _OPSETS.items()]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="lsplm-spark")
+        return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name=PRODUCER)
 
     def _constant(self, value: Any) -> str:
         array, name = np.asarray(value), f"lsplm/constant{len(self._constants)}"

@@ -35,6 +35,11 @@ def merge_counts(tables: list[pa.Table]) -> pa.Table:
     return pa.table({"id": ids, "column": table["column"].take(firsts), "text": table["text"].take(firsts), **totals})
 
 
+def values_by_column(counts: pa.Table, columns: int) -> NDArray[np.int64]:
+    """How many distinct values each column has. Being missing is none."""
+    return np.bincount(counts["column"].filter(counts["text"].is_valid()).to_numpy(), minlength=columns)
+
+
 def magnitude_of(counts: pa.Table) -> NDArray[np.float64]:
     """Each feature's typical |value|."""
     return counts["mass"].to_numpy() / np.maximum(counts["weight"].to_numpy(), 1e-300)

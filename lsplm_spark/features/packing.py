@@ -1,6 +1,6 @@
 """Batches of rows become hashed session blocks, and their features are counted on the way."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
@@ -44,6 +44,14 @@ class ValidationBatch:
     users: pa.Array  # hashes
     draws: NDArray[np.float64]
     for_live: HashedBlock | str | None = None  # as a live model with another encoder sees it, or why it cannot
+
+    @classmethod
+    def in_sample(cls, blocks: Iterable[HashedBlock], stopping: bool) -> Iterator["ValidationBatch"]:
+        """For a run with no validation set: the blocks that it stopped early on, or else those that it trained on."""
+        for hashed in blocks:
+            if hashed.block.validation == stopping:
+                rows = len(hashed.block.clicked)
+                yield cls(hashed, pa.nulls(rows, pa.int64()), np.zeros(rows))
 
 
 @dataclass(frozen=True)

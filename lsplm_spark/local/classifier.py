@@ -21,10 +21,11 @@ from lsplm_spark.local import matrices, training
 from lsplm_spark.local.tables import Labelled, as_table, column_of
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.location import LocalLocation
+from lsplm_spark.model.ownership import new_name
 from lsplm_spark.model.seen import SEEN
-from lsplm_spark.model.store import REPORT, new_name, open_model
+from lsplm_spark.model.store import REPORT, REPORT_PAGE, open_model
 from lsplm_spark.model.training import RunRecord
-from lsplm_spark.report.notebook import REPORT_PAGE, Report, weights_table
+from lsplm_spark.report.notebook import Report, weights_table
 from lsplm_spark.serving.scorer import Scorer
 
 _DEFAULT = Settings()

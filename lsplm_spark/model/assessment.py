@@ -1,6 +1,7 @@
 """What is measured of a model on validation rows. The promotion check and the report read it."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +9,8 @@ from numpy.typing import NDArray
 from lsplm_spark.features.histogram import Histogram
 from lsplm_spark.features.merging import field_by_field
 from lsplm_spark.model.explanation import Explanation
-from lsplm_spark.model.training import Metrics
+from lsplm_spark.model.health import Health
+from lsplm_spark.model.training import Metrics, RunRecord
 
 _EPSILON = 1e-15  # log loss takes no probability closer than this to 0 or 1
 _DISTINCT_SCORES = 2**17
@@ -56,6 +58,12 @@ class Ranking:
         return self.loss / self.weight if self.weight else None
 
     @property
+    def constant_loss(self) -> float:
+        """Of predicting these rows' click rate for each of them."""
+        shares = (side.sum() / self.weight for side in (self.clicks, self.others) if side.any())
+        return -sum(share * math.log(share) for share in shares)
+
+    @property
     def auc(self) -> float | None:
         pairs = float(self.others.sum() * self.clicks.sum())
         return float((self.clicks * (np.cumsum(self.others) - self.others / 2)).sum()) / pairs if pairs else None
@@ -67,14 +75,6 @@ class Ranking:
 
     def metrics(self, gauc: float | None = None) -> Metrics:
         return Metrics(self.rows, self.logloss, self.auc, self.calibration, gauc)
-
-
-@dataclass(frozen=True)
-class Health:
-    """Shares of each column's values, by column name."""
-
-    missing: dict[str, float]
-    unseen: dict[str, float]  # not among the features that the model's training could choose from
 
 
 @dataclass(frozen=True)
@@ -91,3 +91,16 @@ class Assessment:
     for_promotion: Ranking  # on the rows that early stopping did not use
     # This model and the live one, on rows new to both: first on equal terms, then as published if that differs.
     against_live: list[tuple[Ranking, Ranking]]
+
+    @property
+    def reliance(self) -> dict[str, float]:
+        """By column, the share of the model's lead over a constant prediction that is lost without it."""
+        lead = self.ranking.constant_loss - (self.ranking.logloss or 0)
+        return {name: rise / lead if lead > 0 else 0.0 for name, rise in self.importance.items()}
+
+    def as_usual(self, run: RunRecord) -> RunRecord:
+        """A record with what later inputs are compared with."""
+        health = self.health
+        return replace(
+            run, missing=health.missing, unseen=health.unseen, commonest=health.commonest, reliance=self.reliance
+        )

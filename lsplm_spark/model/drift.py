@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from datetime import date
 
-from lsplm_spark.model.assessment import Health
+from lsplm_spark.model.health import Health
 from lsplm_spark.model.training import RunRecord
 
 _RISE = 0.2  # in a share of missing or unseen values
@@ -14,7 +14,7 @@ _NEARLY_ALL, _MOST = 0.98, 0.9
 def usual_health(run: RunRecord, day: str | None) -> Health:
     """What to expect of that day's rows, or with no day of the next one's."""
     later = {name: 1 - (1 - share) ** _days_after(run, day) for name, share in run.unseen_next_day.items()}
-    return Health(run.missing, run.unseen | later)
+    return Health(run.missing, run.unseen | later, run.commonest)
 
 
 def daily_unseen(run: RunRecord, day: str | None, now: Health) -> dict[str, float]:

@@ -59,6 +59,7 @@ class Evaluated:
     figures: Figures
     against: Comparison | None = None
     segments: "dict[str | None, Evaluated] | None" = None  # by value, the largest first
+    left_out: dict[str, int] = field(default_factory=dict)  # rows of the source, by cause
     warnings: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
@@ -68,6 +69,8 @@ class Evaluated:
             found["difference"] = {name: asdict(each) for name, each in self.against.differences.items()}
         if self.segments is not None:
             found["segments"] = [{"value": value, **each.to_json()} for value, each in self.segments.items()]
+        if self.left_out:
+            found["left_out"] = self.left_out
         return found | ({"warnings": self.warnings} if self.warnings else {})
 
 

@@ -13,8 +13,9 @@ from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.assessment import Assessment, Ranking
 from lsplm_spark.model.explanation import explain
 from lsplm_spark.model.fitted import Fit
+from lsplm_spark.model.health import ValueCounts
 from lsplm_spark.model.importance import importance_of, losses_without
-from lsplm_spark.model.scorecard import Samples, Scorecard, Scored, by_user, count_values, health_of
+from lsplm_spark.model.scorecard import Samples, Scorecard, Scored, by_user
 from lsplm_spark.model.seen import Seen
 
 log = logging.getLogger(__name__)
@@ -63,9 +64,8 @@ class Examination:
             card.sums["regions"] = np.column_stack(
                 [np.bincount(shares.argmax(axis=1), part, shares.shape[1]) for part in weights]
             )
-            card.sums.update(
-                gate=shares.sum(axis=0), values=count_values(block.features, hashed, len(final.encoder.columns), seen)
-            )
+            card.sums["gate"] = shares.sum(axis=0)
+            card.values["final"] = ValueCounts.of(block.features, hashed, final.encoder, seen)
             for clicked in np.unique(block.clicked).tolist() if number < _EXPLAINED_BATCHES else []:
                 row = int(np.argmax(block.clicked == clicked))
                 card.samples[clicked] = Samples(list(explain(final, block.features, hashed.ids, [row], top=4)))
@@ -82,7 +82,7 @@ class Examination:
         if card.errors:
             log.warning("The live model cannot score the new data: %s", min(card.errors))
         elif live:
-            health_for_live, theirs = health_of(live.model, card.sums["live values"]), rankings["live"]
+            health_for_live, theirs = card.values["live"].health(live.model.encoder), rankings["live"]
             ours = ["forecast", "final"] if "forecast" in self.models and live.is_older else ["final"]
             against_live = [(rankings[f"{name} against live"], theirs) for name in ours if theirs.rows]
         return Assessment(
@@ -91,7 +91,7 @@ class Examination:
             baseline=rankings.get("baseline"),
             regions=card.sums["regions"],
             gate_shares=(card.sums["gate"] / card.sums["gate"].sum()).tolist(),
-            health=health_of(model, card.sums["values"]),
+            health=card.values["final"].health(model.encoder),
             health_for_live=health_for_live,
             samples=[
                 (clicked, one) for clicked in (True, False) for one in card.samples.get(clicked, Samples([])).explained
@@ -109,10 +109,8 @@ def _against(live: Rival, batch: ValidationBatch, scores: dict[str, NDArray]) ->
     compared = {f"{name} against live": scores[name] for name in ("final", "forecast") if name in scores}
     compared["live"] = live.model.predict(hashed.block.features, hashed.ids).probability
     rankings = {name: _rank(each, batch, live.unseen_below) for name, each in compared.items()}
-    return Scorecard(
-        rankings,
-        {"live values": count_values(hashed.block.features, hashed, len(live.model.encoder.columns), live.seen)},
-    )
+    counts = ValueCounts.of(hashed.block.features, hashed, live.model.encoder, live.seen)
+    return Scorecard(rankings, values={"live": counts})
 
 
 def _rank(scores: NDArray[np.float64], batch: ValidationBatch, below: float = 1.0) -> Ranking:

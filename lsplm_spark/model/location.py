@@ -17,6 +17,14 @@ class Location(Protocol):
     def parent(self) -> Self: ...
 
     @property
+    def real(self) -> Self:
+        """The place to which any symbolic links lead."""
+
+    @property
+    def size(self) -> int:
+        """Of a file, in bytes."""
+
+    @property
     def renames_at_once(self) -> bool:
         """On an object store, moving a folder copies its files one by one."""
 
@@ -61,6 +69,14 @@ class LocalLocation:
     @property
     def parent(self) -> "LocalLocation":
         return LocalLocation(self.path.parent)
+
+    @property
+    def real(self) -> "LocalLocation":
+        return LocalLocation(self.path.resolve())
+
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size
 
     def exists(self) -> bool:
         return self.path.exists()

@@ -6,14 +6,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lsplm_spark.core.blocks import LabelledBlock, SessionBlock
-from lsplm_spark.features.encoder import Encoded
-from lsplm_spark.features.hashed import HashedBlock
+from lsplm_spark.core.blocks import LabelledBlock
 from lsplm_spark.features.merging import field_by_field
-from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.assessment import Health, Ranking
+from lsplm_spark.model.assessment import Ranking
 from lsplm_spark.model.explanation import Explanation
-from lsplm_spark.model.seen import Seen
+from lsplm_spark.model.health import ValueCounts
 
 _SAMPLES_A_CLASS = 3
 BY_USER = np.dtype([("group", np.int64), ("score", np.float64), ("clicked", np.bool_), ("weight", np.float32)])
@@ -31,6 +28,7 @@ class Samples:
 class Scorecard:
     rankings: dict[str, Ranking] = field(default_factory=dict)
     sums: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    values: dict[str, ValueCounts] = field(default_factory=dict)  # by model
     samples: dict[bool, Samples] = field(default_factory=dict)  # by whether they were clicked
     errors: dict[str, int] = field(default_factory=dict)  # batches that the live model could not encode, by message
 
@@ -51,22 +49,6 @@ def by_user(users: pa.Array, scores: NDArray[np.float64], block: LabelledBlock) 
     records["group"], records["score"] = users.fill_null(0).to_numpy(), scores
     records["clicked"], records["weight"] = block.clicked, block.importance
     return records[np.array(users.is_valid())]
-
-
-def count_values(block: SessionBlock, hashed: HashedBlock | Encoded, columns: int, seen: Seen) -> NDArray[np.float64]:
-    """(3, columns): all values, the missing ones, and those that are not among the features `seen`."""
-    size = len(hashed.ids)
-    repeats = np.repeat(np.diff(block.offsets), np.diff(block.common.starts))
-    uses = np.bincount(block.common.indices, repeats, size) + np.bincount(block.own.indices, minlength=size)
-    unseen = ~seen.holds(hashed.ids) & ~hashed.missing
-    return np.array([np.bincount(hashed.columns, uses * chosen, columns) for chosen in (True, hashed.missing, unseen)])
-
-
-def health_of(model: Artifact, counts: NDArray[np.float64]) -> Health:
-    """A column of nothing but empty arrays counts as missing."""
-    shares = counts[1:] / np.maximum(counts[0], 1)
-    shares[0, counts[0] == 0] = 1
-    return Health(*(dict(zip(model.encoder.by_name, part, strict=True)) for part in shares.tolist()))
 
 
 def card_of_users(rows: NDArray) -> Scorecard:

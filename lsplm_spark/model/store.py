@@ -2,25 +2,36 @@
 
 versions/<version>/    a model with its report; it appears whole, by one rename
 live/<number>.json     the pointer is the highest number; a file here is never replaced
-staging/               what is being written or deleted
+days/<day>/            the result of that day's latest run
+checkpoints/           the state of runs that have not ended
+staging/               what is being written
 """
 
 import json
-import re
-import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from lsplm_spark.errors import InputError, suggest
-from lsplm_spark.model.artifact import MANIFEST, Artifact, read_manifest
+from lsplm_spark.model.artifact import MANIFEST, WEIGHTS, Artifact, read_manifest
 from lsplm_spark.model.location import Location
+from lsplm_spark.model.ownership import (
+    STAMPED,
+    delete_own_entries,
+    new_name,
+    replace_file,
+    require_folder,
+    require_own_file,
+    stamp,
+)
 from lsplm_spark.model.pointer import Pointer
+from lsplm_spark.model.seen import SEEN
 from lsplm_spark.model.training import TrainingRecord
 
-RESULT, REPORT = "result.json", "report.json"
-_NAME = re.compile(r"\d{8}T[\d.]{10}-[\da-f]{6}")  # a folder of such a name is a version, however damaged
+RESULT, REPORT, REPORT_PAGE = "result.json", "report.json", "report.html"
+_FOLDERS = "versions", "live", "days", "checkpoints", "staging"
+_OF_A_VERSION = {MANIFEST, WEIGHTS, SEEN, RESULT, REPORT, REPORT_PAGE}
 _REMEMBERED = 100  # live versions that a rollback can go back through
 _ABANDONED_AFTER = timedelta(days=1)
 
@@ -33,16 +44,25 @@ class Store:
         return self.root / "versions" / version
 
     def versions(self) -> list[str]:
-        """Oldest first."""
+        """Oldest first. A folder with a name of ours counts however damaged it is."""
         names, retired = (self.root / "versions").names(), self._pointer().retired
         candidates = (name for name in names if name not in retired and not name.startswith("."))
-        return [name for name in candidates if _NAME.fullmatch(name) or (self.folder(name) / MANIFEST).exists()]
+        return [name for name in candidates if STAMPED.fullmatch(name) or (self.folder(name) / MANIFEST).exists()]
 
     def live(self) -> str | None:
         return self._pointer().live
 
     def training_of(self, version: str) -> TrainingRecord:
         return TrainingRecord.from_json(read_manifest(self.folder(version)).get("training", {}))
+
+    def require_room(self, day: str | None) -> None:
+        """Refuse a store in which something else lies where a run for that day would write."""
+        remedy = "Move it, or change output.models."
+        for folder in (self.root, *(self.root / name for name in _FOLDERS)):
+            require_folder(folder, remedy)
+        if day:
+            require_folder(self.root / "days" / day, remedy)
+            require_own_file(self.root / "days" / day / RESULT, _is_result, remedy)
 
     def add(self, model: Artifact, files: dict[str, bytes]) -> str:
         """Store a new version, which is not yet live."""
@@ -90,26 +110,23 @@ class Store:
         abandoned = stamp(_ABANDONED_AFTER)
 
         def retire(pointer: Pointer) -> Pointer | None:
-            old = set(self.versions()[:-keep] if keep else []) - set(pointer.history[-2:])
+            ours = list(filter(STAMPED.fullmatch, self.versions()))  # a copy under another name is the user's
+            old = set(ours[:-keep] if keep else []) - set(pointer.history[-2:])
             # One without a result may yet go live.
             doomed = sorted(name for name in old if name < abandoned or (self.folder(name) / RESULT).exists())
             return replace(pointer, retired=pointer.retired + doomed) if doomed and pointer.live else None
 
         self._move_pointer(retire)
-        for version in self._pointer().retired:
-            self.folder(version).delete()
-        for name in (self.root / "staging").names():
-            if name < abandoned:
-                (self.root / "staging" / name).delete()
+        for version in filter(STAMPED.fullmatch, self._pointer().retired):
+            delete_own_entries(self.folder(version), lambda name: name in _OF_A_VERSION)
+            if not self.folder(version).names():
+                self.folder(version).delete()
+        delete_own_entries(self.root / "staging", lambda name: STAMPED.fullmatch(name) and name < abandoned)
 
-    def replace(self, file: Location, content: bytes) -> None:
-        """Write a file in one step, over any earlier one."""
-        staged = self.root / "staging" / new_name()
-        try:
-            staged.write(content)
-            staged.replace(file)
-        finally:
-            staged.delete()
+    def note_result(self, day: str, content: bytes) -> None:
+        """A scheduler knows the day, not the version."""
+        self.require_room(day)
+        replace_file(self.root / "days" / day / RESULT, content, self.root / "staging")
 
     def put(self, file: Location, content: bytes | memoryview) -> bool:
         """Create a file in one step, so that no reader sees a part of it. False if it exists."""
@@ -170,14 +187,12 @@ def read_json(file: Location) -> dict[str, Any]:
     raise InputError(f"{file} is damaged.")
 
 
+def _is_result(file: Location) -> bool:
+    try:
+        return {"version", "promoted"} <= set(read_json(file))
+    except InputError:
+        return False
+
+
 def as_json(content: Any) -> bytes:
     return json.dumps(content, indent=1, allow_nan=False).encode()
-
-
-def stamp(ago: timedelta = timedelta()) -> str:
-    """A time in UTC, in a form that sorts with the names that begin with one."""
-    return (datetime.now(UTC) - ago).strftime("%Y%m%dT%H%M%S.%f")[:-3]
-
-
-def new_name() -> str:
-    return f"{stamp()}-{secrets.token_hex(3)}"

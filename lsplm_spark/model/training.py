@@ -77,6 +77,9 @@ class RunRecord:
     missing: dict[str, float] = field(default_factory=dict)  # shares of each column's values
     unseen: dict[str, float] = field(default_factory=dict)
     unseen_next_day: dict[str, float] = field(default_factory=dict)  # where the run could measure it
+    commonest: dict[str, float] = field(default_factory=dict)
+    ranges: dict[str, list[float]] = field(default_factory=dict)  # of the usual numbers in each column of them
+    reliance: dict[str, float] = field(default_factory=dict)  # the share of its lead over a constant that each gives
     volumes: dict[str, Volume] = field(default_factory=dict)  # by day
     click_rate: float | None = None
 

@@ -10,7 +10,8 @@ from lsplm_spark.core.census import Census
 from lsplm_spark.core.progress import Solution
 from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.assessment import Assessment, Health, Ranking
+from lsplm_spark.model.assessment import Assessment, Ranking
+from lsplm_spark.model.health import Health
 from lsplm_spark.model.training import Metrics
 from lsplm_spark.report.findings import IN_USE, find_warnings
 
@@ -61,6 +62,7 @@ def build_report(
     usual: Health | None,
     warnings: list[str],
 ) -> dict[str, Any]:
+    """The model, and the one that `found` is of, have been `anonymised`."""
     baseline, samples = (found.baseline, found.samples) if found else (None, [])
     training = model.training.to_json()
     columns = [
@@ -125,9 +127,11 @@ def _regions(model: Artifact, census: Census, found: Assessment | None) -> list[
     )
     shared = weights[:, layout.shared_term].sum(axis=1)
 
-    def telling(strength: NDArray, weight: NDArray) -> list[tuple[str, float]]:
+    def telling(part: str, strength: NDArray, weight: NDArray) -> dict[str, list]:
+        """With their rows in the weights, by which `inspect` finds the names that a report leaves out."""
         order = np.argsort(-strength * deviation, kind="stable")[:_TELLING]
-        return [(model.feature_name(row + 1), float(weight[row])) for row in order if strength[row] > 1e-6]
+        rows = [row + 1 for row in order.tolist() if strength[row] > 1e-6]
+        return {part: [(model.feature_name(row), float(weight[row - 1])) for row in rows], f"{part}_rows": rows}
 
     regions = []
     for region in range(layout.regions):
@@ -138,8 +142,8 @@ def _regions(model: Artifact, census: Census, found: Assessment | None) -> list[
                 "region": region,
                 "traffic": weight / found.ranking.weight if found else None,
                 "click_rate": clicks / weight if weight else None,
-                "gate": telling(gate, gate),
-                "expert": telling(np.abs(expert), expert),
+                **telling("gate", gate, gate),
+                **telling("expert", np.abs(expert), expert),
             }
         )
     return sorted(regions, key=lambda region: -(region["traffic"] or 0))

@@ -2,6 +2,7 @@
 
 from lsplm_spark.errors import printable
 from lsplm_spark.model.evaluation import Evaluated
+from lsplm_spark.report.left_out import describe_left_out
 from lsplm_spark.report.text import number, table
 
 _LOWER_IS_BETTER = "logloss", "normalised_entropy"
@@ -20,7 +21,8 @@ def describe_evaluation(found: Evaluated, by: str | None) -> str:
         tables.append(
             table(header[first:], [[value, *row][first:] for value, each in parts for row in _compared(each)])
         )
-    return "\n\n".join([*tables, *(f"Warning: {printable(warning)}" for warning in found.warnings)])
+    warnings = [f"Warning: {printable(warning)}" for warning in found.warnings]
+    return "\n\n".join([*tables, *describe_left_out(found.left_out), *warnings])
 
 
 def _compared(found: Evaluated) -> list[list[str]]:

@@ -8,8 +8,7 @@ import pandas as pd
 from lsplm_spark.errors import InputError
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.location import Location
-
-REPORT_PAGE = "report.html"
+from lsplm_spark.model.store import REPORT_PAGE
 
 
 @dataclass(frozen=True, repr=False)

@@ -77,8 +77,8 @@ def describe_model(folder: Location) -> str:
     try:
         report = read_json(folder / REPORT)
         importance = {column["name"]: column.get("importance") for column in report["columns"]}
-        return f"{heading}\n\n{_describe_report(report, _describe_columns(kept, importance))}"
-    except (InputError, KeyError, TypeError, AttributeError):
+        return f"{heading}\n\n{_describe_report(model, report, _describe_columns(kept, importance))}"
+    except (InputError, LookupError, TypeError, AttributeError):
         warning = f"Warning: {folder / REPORT} is damaged. The model itself is whole."
         return f"{heading}\n\n{_describe_columns(kept, {})}\n\n{warning}"
 
@@ -98,10 +98,17 @@ def _describe_columns(kept: list[dict[str, Any]], importance: dict[str, float | 
     return table(["column", "kind", "loss without it", "features", "weights", "learnt L2"], rows)
 
 
-def _describe_report(report: dict[str, Any], columns: str) -> str:
+def _telling(model: Artifact, region: dict[str, Any], part: str) -> list[str]:
+    """A report that gives no rows of the weights has the names themselves."""
+    if (rows := region.get(f"{part}_rows")) is None:
+        return [name for name, _ in region[part]]
+    return list(map(model.feature_name, rows))
+
+
+def _describe_report(model: Artifact, report: dict[str, Any], columns: str) -> str:
     rows = [
         [str(region["region"]), percent(region["traffic"]), percent(region["click_rate"])]
-        + [", ".join(name for name, _ in region[part][:3]) for part in ("gate", "expert")]
+        + [", ".join(_telling(model, region, part)[:3]) for part in ("gate", "expert")]
         for region in report["regions"]
         if region["traffic"] != 0
     ]

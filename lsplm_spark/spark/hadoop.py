@@ -67,6 +67,14 @@ class HadoopLocation:
         return HadoopLocation(self.new_path, self.system, self.path.getParent())
 
     @property
+    def real(self) -> "HadoopLocation":
+        return self
+
+    @property
+    def size(self) -> int:
+        return self.system.getFileStatus(self.path).getLen()
+
+    @property
     def renames_at_once(self) -> bool:
         return self.path.toUri().getScheme() in _TRUE_RENAMES
 

@@ -1,18 +1,25 @@
 """`lsplm demo`: LS-PLM beside logistic regression and the best possible, on a synthetic log."""
 
+import io
 import logging
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import tomlkit
 from pyspark.sql import SparkSession
 
 from lsplm_spark import synthetic
-from lsplm_spark.errors import InputError
 from lsplm_spark.model.assessment import Ranking
+from lsplm_spark.model.location import LocalLocation, Location
+from lsplm_spark.model.ownership import replace_file, require_folder, require_own_entries, require_own_file
+from lsplm_spark.spark.tables.days import DayRange
+from lsplm_spark.spark.targets.writing import check_target
 from lsplm_spark.workflows.parts.config import load_config
+from lsplm_spark.workflows.parts.delivery import Output
 from lsplm_spark.workflows.parts.request import Request
 from lsplm_spark.workflows.score import score
 from lsplm_spark.workflows.train import train
@@ -20,17 +27,21 @@ from lsplm_spark.workflows.train import train
 log = logging.getLogger(__name__)
 
 _DAYS, _SESSIONS_A_DAY, _IDS = 4, 10_000, 50_000
+_PART = "part-000000000.parquet"
+_REMEDY = "Choose another folder with --out."
 
 
 def demo(spark: SparkSession, folder: Path) -> str:
     """Train on all days but the last, score that one, and return a table of the validation figures."""
     folder, last = folder.absolute(), synthetic.FIRST_DAY + timedelta(_DAYS - 1)
-    config, scores = _write_inputs(folder), folder / "scores"
+    scores = folder / "scores"
+    check_target(spark, str(scores), DayRange("dt", last))
+    config = _write_inputs(folder)
     result = train(spark, load_config(str(config), ["training.warm_start=false"]), last - timedelta(1))
     score(
         spark,
         Request(result.model, str(folder / "clicks"), last),
-        str(scores),
+        Output(str(scores)),
         ["page_view_id", "item_id", "clicked", "truth"],
     )
     # The last training day was new to both models when they were compared on it, as every day is to the truth.
@@ -48,19 +59,42 @@ def demo(spark: SparkSession, folder: Path) -> str:
 
 
 def _write_inputs(folder: Path) -> Path:
-    """Write the log and a configuration, and return the latter's path."""
-    clicks, config = folder / "clicks", folder / "demo.toml"
-    taken = any((folder / name).exists() for name in ("clicks", "models", "scores"))
-    if folder.is_file() or (taken and not config.exists()):
-        raise InputError(f"{folder} holds something other than a demo. Choose another folder with --out.")
-    folder.mkdir(parents=True, exist_ok=True)
-    data = {"train": str(clicks), "label": "clicked", "session": "page_view_id", "user": "user_id", "date": "dt"}
+    """Write the log and a configuration, and return the latter's path.
+
+    An earlier demo's files are known by being just what this one would write.
+    """
+    root, config, settings = LocalLocation(folder), LocalLocation(folder / "demo.toml"), _configuration(folder)
+    require_folder(root, _REMEDY)
+    require_own_file(config, lambda file: file.read() == settings, _REMEDY)
+    if not (config.exists() and config.size):
+        for name in ("clicks", "models", "scores"):
+            require_own_entries(root / name, lambda _: False, _REMEDY)
+    log.info("Writing a synthetic click log of %d days to %s.", _DAYS, root / "clicks")
+    clicks = synthetic.ClickLog(ids=_IDS)
+    days = {f"dt={synthetic.FIRST_DAY + timedelta(day)}": clicks.table(day, _SESSIONS_A_DAY) for day in range(_DAYS)}
+    require_own_entries(root / "clicks", lambda name: name in days, _REMEDY)
+    for name, table in days.items():
+        require_own_entries(root / "clicks" / name, lambda entry: entry == _PART, _REMEDY)
+        require_own_file(root / "clicks" / name / _PART, partial(_holds, table), _REMEDY)
+    replace_file(config, settings)
+    for name, table in days.items():
+        pq.write_table(table, content := io.BytesIO())
+        replace_file(root / "clicks" / name / _PART, content.getvalue(), staging=root)
+    return config.path
+
+
+def _configuration(folder: Path) -> bytes:
+    roles = {"label": "clicked", "session": "page_view_id", "user": "user_id", "date": "dt"}
     document = {
-        "data": data | {"window_days": _DAYS - 1},
+        "data": {"train": str(folder / "clicks"), **roles, "window_days": _DAYS - 1},
         "features": {"common": synthetic.COMMON, "own": synthetic.OWN},
         "output": {"models": str(folder / "models")},
     }
-    config.write_text(tomlkit.dumps(document), encoding="utf-8")
-    log.info("Writing a synthetic click log of %d days to %s.", _DAYS, clicks)
-    synthetic.ClickLog(ids=_IDS).write(clicks, range(_DAYS), _SESSIONS_A_DAY)
-    return config
+    return tomlkit.dumps(document).encode()
+
+
+def _holds(table: pa.Table, file: Location) -> bool:
+    try:
+        return pq.ParquetFile(pa.BufferReader(file.read())).read().equals(table)
+    except pa.ArrowException:
+        return False

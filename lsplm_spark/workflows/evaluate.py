@@ -12,7 +12,8 @@ from lsplm_spark.spark.evaluate.measuring import measure
 from lsplm_spark.spark.tables.days import day_of_folder
 from lsplm_spark.spark.tables.labelled import label_rows
 from lsplm_spark.spark.tables.sources import open_source
-from lsplm_spark.spark.tables.targets import overlap
+from lsplm_spark.spark.targets.overlap import overlap
+from lsplm_spark.workflows.parts.remembered import is_same_source
 from lsplm_spark.workflows.parts.request import Request, open_request
 
 
@@ -21,7 +22,8 @@ def evaluate(spark: SparkSession, request: Request, by: str | None = None, again
     _, model, data, window = open_request(spark, request)
     rival = open_request(spark, replace(request, model=against, day=None))[1] if against else None
     source = open_source(spark, request.input, data, window)
-    found, values = measure(label_rows(source, data, data.classes, request.input, []).frame, model, rival, by)
+    labelled = label_rows(source, data, data.classes, request.input, [])
+    found, values = measure(labelled.frame, model, rival, by)
 
     def evaluated(segment: Segment) -> Evaluated:
         comparison = Comparison(found.figures(segment, "rival"), found.differences(segment)) if rival else None
@@ -33,7 +35,8 @@ def evaluate(spark: SparkSession, request: Request, by: str | None = None, again
     warnings = [
         f"{name} {doubt}" for name, each in models.items() for doubt in _doubts(spark, each, request.input, days)
     ]
-    return replace(evaluated(None), segments=segments if by else None, warnings=warnings)
+    left_out = labelled.left_out.to_json()
+    return replace(evaluated(None), segments=segments if by else None, left_out=left_out, warnings=warnings)
 
 
 def _doubts(spark: SparkSession, model: Artifact, source: str, days: list[str] | None) -> Iterator[str]:
@@ -54,6 +57,7 @@ def _doubts(spark: SparkSession, model: Artifact, source: str, days: list[str] |
 
 def _is_part(spark: SparkSession, source: str, remembered: str) -> bool:
     """A model may remember a file system that cannot be reached from here."""
-    return urlsplit(remembered)[:2] in (("", ""), ("file", ""), urlsplit(source)[:2]) and overlap(
-        spark, source, remembered
-    )
+    if is_same_source(source, remembered):
+        return True
+    is_reachable = urlsplit(remembered)[:2] in (("", ""), ("file", ""), urlsplit(source)[:2])
+    return is_reachable and overlap(spark, source, remembered)

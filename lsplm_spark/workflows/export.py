@@ -2,26 +2,36 @@
 
 from pathlib import Path
 
+import onnx
+from google.protobuf.message import DecodeError
+
 from lsplm_spark.errors import InputError
+from lsplm_spark.export.graph import PRODUCER
 from lsplm_spark.export.onnx_model import to_onnx
-from lsplm_spark.model.artifact import MANIFEST, WEIGHTS
 from lsplm_spark.model.location import LocalLocation, Location
-from lsplm_spark.model.store import new_name, open_model
+from lsplm_spark.model.ownership import replace_file, require_own_file
+from lsplm_spark.model.store import open_model
+
+_OF_A_STORE = ".json", ".parquet"  # a new file of such a name could pass for a store's pointer or a model's weights
 
 
 def export(model: Location, file: Path, use_position: bool) -> str:
     """A server that watches the file never sees a part of it."""
-    if file.is_dir() or file.name in (MANIFEST, WEIGHTS) or ":/" in str(file):
+    if file.is_dir() or file.suffix.lower() in _OF_A_STORE or ":/" in str(file):
         raise InputError(f"{file} cannot take the ONNX model. Name a local file, such as model.onnx.")
+    target = LocalLocation(file).real
+    require_own_file(target, _is_exported, "Choose another path, or move that away.")
     folder, artifact = open_model(model)
     content = to_onnx(artifact if use_position else artifact.without_position())
-    staged = LocalLocation(file.with_name(f".{new_name()}"))
     try:
-        staged.write(content)
-        staged.replace(LocalLocation(file))
+        replace_file(target, content)
     except OSError as error:
         raise InputError(f"{file} cannot be written: {error.strerror}. Choose another path.") from None
-    finally:
-        if staged.exists():
-            staged.delete()
     return f"Version {folder.name} is in {file} ({len(content):,} bytes)."
+
+
+def _is_exported(file: Location) -> bool:
+    try:
+        return onnx.load_model_from_string(file.read()).producer_name == PRODUCER
+    except DecodeError:
+        return False

@@ -17,9 +17,9 @@ from lsplm_spark.model.store import Store, find_model
 from lsplm_spark.spark.hadoop import HadoopLocation, locate
 from lsplm_spark.spark.launch import start_spark
 from lsplm_spark.spark.tables.days import DayRange
-from lsplm_spark.spark.tables.targets import write_target
 from tests.logs import SAMPLE, write_config, write_days
 from tests.processes import ENVIRONMENT, kill_tree
+from tests.writing import write_target
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +30,7 @@ from datetime import date
 from pyspark.sql import functions as F
 from lsplm_spark.spark.launch import start_spark
 from lsplm_spark.spark.tables.days import DayRange
-from lsplm_spark.spark.tables.targets import write_target
+from lsplm_spark.spark.targets.writing import Staged
 
 settings, stalled, *targets = sys.argv[1:]
 
@@ -42,7 +42,7 @@ def score(id):
 
 spark, day = start_spark(settings=json.loads(settings) | {"spark.master": "local[8]"}), date(2026, 12, 2)
 rows = spark.range(4, numPartitions=4).withColumns({"score": F.udf(score, "double")("id"), "dt": F.lit(str(day))})
-list(ThreadPoolExecutor().map(lambda target: write_target(rows, target, DayRange("dt", day), "v"), targets))
+list(ThreadPoolExecutor().map(lambda target: Staged(rows, 4, target, DayRange("dt", day)).write("v"), targets))
 """
 
 
@@ -157,6 +157,7 @@ def test_a_job_that_is_killed_as_it_writes_leaves_the_earlier_scores(spark, sett
         assert read(spark, target) == [(2, 0.2)] * 4
         write(spark, target, 2, 0.3)
         assert read(spark, target) == [(2, 0.3)] * 4
+    assert [locate(spark, target).names() for target in targets[:2]] == [["dt=2026-12-02"]] * 2
 
 
 def test_on_s3_a_partition_has_its_marker_only_while_it_is_whole(spark, monkeypatch):

@@ -15,7 +15,7 @@ from lsplm_spark.spark.tables.header import Header
 from lsplm_spark.spark.tables.labels import Classes, read_labels
 from lsplm_spark.spark.tables.settings import Reading
 from lsplm_spark.spark.tables.sources import read_source
-from lsplm_spark.spark.tables.targets import write_target
+from tests.writing import write_target
 
 LONG = "12345678901234567890"
 CLEAN = f'id,note,y\n007,"a, ""b""",1\n{LONG},,0\n'

@@ -16,8 +16,8 @@ from lsplm_spark.spark.hadoop import HadoopLocation, locate
 from lsplm_spark.spark.tables.days import DayRange
 from lsplm_spark.spark.tables.settings import Reading
 from lsplm_spark.spark.tables.sources import read_source
-from lsplm_spark.spark.tables.targets import write_target
 from tests.logs import SAMPLE, contents
+from tests.writing import write_target
 
 FAILING = "if(id = 2, raise_error('failed'), 0.9D)"
 
@@ -76,7 +76,7 @@ def test_a_table_keeps_its_scores_when_the_writing_itself_fails(spark, day):
     with pytest.raises(Exception, match="length"):
         write_target(scores(spark, 1, "'0.12345'"), f"table:{name}", day, "v2")
     assert [row.score for row in spark.table(name).collect()] == ["0.5"] * 3
-    assert {row.value for row in spark.sql(f"show tblproperties {name}").collect() if "lsplm" in row.key} == {"v1"}
+    assert {row.value for row in spark.sql(f"show tblproperties {name}").collect() if "lsplm" in row.key} == {"v1", "3"}
 
 
 @pytest.mark.parametrize("failing", [0, 1])
@@ -96,6 +96,27 @@ def test_a_rename_that_fails_half_way_leaves_the_earlier_scores(spark, tmp_path,
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("day", [None, DayRange("dt", date(2026, 12, 1))])
+def test_a_rerun_clears_what_a_kill_between_the_renames_left(spark, tmp_path, monkeypatch, day):
+    write_target(scores(spark, 1), str(tmp_path / "out"), day, "v1")
+    move = LocalLocation.move
+
+    def die_after_one(self, target):
+        move(self, target)
+        patch.setattr(LocalLocation, "move", lambda *_: None)
+        patch.setattr(LocalLocation, "delete", lambda _: None)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalLocation, "move", die_after_one)
+        with pytest.raises(KeyboardInterrupt):
+            write_target(scores(spark, 1), str(tmp_path / "out"), day, "v2")
+    assert list(tmp_path.rglob("_lsplm-*/old"))
+    write_target(scores(spark, 1, "0.25D"), str(tmp_path / "out"), day, "v2")
+    assert not list(tmp_path.rglob("_lsplm-*"))
+    assert pd.read_parquet(tmp_path / "out")["score"].tolist() == [0.25] * 3
+
+
 @pytest.mark.parametrize("name", ["out.csv", "out.TSV", "out.csv.gz", "out.jsonl"])
 def test_a_text_target_is_one_file_of_that_format(spark, tmp_path, name):
     for score in ("0.1D", "0.5D"):
@@ -106,7 +127,7 @@ def test_a_text_target_is_one_file_of_that_format(spark, tmp_path, name):
     else:
         found = pd.read_csv(tmp_path / name, sep="\t" if "TSV" in name else ",", converters={"tags": json.loads})
     assert found[["score", "tags", "note"]].values.tolist() == [[0.5, [number, 7], ' a,"b'] for number in range(3)]
-    assert json.loads((tmp_path / f"_{name}_lsplm.json").read_text()) == {"version": "v1"}
+    assert json.loads((tmp_path / f"_{name}_lsplm.json").read_text())["version"] == "v1"
 
 
 def test_one_days_file_is_not_replaced_by_anothers(spark, tmp_path):
@@ -122,7 +143,7 @@ def test_one_days_file_is_not_replaced_by_anothers(spark, tmp_path):
 def test_a_folder_that_holds_other_things_is_not_replaced(spark, tmp_path):
     (tmp_path / "thesis.csv").write_text("years of work")
     for target in (tmp_path, tmp_path / "thesis.csv"):
-        with pytest.raises(InputError, match="other than scores"):
+        with pytest.raises(InputError, match="did not write"):
             write_target(scores(spark, 1), str(target), None, "v1")
     assert contents(tmp_path) == {"thesis.csv": b"years of work"}
 
@@ -134,9 +155,9 @@ def test_the_store_works_through_a_hadoop_file_system(spark):
     for version in versions:
         store.promote(version)
     store.rollback()
-    for content in (b"first", b"second"):
-        store.replace(store.root / "days/a/result.json", content)
-    assert (store.root / "days/a/result.json").read() == b"second"
+    for version in versions:
+        store.note_result("a", json.dumps({"version": version, "promoted": True}).encode())
+    assert json.loads((store.root / "days/a/result.json").read())["version"] == versions[1]
     assert isinstance(store.root, HadoopLocation)
     assert (store.versions(), store.live()) == (versions, versions[0])
     assert (Artifact.load(find_model(store.root)).weights == model.weights).all()

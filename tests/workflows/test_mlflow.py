@@ -3,13 +3,14 @@ import sys
 import time
 import urllib.request
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
 from lsplm_spark import Scorer
-from tests.logs import LOG
+from tests.logs import LOG, contents
 from tests.processes import ENVIRONMENT, free_port, kill_tree
 
 mlflow = pytest.importorskip("mlflow")
@@ -43,7 +44,10 @@ def server(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_run_logs_its_settings_metrics_report_and_a_model_that_pyfunc_scores(night, server):
+def test_a_run_logs_its_settings_metrics_report_and_a_model_that_pyfunc_scores(night, server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("pyproject.toml", "uv.lock"):
+        (tmp_path / name).write_text("# a private index's password")
     result, rows = (
         night("2026-12-03", "mlflow.experiment=clicks", f"mlflow.uri={server}").json,
         LOG.table(3, 20).to_pandas(),
@@ -54,6 +58,10 @@ def test_a_run_logs_its_settings_metrics_report_and_a_model_that_pyfunc_scores(n
     assert "LS-PLM training report" in mlflow.artifacts.load_text(f"runs:/{run.info.run_id}/report.html")
     found = mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model").predict(rows)
     np.testing.assert_array_equal(found, Scorer.load(result["model"]).score(rows))
+    files = contents(Path(mlflow.artifacts.download_artifacts(f"runs:/{run.info.run_id}/model")))
+    assert not any(b"private index" in content for content in files.values())
+    assert b"lsplm" not in files["requirements.txt"]
+    assert "code/lsplm_spark/serving/scorer.py" in files
 
 
 def test_a_tracking_server_that_is_down_costs_a_warning(night):

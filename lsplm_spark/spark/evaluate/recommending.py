@@ -2,7 +2,7 @@
 
 import logging
 import pickle
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,7 +17,7 @@ from lsplm_spark.core.layout import Role
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.casts import as_text
 from lsplm_spark.features.column import Column, Kind
-from lsplm_spark.features.encoder import match_names
+from lsplm_spark.features.encoder import Encoder, match_names
 from lsplm_spark.features.fields import field_paths, spelt
 from lsplm_spark.features.terms import terms_of
 from lsplm_spark.model.artifact import Artifact
@@ -72,6 +72,17 @@ def recommend(
     listed = Column(exclude, Kind.LIST, separator=separator) if exclude else None
     task = _Task(context.broadcast(shelf), inputs, len(kept), top, listed)
     return narrow.mapInArrow(partial(_recommend, task), T.StructType(fields)).toDF(*kept, key, "rank", "score")
+
+
+def encoders_by_table(users: DataFrame, items: DataFrame, model: Artifact) -> tuple[Encoder, Encoder]:
+    """Of the input columns that the users give, and of those that the items give."""
+    model = _for_columns(model, users.columns + items.columns)
+    shelf = Shelf.empty(model, items.columns, pa.null())
+
+    def encoder_of(names: Collection[str]) -> Encoder:
+        return Encoder(tuple(column for column in model.encoder.inputs if column.name in names))
+
+    return encoder_of(shelf.sides.of_user), encoder_of(shelf.inputs)
 
 
 def _for_columns(model: Artifact, present: list[str]) -> Artifact:

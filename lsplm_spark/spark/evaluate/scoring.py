@@ -89,7 +89,7 @@ def _score_batches(
         encoded = model.encoder.encode_rows(arrays, batch[session] if session else pa.nulls(len(batch)))
         prediction = model.predict(encoded.block, encoded.ids)
         if monitor:
-            monitor.add(encoded, prediction.probability, len(model.encoder.columns))
+            monitor.add(model.encoder, arrays, encoded, prediction.probability)
         added: list[Any] = [prediction.probability]
         if outputs.region:
             added.append(prediction.shares.argmax(axis=1).astype(np.int32))

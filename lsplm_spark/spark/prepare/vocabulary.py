@@ -15,7 +15,7 @@ from lsplm_spark.core.census import Census
 from lsplm_spark.core.rounds import FREQUENT
 from lsplm_spark.errors import InputError
 from lsplm_spark.features import screening
-from lsplm_spark.features.counting import merge_counts
+from lsplm_spark.features.counting import merge_counts, values_by_column
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.features.packing import Extent
@@ -33,6 +33,7 @@ class Vocabulary:
     text: pa.StringArray | None  # (rows,) None where names are not to be kept
     size: int  # features that pass screening
     distinct: int  # before any was left out
+    values: list[int]  # by column, its distinct values before any was left out
     shards: RDD  # a table of counts for each remainder of the id, with all that pass screening
     as_census: Callable[[pa.Table], Census]
     filters: tuple[Seen, Seen] | None  # of a partial census: with and without the rows for early stopping
@@ -58,6 +59,15 @@ class Vocabulary:
         table = table.take(np.argsort(FeatureIndex(ids).rows_of(_ids(table))))
         text = None if self.text is None else pa.concat_arrays([self.text, *table["text"].chunks])
         return replace(self, census=self.census.extended(self.as_census(table)), text=text)
+
+
+@dataclass(frozen=True)
+class _Summary:
+    """Of one shard."""
+
+    features: int
+    values: NDArray[np.int64]  # (columns,)
+    frequencies: dict[bool, dict[float, int]]  # by whether screening is strict, how many features have each count
 
 
 @dataclass(frozen=True)
@@ -95,12 +105,13 @@ def choose_features(
     screen = partial(screening.screen, roles, spec.min_count, min_mass)
     merged = counts.mapPartitions(_merge).persist(StorageLevel.DISK_ONLY)
     cleanup.callback(merged.unpersist, blocking=True)
-    summaries = dict(merged.mapPartitionsWithIndex(partial(_summarise, screen)).collect())
+    summaries = dict(merged.mapPartitionsWithIndex(partial(_summarise, screen, len(roles))).collect())
     if not summaries:
         raise InputError("No row has any feature: all arrays, maps and vectors are empty. Check the columns.")
-    distinct = sum(summary[0] for summary in summaries.values())
+    distinct = sum(summary.features for summary in summaries.values())
+    values = np.sum([summary.values for summary in summaries.values()], axis=0).tolist()
     is_strict = min_mass is not None or distinct > FEW_FEATURES
-    frequencies = {place: summary[1 + is_strict] for place, summary in summaries.items()}
+    frequencies = {place: summary.frequencies[is_strict] for place, summary in summaries.items()}
     cut, screened = _Cut.of(frequencies, spec.max_features), merged.map(partial(screen, is_strict))
     shards, filters = screened.mapPartitionsWithIndex(partial(_within, cut)), None
     if cut.size <= MOST_ON_THE_DRIVER:  # ties are cut here, where the number of shards has no say
@@ -112,7 +123,7 @@ def choose_features(
         table, filters = _head_and_filters(shards, frequencies, min(FREQUENT, cut.size), cut.size)
     table, text = most_frequent(table, cut.size, spec.keep_names)
     as_census = partial(census_of, extent, roles, rows.finish, bool(filters))
-    return Vocabulary(as_census(table), text, cut.size, distinct, shards, as_census, filters)
+    return Vocabulary(as_census(table), text, cut.size, distinct, values, shards, as_census, filters)
 
 
 def _ids(table: pa.Table) -> NDArray[np.int64]:
@@ -129,15 +140,16 @@ def _merge(tables: Iterable[pa.Table]) -> list[pa.Table]:
     return [merge_counts(pending)] if pending else []
 
 
-def _summarise(screen: Callable[[bool, pa.Table], pa.Table], place: int, shards: Iterable[pa.Table]) -> Iterator[tuple]:
-    """The number of features, and how many have each count under lenient and under strict screening."""
+def _summarise(
+    screen: Callable[[bool, pa.Table], pa.Table], columns: int, place: int, shards: Iterable[pa.Table]
+) -> Iterator[tuple[int, _Summary]]:
     for shard in shards:
-        slim = shard.select(["count", "mass", "weight", "column"])
-        counted = (
-            np.unique(screen(is_strict, slim)["count"].to_numpy(), return_counts=True) for is_strict in (False, True)
-        )
-        frequencies = (dict(zip(counts.tolist(), features.tolist(), strict=True)) for counts, features in counted)
-        yield place, (int(np.count_nonzero(shard["count"].to_numpy())), *frequencies)
+        slim, frequencies = shard.select(["count", "mass", "weight", "column"]), {}
+        for is_strict in (False, True):
+            counts, features = np.unique(screen(is_strict, slim)["count"].to_numpy(), return_counts=True)
+            frequencies[is_strict] = dict(zip(counts.tolist(), features.tolist(), strict=True))
+        in_training = int(np.count_nonzero(shard["count"].to_numpy()))
+        yield place, _Summary(in_training, values_by_column(shard, columns), frequencies)
 
 
 def _within(cut: _Cut, place: int, shards: Iterable[pa.Table]) -> list[pa.Table]:

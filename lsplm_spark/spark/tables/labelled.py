@@ -48,4 +48,10 @@ def label_rows(source: Source, data: Data, classes: Classes, what: str, numeric:
         labelled = read_counts(frame, data.label, data.impressions, data.weight, what, take_survey)
     else:
         labelled = read_labels(frame, data.label, data.weight, classes, what, take_survey)
-    return replace(labelled, frame=labelled.frame.where(wanted & in_window(frame, window) if window else wanted))
+    inside = in_window(frame, window) if window else F.lit(True)
+    left_out = source.left_out  # the survey counts the copies of an aggregated row, so these take a read of their own
+    if window and None in labelled.survey.days.totals:
+        left_out = replace(left_out, no_day=frame.where(find(frame, window.column).isNull()).count())
+    if data.where:
+        left_out = replace(left_out, where=frame.where(inside).count() - frame.where(inside & wanted).count())
+    return replace(labelled, frame=labelled.frame.where(wanted & inside), left_out=left_out)

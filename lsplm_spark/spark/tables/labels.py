@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from lsplm_spark.features.survey import Survey
 from lsplm_spark.features.working_columns import LABEL, WEIGHT
 from lsplm_spark.model.training import Volume
 from lsplm_spark.spark.names import as_double, find
+from lsplm_spark.spark.tables.left_out import LeftOut
 from lsplm_spark.spark.tables.survey import survey
 
 _MAX_WEIGHT = 1e30
@@ -35,6 +36,7 @@ class Labelled:
     others: float
     survey: Survey
     volumes: dict[str, Volume]  # by day
+    left_out: LeftOut = field(default_factory=LeftOut)
 
     def require_both_classes(self, what: str) -> None:
         if not (self.clicks and self.others):

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 from py4j.protocol import Py4JJavaError
@@ -24,6 +24,7 @@ from lsplm_spark.spark.tables.days import (
     survey_days,
     time_type,
 )
+from lsplm_spark.spark.tables.left_out import LeftOut
 from lsplm_spark.spark.tables.settings import Reading
 from lsplm_spark.spark.tables.text_files import TEXT_FORMATS, read_text
 from lsplm_spark.spark.tables.typed_files import read_typed
@@ -31,6 +32,7 @@ from lsplm_spark.spark.tables.typed_files import read_typed
 _TABLE, _QUERY = "table:", "sql:"
 _FORMATS = {"parquet": "parquet", "orc": "orc", "csv": "csv", "tsv": "tsv", "libsvm": "libsvm", "svm": "libsvm"}
 _FORMATS |= dict.fromkeys(["json", "jsonl", "ndjson"], "json")
+_NULL_PARTITION = "=__HIVE_DEFAULT_PARTITION__"
 _DELIMITED = {"csv", "tsv"}
 _MANAGED = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi", "metadata": "an Iceberg"}  # by the folder of its log
 
@@ -41,6 +43,8 @@ class Source:
     is_text: bool  # then no column has a type of its own
     window: DayRange | None  # with its last day filled in
     is_headless: bool = False  # CSV without a header
+    lines: int = 0  # of text files, the sound ones
+    left_out: LeftOut = field(default_factory=LeftOut)
 
 
 def table_name(address: str) -> str | None:
@@ -62,8 +66,9 @@ def read_source(spark: SparkSession, address: str, reading: Reading, window: Day
     source = open_source(spark, address, reading, window)
     if source.window is None:
         return source
-    survey_days(source.frame, source.window, address, {}, [])
-    return replace(source, frame=source.frame.where(in_window(source.frame, source.window)))
+    days = survey_days(source.frame, source.window, address, {}, []).days.totals
+    left_out = replace(source.left_out, no_day=int(days[None][0]) if None in days else 0)
+    return replace(source, frame=source.frame.where(in_window(source.frame, source.window)), left_out=left_out)
 
 
 def open_source(
@@ -171,16 +176,16 @@ def _read_path(
         window = replace(window, last=window.last or date.fromisoformat(max(days.values())))
         require_days(window, set(days.values()), address)
         folders = [location / name for name, day in days.items() if day in window.days()]
-        location, paths = folders[-1], [str(folder) for folder in folders]
+        no_day = [location / name for name in visible(location) if name.endswith(_NULL_PARTITION)]  # to be counted
+        location, paths = folders[-1], [str(folder) for folder in folders + no_day]
         options["basepath"] = str(location.parent)
     kind = _format_of(location, reading)
     if kind in TEXT_FORMATS:
-        return Source(
+        text, is_headless = (
             read_text(spark, paths, kind, reading, options, cleanup),
-            True,
-            window,
             kind != "json" and reading.is_headless,
         )
+        return Source(text.frame, True, window, is_headless, text.lines, LeftOut(malformed=text.malformed))
     try:
         if kind == "libsvm":  # each file would otherwise get the size of its own highest index
             return Source(spark.read.load(paths, kind, **{"numfeatures": str(2**31 - 1)} | options), False, window)

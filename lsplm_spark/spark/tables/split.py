@@ -39,6 +39,7 @@ from lsplm_spark.spark.tables.holdout import (
 )
 from lsplm_spark.spark.tables.kinds import planner_of
 from lsplm_spark.spark.tables.labelled import label_rows
+from lsplm_spark.spark.tables.left_out import LeftOut
 from lsplm_spark.spark.tables.settings import Data
 from lsplm_spark.spark.tables.sources import Source, open_source
 
@@ -63,6 +64,7 @@ class Split:
     days: list[str]  # those with rows; none for data without a date column
     volumes: dict[str, Volume]  # by day
     promotion_below: float  # validation rows with a lower DRAW are for the promotion check, not for early stopping
+    left_out: LeftOut
 
     @property
     def last_day(self) -> str | None:
@@ -96,13 +98,14 @@ def read_window(
         frame = _aged(labelled.frame, data, days).withColumn(LATEST, latest)
         frame = _drawn(frame, data, spec, carried, labelled.survey)
         finish = automatic and not data.validation and (len(days) > 1 or not data.holdout)
-        shuffled = is_shuffled(source.frame)
+        shuffled, left_out = is_shuffled(source.frame), labelled.left_out
         if data.validation:
             given = open_source(spark, data.validation, data, None, cleanup)
             given = with_inputs(given, data, spec, data.validation, carried)
             checked = label_rows(given, data, labelled.classes, data.validation, [])
             checked.require_both_classes(data.validation)
             shuffled |= is_shuffled(given.frame)
+            left_out += checked.left_out
             held, promotion_below = (
                 _drawn(checked.frame.withColumn(LATEST, F.lit(True)), data, spec, carried, checked.survey),
                 0.5,
@@ -121,7 +124,7 @@ def read_window(
         rows = Rows(
             frame.drop(LATEST), spec, planned, labelled.survey, finish, not (shuffled and data.session), validation
         )
-        yield Split(rows, data, days, labelled.volumes, promotion_below)
+        yield Split(rows, data, days, labelled.volumes, promotion_below, left_out)
 
 
 def window_of(data: Data, day: date | None) -> DayRange | None:

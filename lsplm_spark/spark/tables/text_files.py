@@ -4,6 +4,7 @@ import codecs
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass
 
 from pyspark import StorageLevel
 from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
@@ -27,9 +28,16 @@ _CSV_HINT = "Its fields do not match the {count} columns. Check data.options.sep
 _JSON_HINT = "Give each line one JSON object; for an array of them set data.options.multiLine = true;"
 
 
+@dataclass(frozen=True)
+class TextRows:
+    frame: DataFrame
+    lines: int  # that became rows
+    malformed: int
+
+
 def read_text(
     spark: SparkSession, paths: list[str], kind: str, reading: Reading, given: dict[str, str], cleanup: ExitStack | None
-) -> DataFrame:
+) -> TextRows:
     """`given` holds the reader's options, in lower case."""
     options = _DEFAULTS[kind] | given | {"mode": "PERMISSIVE", "columnnameofcorruptrecord": _MALFORMED}
     if kind == "tsv" and "delimiter" not in options:
@@ -62,8 +70,8 @@ def read_text(
     if spans_lines:
         _check_no_row_is_swallowed(rows, [field.name for field in fields], options.get("sep", ","))
     hint = _JSON_HINT if kind == "json" else _CSV_HINT.format(count=len(fields))
-    _check_malformed(rows, reading.skip_malformed, hint)
-    return rows.where(F.col(_MALFORMED).isNull()).drop(_MALFORMED, _FILE)
+    sound, malformed = _count_lines(rows, reading.skip_malformed, hint)
+    return TextRows(rows.where(F.col(_MALFORMED).isNull()).drop(_MALFORMED, _FILE), sound, malformed)
 
 
 def _encoding(options: dict[str, str]) -> str:
@@ -168,9 +176,10 @@ def _check_no_row_is_swallowed(rows: DataFrame, names: list[str], separator: str
         )
 
 
-def _check_malformed(rows: DataFrame, skip: bool, hint: str) -> None:
-    example = F.struct(_FILE, F.substring(_MALFORMED, 1, 200))
-    count, first = rows.where(F.col(_MALFORMED).isNotNull()).agg(F.count("*"), F.min(example)).collect()[0]
+def _count_lines(rows: DataFrame, skip: bool, hint: str) -> tuple[int, int]:
+    """The sound ones, and the malformed ones, which are an error unless they are to be skipped."""
+    example = F.when(F.col(_MALFORMED).isNotNull(), F.struct(_FILE, F.substring(_MALFORMED, 1, 200)))
+    lines, count, first = rows.agg(F.count("*"), F.count(_MALFORMED), F.min(example)).collect()[0]
     if count and not skip:
         raise InputError(
             f"{first[0]} has a malformed line ({count:,} in all): {first[1]!r}. {hint} or set "
@@ -178,6 +187,7 @@ def _check_malformed(rows: DataFrame, skip: bool, hint: str) -> None:
         )
     if count:
         log.warning("Skipped %s malformed lines, such as %r in %s.", f"{count:,}", first[1], first[0])
+    return lines - count, count
 
 
 def _infer(reader: DataFrameReader, paths: list[str]) -> list[T.StructField]:

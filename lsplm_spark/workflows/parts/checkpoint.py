@@ -4,6 +4,7 @@ import hashlib
 import io
 import logging
 import pickle
+import re
 import time
 import zlib
 from datetime import timedelta
@@ -17,11 +18,13 @@ from lsplm_spark.core.lbfgs import History
 from lsplm_spark.core.progress import Iterate, Iteration, Progress, RoundsState, Solution, StopReason
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.core.strengths import Strengths
-from lsplm_spark.model.store import Store, new_name, stamp
+from lsplm_spark.model.ownership import STAMPED, delete_own_entries, new_name, stamp
+from lsplm_spark.model.store import Store
 from lsplm_spark.spark.prepare.training_set import TrainingSet
 
 log = logging.getLogger(__name__)
 
+_NAME = re.compile(rf"{STAMPED.pattern}-.+-[\da-f]{{24}}\.checkpoint")
 _ABANDONED_AFTER = timedelta(days=7)
 _RECORDS = History, Iterate, Iteration, Layout, Progress, RoundsState, Solution, StopReason, Strengths
 _ALLOWED = {(kind.__module__, kind.__name__) for kind in (*_RECORDS, np.ndarray, np.dtype)}
@@ -61,12 +64,13 @@ class Checkpoints:
 
     def clear(self) -> None:
         """Remove this run's, and those that no run came back for."""
-        for name in self._folder.names():
-            if name.endswith(self._suffix) or name < stamp(_ABANDONED_AFTER):
-                (self._folder / name).delete()
+        abandoned = stamp(_ABANDONED_AFTER)
+        delete_own_entries(
+            self._folder, lambda name: _NAME.fullmatch(name) and (name.endswith(self._suffix) or name < abandoned)
+        )
 
     def _own(self, origin: str) -> list[str]:
-        return [name for name in self._folder.names() if name.endswith(origin + self._suffix)]
+        return [name for name in filter(_NAME.fullmatch, self._folder.names()) if name.endswith(origin + self._suffix)]
 
 
 def _pack(progress: Progress) -> bytes:

@@ -16,6 +16,7 @@ from lsplm_spark.model.store import Store
 from lsplm_spark.model.training import RunRecord
 from lsplm_spark.spark.tables.settings import Data
 from lsplm_spark.spark.tables.split import Split
+from lsplm_spark.workflows.parts.remembered import is_same_source
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +58,10 @@ class Live:
     def as_rival(self, split: Split) -> Rival:
         before, data, below = self.data, split.data, split.promotion_below
         if data.validation or not self.is_older(split):
-            if (before.validation, before.session) == (data.validation, data.session):
+            has_same_validation = is_same_source(before.validation, data.validation)
+            if has_same_validation and before.session == data.session:
                 below = min(below, self.run.promotion_below)
-            elif before.train == data.train or before.validation == data.validation:
+            elif is_same_source(before.train, data.train) or has_same_validation:
                 below = 0.0
         return Rival(self.model, self.seen or Seen(self.model.ids), below, self.is_older(split))
 

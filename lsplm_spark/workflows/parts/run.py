@@ -59,6 +59,7 @@ def open_store(spark: SparkSession, config: Config) -> Store:
     store = Store(locate(spark, config.output.models))
     if store.root.exists() and not store.root.is_folder():
         raise InputError(f"output.models: {store.root} is a file. Name a folder.")
+    store.require_room(None)
     return store
 
 
@@ -68,4 +69,5 @@ def open_run(spark: SparkSession, config: Config, day: date | None) -> Iterator[
     live = load_live(store, version := store.live())
     encoder = live.model.encoder if live else None
     with read_window(spark, config.data, config.features, day, encoder, config.model.automatic) as split:
+        store.require_room(split.last_day)
         yield Run(config.model_copy(update={"data": split.data}), split, store, version, live).with_present_live()

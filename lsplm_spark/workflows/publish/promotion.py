@@ -16,7 +16,7 @@ def below_the_floor(candidate: Ranking, limits: Promotion) -> list[str]:
     """Spoilt labels make any two models look alike, so a candidate must also be good by itself."""
     assert candidate.logloss is not None
     assert candidate.auc is not None
-    constant, reasons = _constant_loss(candidate), []
+    constant, reasons = candidate.constant_loss, []
     if candidate.logloss >= constant:
         reasons.append(f"its log loss, {candidate.logloss:.4f}, does not beat a constant prediction's {constant:.4f}")
     if candidate.auc < limits.min_auc:
@@ -31,7 +31,7 @@ def worse_than_live(candidate: Ranking, live: Ranking, limits: Promotion, handic
     a constant prediction.
     """
     limits = _allowing_for_chance(limits, live)
-    loss_allowed = handicap * max(_constant_loss(live) - (live.logloss or 0), 0)
+    loss_allowed = handicap * max(live.constant_loss - (live.logloss or 0), 0)
     auc_allowed = limits.auc_margin + handicap * max((live.auc or 0) - 0.5, 0)
     checks = [
         (
@@ -92,8 +92,3 @@ def _allowing_for_chance(limits: Promotion, rows: Ranking) -> Promotion:
     factor = min(math.sqrt(max(_AMPLE_CLICKS / clicks, 1)), _WIDEST)
     defaults = {"logloss_margin", "auc_margin", "calibration_margin"} - limits.model_fields_set
     return limits.model_copy(update={name: factor * getattr(limits, name) for name in defaults})
-
-
-def _constant_loss(rows: Ranking) -> float:
-    shares = (side.sum() / rows.weight for side in (rows.clicks, rows.others) if side.any())
-    return -sum(share * math.log(share) for share in shares)

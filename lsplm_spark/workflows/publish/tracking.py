@@ -6,11 +6,12 @@ import os
 import re
 import sys
 from contextlib import redirect_stdout
+from importlib import import_module, resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from lsplm_spark import __version__
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.location import LocalLocation
 from lsplm_spark.spark.failures import first_line
@@ -20,6 +21,9 @@ log = logging.getLogger(__name__)
 
 # MLflow's own retries would wait for minutes on a server that is down.
 _PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "30"}
+# Or MLflow copies the working folder's pyproject.toml and uv.lock, which may hold an index's password, into the model.
+_NO_PROJECT_FILES = {"MLFLOW_UV_AUTO_DETECT": "false", "MLFLOW_LOG_UV_FILES": "false"}
+_SERVING_NEEDS = "numpy", "numba", "pyarrow"
 _LONGEST_PARAMETER = 6000
 
 
@@ -29,11 +33,12 @@ def track(tracking: Tracking, model: Artifact, result: dict[str, Any], reports: 
         return []
     for name, value in _PATIENCE.items():
         os.environ.setdefault(name, value)
+    os.environ.update(_NO_PROJECT_FILES)
     try:
         with redirect_stdout(sys.stderr), TemporaryDirectory() as folder:  # MLflow prints links
             _log(tracking, model, result, reports, Path(folder))
     except ImportError:
-        return ["The run was not logged, since MLflow is not installed. Install lsplm-spark[mlflow]."]
+        return ["The run was not logged, since MLflow is not installed. Install mlflow-skinny."]
     except Exception as error:
         cause = re.sub(r"://[^/@\s]*@", "://", first_line(error))  # an address may hold a password
         return [f"The run was not logged to MLflow: {cause[:200]}"]
@@ -50,6 +55,7 @@ def _log(tracking: Tracking, model: Artifact, result: dict[str, Any], reports: d
     settings = flattened(model.training.run.configuration)
     figures = flattened({key: value for key, value in result.items() if key != "settings"})
     model.save(LocalLocation(folder / "lsplm"))
+    _copy_code(resources.files("lsplm_spark"), folder / "lsplm_spark")
     with mlflow.start_run(run_name=result["version"]) as run:
         mlflow.set_tags({f"lsplm.{key}": result[key] for key in ("model", "version", "promoted", "reason", "date")})
         mlflow.log_params(
@@ -62,14 +68,23 @@ def _log(tracking: Tracking, model: Artifact, result: dict[str, Any], reports: d
         mlflow.log_metrics({key: value for key, value in figures.items() if type(value) in (int, float)})
         for name, content in reports.items():
             mlflow.log_text(content.decode(), name)
-        needs = [f"lsplm-spark=={__version__}"]
         mlflow.pyfunc.log_model(
             name="model",
             loader_module="lsplm_spark.serving.pyfunc",
             data_path=str(folder / "lsplm"),
-            pip_requirements=needs,
+            code_paths=[str(folder / "lsplm_spark")],  # as a requirement, the name could fetch a stranger's package
+            pip_requirements=[f"{name}=={import_module(name).__version__}" for name in _SERVING_NEEDS],
         )
     log.info("Logged to MLflow as runs:/%s/model.", run.info.run_id)
+
+
+def _copy_code(package: Traversable, folder: Path) -> None:
+    """On a cluster the package is a zip file."""
+    for entry in package.iterdir():
+        if entry.is_dir():
+            _copy_code(entry, folder / entry.name)
+        elif entry.name.endswith(".py"):
+            LocalLocation(folder / entry.name).write(entry.read_bytes())
 
 
 def _text(value: Any) -> str:

@@ -1,24 +1,20 @@
 """Which of the promotion check's reasons apply to a run."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from lsplm_spark.model.assessment import Assessment
 from lsplm_spark.model.drift import changes, emptied_columns
 from lsplm_spark.model.training import Metrics, Volume
+from lsplm_spark.model.verdict import Verdict
 from lsplm_spark.spark.tables.settings import Data
 from lsplm_spark.workflows.parts.live import Live, is_newer
+from lsplm_spark.workflows.parts.remembered import is_same_source
 from lsplm_spark.workflows.parts.run import Run
 from lsplm_spark.workflows.publish.promotion import below_the_floor, too_few, too_good, unusual_day, worse_than_live
 
 _BACKFILL = "the live model was trained on later days"
 _RECENT_DAYS = 14
 _PERFECT = 0.99  # in AUC
-
-
-@dataclass(frozen=True)
-class Verdict:
-    refusals: list[str]
-    warnings: list[str] = field(default_factory=list)
 
 
 def judge(run: Run, found: Assessment | None) -> Verdict:
@@ -63,7 +59,7 @@ def _of_the_day(run: Run) -> list[str]:
 
 
 def _same_rows(first: Data, second: Data) -> bool:
-    return (first.train, first.where, first.label) == (second.train, second.where, second.label)
+    return is_same_source(first.train, second.train) and (first.where, first.label) == (second.where, second.label)
 
 
 def _against(run: Run, live: Live, found: Assessment) -> list[str]:

@@ -4,50 +4,47 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
-from lsplm_spark.spark.failures import first_line
 from lsplm_spark.spark.hadoop import locate
-from lsplm_spark.spark.names import find, find_all
+from lsplm_spark.spark.names import find, named
 from lsplm_spark.spark.tables.days import DayRange, in_window, time_type, with_one_day
-from lsplm_spark.spark.tables.sources import describe_table, provider_of
+from lsplm_spark.spark.targets.table_mark import ROWS, VERSION, WRITING, key_of, mark, rows_in
+from lsplm_spark.spark.targets.table_shape import is_plain_files
 
 log = logging.getLogger(__name__)
 
-_PLAIN_FILES = {"parquet", "orc", "csv", "json", "avro", "hive"}  # providers whose table is whatever files it has
 _JOB = re.compile(r"/part-\d+-([\da-f-]{36})[^/]*$")  # Spark names all files of one write alike
 _ANY_PARTITION = {"hive.exec.dynamic.partition.mode": "nonstrict"}
 
 
-def write_table(scores: DataFrame, name: str, day: DayRange | None, version: str) -> None:
+def write_table(scores: DataFrame, rows: int, name: str, day: DayRange | None, version: str) -> None:
+    """The table has passed `require_own_table` and `require_fit`."""
     spark = scores.sparkSession
     if spark.catalog.tableExists(name):
-        _replace(scores, name, day)
+        mark(spark, name, day, {ROWS: WRITING})
+        try:
+            _replace(scores, name, day)
+        except Exception:
+            mark(spark, name, day, {ROWS: str(rows_in(spark, name, day).count())})
+            raise
     else:
         _create_table(scores, name, day)
-    key = ".".join(["lsplm.version", *(day.days() if day else [])])
-    try:
-        spark.sql(f"alter table {name} set tblproperties ('{key}' = '{quote(version)}')")
-    except (AnalysisException, Py4JJavaError) as error:  # such as a right to write but not to alter
-        log.warning("The model's version could not be noted in %s: %s", name, first_line(error))
+    mark(spark, name, day, {VERSION: version, ROWS: str(rows)})
 
 
 def _replace(scores: DataFrame, name: str, day: DayRange | None) -> None:
     spark, schema = scores.sparkSession, scores.sparkSession.table(name).schema
-    is_plain = provider_of(spark, name) in _PLAIN_FILES
-    _check_table(scores, name, day, is_plain)
     if day:
         scores = with_one_day(scores, day, schema[match_names([day.column], schema.names)[day.column]].dataType)
-    scores = scores.select(find_all(scores, schema.names))  # insertInto matches by position
+    # In the table's order, since insertInto matches by position.
+    scores = scores.select([find(scores, field.name).cast(field.dataType).alias(field.name) for field in schema])
     log.info("Replacing %s.", f"{day.column} = {day.last} of {name}" if day else f"all of {name}")
-    if is_plain:
+    if is_plain_files(spark, name):
         _add_then_delete(scores, name, day)
     else:  # Iceberg and Delta Lake do it in one commit
         scores.writeTo(name).overwrite(_rows_of(scores, day) if day else F.lit(True))
@@ -78,10 +75,7 @@ def _add_then_delete(scores: DataFrame, name: str, day: DayRange | None) -> None
 
 
 def _files(spark: SparkSession, name: str, day: DayRange | None) -> set[str]:
-    spark.catalog.refreshTable(name)
-    table = spark.table(name)
-    rows = table.where(in_window(table, day)) if day else table
-    listed = (row[0] for row in rows.select(F.input_file_name()).distinct().collect())
+    listed = (row[0] for row in rows_in(spark, name, day).select(F.input_file_name()).distinct().collect())
     return {file if locate(spark, file).exists() else unquote(file) for file in listed}  # only some readers escape them
 
 
@@ -94,30 +88,9 @@ def _delete(spark: SparkSession, name: str, files: set[str]) -> None:
 
 
 def _create_table(scores: DataFrame, name: str, day: DayRange | None) -> None:
-    database = name.rpartition(".")[0]
-    if database and not scores.sparkSession.catalog.databaseExists(database):
-        raise InputError(f"The database {database} does not exist. Create it first.")
-    writer = with_one_day(scores, day, None).write.partitionBy(day.column) if day else scores.write
-    writer.format("parquet").saveAsTable(name)
-
-
-def _check_table(scores: DataFrame, name: str, day: DayRange | None, is_plain: bool) -> None:
-    spark, names = scores.sparkSession, scores.sparkSession.table(name).columns
-    if is_plain:
-        partitions = [column.name for column in spark.catalog.listColumns(name) if column.isPartition]
-    else:  # it can replace a day however it is partitioned
-        is_partitioned = any(key.startswith("# Partition") for key in describe_table(spark, name))
-        partitions = [day.column] if day else ["some columns"] * is_partitioned
-    if [column.lower() for column in partitions] != ([day.column.lower()] if day else []):
-        raise InputError(
-            f"The table {name} is partitioned by {', '.join(partitions) or 'nothing'}. Pass --date for a table "
-            "partitioned by the date column alone, and leave it out for one with no partitions."
-        )
-    if sorted(map(str.lower, scores.columns)) != sorted(map(str.lower, names)):
-        raise InputError(
-            f"The table {name} has the columns {', '.join(names)}, and the scores have "
-            f"{', '.join(scores.columns)}. Make them agree, with --keep."
-        )
+    rows = with_one_day(scores, day, None) if day else scores
+    writer = rows.writeTo(name).using("parquet").tableProperty(key_of(ROWS, day), WRITING)
+    (writer.partitionedBy(named(day.column)) if day else writer).create()
 
 
 @contextmanager
