@@ -31,10 +31,10 @@ def test_the_python_examples_run(spark, days, first_night, tmp_path, monkeypatch
 
 
 @pytest.mark.slow
-def test_the_readme_leads_from_a_csv_to_scores(tmp_path):
+def test_the_readme_leads_from_a_csv_to_scores_twice_in_a_row(tmp_path):
     pyarrow.csv.write_csv(LOG.table(0, 1000).drop(["history", "tags", "truth"]), tmp_path / "clicks.csv")
     (walk,) = [example for example in examples("README.md", "sh") if "lsplm init" in example]
-    subprocess.run(["bash", "-ec", walk], cwd=tmp_path, env=ENVIRONMENT, check=True)
+    subprocess.run(["bash", "-ec", 2 * walk], cwd=tmp_path, env=ENVIRONMENT, check=True)
     assert len(pq.read_table(tmp_path / "scores")["score"]) == 10_000
 
 
@@ -61,10 +61,10 @@ def test_the_recipes_run(lsplm, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_tutorial_leads_from_ranklens_to_recommendations(real_data, tmp_path):
+def test_the_tutorial_leads_from_ranklens_to_recommendations_twice_in_a_row(real_data, tmp_path):
     (tmp_path / "data").symlink_to(real_data)
     subprocess.run(
-        ["bash", "-ec", "".join(examples("docs/tutorial.md", "sh"))], cwd=tmp_path, env=ENVIRONMENT, check=True
+        ["bash", "-ec", 2 * "".join(examples("docs/tutorial.md", "sh"))], cwd=tmp_path, env=ENVIRONMENT, check=True
     )
     best, users = (
         pd.read_csv(tmp_path / "best.csv"),

@@ -89,6 +89,7 @@ def usual_ranges(encoder: Encoder, survey: Survey) -> Ranges:
             histogram = survey.numbers[column.name].histogram
             if len(below := np.cumsum(histogram.totals[:, 0])):
                 low, high = np.searchsorted(below, [_UNUSUAL * below[-1], (1 - _UNUSUAL) * below[-1]])
-                next_up = min(high + bool(histogram.dropped_bits), len(below) - 1)  # a bucket goes by its lowest value
-                ranges[column.name] = histogram.values[[low, next_up]].tolist()
+                if histogram.dropped_bits:  # a bucket then holds several numbers, and goes by its lowest
+                    high = min(high + 1, len(below) - 1)
+                ranges[column.name] = histogram.values[[low, high]].tolist()
     return ranges

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from lsplm_spark.core.layout import Role
 from lsplm_spark.features.column import Column, Kind
 from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.drift import changes, usual_health
 from lsplm_spark.model.health import Health, ValueCounts
 from lsplm_spark.model.training import RunRecord
@@ -48,15 +49,16 @@ class Spread:
 
 
 def judge_scores(
-    encoder: Encoder, run: RunRecord, day: str | None, counts: ValueCounts, spread: Spread, usual_mean: float | None
+    model: Artifact, run: RunRecord, day: str | None, counts: ValueCounts, spread: Spread, usual_mean: float | None
 ) -> Verdict:
     """`usual_mean` is None where the scores are no click probabilities."""
-    mean, health = spread.total / counts.rows, counts.health(encoder)
+    mean, health = spread.total / counts.rows, counts.health(model.encoder)
     factor = max(mean / usual_mean, usual_mean / max(mean, 1e-300)) if usual_mean else 1.0
     is_ample = counts.rows >= _ENOUGH_ROWS and counts.sessions >= _ENOUGH_SESSIONS
-    verdict = judge_columns(encoder, run, day, counts, IMPRESSIONS, all_tell=is_ample and factor > _UNUSUAL_MEAN)
+    verdict = judge_columns(model.encoder, run, day, counts, IMPRESSIONS)
     verdict += Verdict(warnings=[*changes(run, day, health, "the model"), *_unknown_columns(run, health)])
-    if is_ample and spread.lowest == spread.highest and _has_told_rows_apart(run):
+    has_features = len(model.ids) > 1
+    if is_ample and has_features and spread.lowest == spread.highest:
         verdict += Verdict([f"all {counts.rows:,} scores are equal"])
     if factor > _UNUSUAL_MEAN:
         finding = f"mean score is {mean:.3g}, and the click rate in training was {usual_mean:.3g}"
@@ -65,16 +67,13 @@ def judge_scores(
     return verdict
 
 
-def judge_columns(
-    encoder: Encoder, run: RunRecord, day: str | None, counts: ValueCounts, limits: Limits, all_tell: bool = False
-) -> Verdict:
-    """With `all_tell`, the scores themselves show that something is amiss, so any broken column is named."""
+def judge_columns(encoder: Encoder, run: RunRecord, day: str | None, counts: ValueCounts, limits: Limits) -> Verdict:
     now, usual, faults = counts.health(encoder), usual_health(run, day), {}
     for column in encoder.inputs:
         is_ample = counts.rows >= _ENOUGH_ROWS and (counts.sessions >= _ENOUGH_SESSIONS or not column.common)
         if is_ample and column.name in run.reliance and (fault := _fault(column, run, now, usual, limits)):
             faults[column.name] = fault
-    if all_tell or sum(max(run.reliance[name], 0) for name in faults) >= _TELLING:
+    if sum(max(run.reliance[name], 0) for name in faults) >= _TELLING:
         return Verdict(list(faults.values()))
     return Verdict()
 
@@ -85,12 +84,13 @@ def _fault(column: Column, run: RunRecord, now: Health, usual: Health, limits: L
     if missing > missing_before + limits.rise or (missing >= limits.nearly_all and missing_before < _MOST):
         return f'{missing:.0%} of the values in "{name}" are missing, against {missing_before:.0%} in training'
     unseen, unseen_before = now.unseen[name], usual.unseen.get(name, 1.0)
-    if unseen and unseen + missing >= limits.nearly_all - 1e-9 and unseen_before < (1 - missing_before) / 2:
+    is_mostly_known = unseen_before < (1 - missing_before) / 2  # or turnover alone could leave no known value
+    if is_mostly_known and unseen and unseen + missing >= limits.nearly_all - 1e-9:
         return f'{unseen:.0%} of the values in "{name}" are unseen, against the usual {unseen_before:.0%}'
     if now.outside.get(name, 0) > limits.rise * (1 - missing_before):
         low, high = run.ranges[name]
         return f'{now.outside[name]:.0%} of the numbers in "{name}" lie outside the usual {low:.6g} to {high:.6g}'
-    has_become_constant = now.commonest[name] == 1 and usual.commonest[name] < _MOST
+    has_become_constant = now.commonest[name] == 1 and usual.commonest.get(name, 1.0) < _MOST
     if has_become_constant and run.reliance[name] >= _DECISIVE and not (limits.may_be_constant or _is_fixed(column)):
         return f'"{name}" holds one value only'
     return None
@@ -99,10 +99,6 @@ def _fault(column: Column, run: RunRecord, now: Health, usual: Health, limits: L
 def _is_fixed(column: Column) -> bool:
     """Candidates are usually scored as if all were shown in one slot, at one time."""
     return column.role is Role.POSITION or column.kind is Kind.TIME or bool(_SLOT.search(column.name))
-
-
-def _has_told_rows_apart(run: RunRecord) -> bool:
-    return any(run.reliance.values()) or (run.validation.auc or 0.5) > 0.5
 
 
 def _unknown_columns(run: RunRecord, health: Health) -> list[str]:

@@ -13,6 +13,7 @@ from lsplm_spark.model.plausibility import CATALOGUE, judge_columns
 from lsplm_spark.model.verdict import Verdict
 from lsplm_spark.spark.evaluate import recommending
 from lsplm_spark.spark.evaluate.monitor import count_values
+from lsplm_spark.spark.tables.coverage import require_coverage
 from lsplm_spark.spark.tables.days import DayRange
 from lsplm_spark.spark.tables.settings import Data
 from lsplm_spark.spark.tables.sources import Source, open_source, read_source
@@ -60,7 +61,7 @@ def _read(spark: SparkSession, address: str, data: Data, day: DayRange | None, o
         source = read_source(spark, address, data, day)
     refuse_reading(source.frame, output.address)
     if source.left_out.to_json():
-        source.left_out.require_few(address, source.lines, source.frame.count())
+        require_coverage(source, source.frame.count(), address, data)
     return source
 
 

@@ -1,18 +1,23 @@
 """`lsplm score`: a source's rows with their click probabilities."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import reduce
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from lsplm_spark.features.encoder import match_names
 from lsplm_spark.features.merging import total
+from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.plausibility import judge_scores
+from lsplm_spark.model.training import RunRecord
 from lsplm_spark.model.verdict import Verdict
 from lsplm_spark.spark.evaluate.monitor import Monitor
 from lsplm_spark.spark.evaluate.scoring import Outputs, with_scores
 from lsplm_spark.spark.names import with_fields
-from lsplm_spark.spark.tables.days import in_window
+from lsplm_spark.spark.tables.coverage import require_coverage
+from lsplm_spark.spark.tables.days import DayRange, each_day, in_window
 from lsplm_spark.spark.tables.sources import Source, read_source
 from lsplm_spark.spark.targets.overlap import refuse_overlap, refuse_reading
 from lsplm_spark.spark.targets.writing import check_target, staged, written_apart
@@ -42,24 +47,37 @@ def score(
     refuse_reading(source.frame, output.address)
     keep = None if keep is None else _with_date_column(keep, source, request.input)
     seen, run = yardstick_of(folder, model)
-    usual_mean = run.click_rate if request.use_position else None
-    parts, observed, verdict = [], [], Verdict()
+    monitors = {day: Monitor(spark.sparkContext, seen, run.ranges) for day in each_day(window)}
+
+    def scores_of(part: DayRange | None) -> DataFrame:
+        """Day by day, so that each is judged by itself."""
+        frames = []
+        for day in each_day(part):
+            rows = source.frame.where(in_window(source.frame, day)) if day else source.frame
+            frames.append(with_scores(rows, model, data.session, outputs, keep, monitors[day]))
+        return reduce(lambda first, second: first.union(second), frames)
+
     with ExitStack() as cleanup:
-        for day in written_apart(output.address, window):
-            rows = source.frame.where(in_window(source.frame, day)) if day and day != window else source.frame
-            monitor = Monitor(spark.sparkContext, seen, run.ranges)
-            scores = with_scores(rows, model, data.session, outputs, keep, monitor)
-            parts.append(cleanup.enter_context(staged(scores, output.address, day)))
-            observed.append(found := monitor.observed)
-            last_day = day.days()[-1] if day else None
-            of_day = judge_scores(model.encoder, run, last_day, found.values, found.scores, usual_mean)
-            verdict += of_day.on_day(last_day) if day != window else of_day
-        source.left_out.require_few(request.input, source.lines, sum(part.rows for part in parts))
+        parts = [
+            cleanup.enter_context(staged(scores_of(part), output.address, part))
+            for part in written_apart(output.address, window)
+        ]
+        require_coverage(source, sum(part.rows for part in parts), request.input, data)
+        verdict = _judge(model, run, monitors, request.use_position)
         delivery = deliver(parts, output, folder.name, verdict, source.left_out)
-    whole = total(observed)
+    whole = total(monitor.observed for monitor in monitors.values())
     assert whole is not None
     health, mean = whole.values.health(model.encoder), whole.scores.total / delivery.rows
     return Scored(**vars(delivery), mean_score=mean, missing=health.missing, unseen=health.unseen)
+
+
+def _judge(model: Artifact, run: RunRecord, monitors: Mapping[DayRange | None, Monitor], use_position: bool) -> Verdict:
+    verdict, usual_mean = Verdict(), run.click_rate if use_position else None
+    for window, monitor in monitors.items():
+        day, found = window.days()[0] if window else None, monitor.observed
+        of_day = judge_scores(model, run, day, found.values, found.scores, usual_mean)
+        verdict += of_day.on_day(day) if len(monitors) > 1 else of_day
+    return verdict
 
 
 def _with_date_column(keep: list[str], source: Source, what: str) -> list[str]:

@@ -59,7 +59,7 @@ def test_three_nights_from_hive_to_hive_with_a_refusal_on_the_last(tmp_path, ins
         return subprocess.run(command, cwd=tmp_path, env=environment, check=False).returncode
 
     assert run(SCRIPTS / "python", "-c", LOAD) == run(airflow, "db", "migrate") == 0
-    codes = [run(airflow, "dags", "test", "lsplm_daily", f"2026-12-0{firing}T00:00:00Z") for firing in (3, 4, 5)]
+    codes = [run(airflow, "dags", "test", "lsplm_daily", f"2026-12-0{firing}T00:00:00Z") for firing in (3, 3, 4, 5)]
     query = "select state, try_number from task_instance where task_id = ? order by start_date"
     states = {
         task: sqlite3.connect(tmp_path / "airflow.db").execute(query, [task]).fetchall()
@@ -67,7 +67,7 @@ def test_three_nights_from_hive_to_hive_with_a_refusal_on_the_last(tmp_path, ins
     }
     assert states["train"] == states["score"] == [("success", 1)] * 3
     assert states["check_promotion"] == [("success", 1), ("success", 1), ("failed", 1)]
-    assert codes == [0, 0, 1]
+    assert codes == [0, 0, 0, 1]
     results = {day: json.loads((tmp_path / f"models/days/2026-12-0{day}/result.json").read_text()) for day in (2, 3, 4)}
     for day, scored_by in ((2, 2), (3, 3), (4, 3)):
         scores = pq.read_table(tmp_path / f"warehouse/ads.db/scores/dt=2026-12-0{day}")

@@ -8,7 +8,7 @@ import pytest
 
 from lsplm_spark.workflows.parts.config import load_config
 from lsplm_spark.workflows.train import train
-from tests.logs import contents, write_toml
+from tests.logs import LOG, RICH_SAMPLE, contents, write_toml
 
 
 def shop(rows, seed, day="2026-12-02"):
@@ -79,10 +79,11 @@ def test_a_model_without_a_validation_set_knows_what_it_relies_on(spark, score, 
     assert score(shop(1000, 1).assign(segment=None), model=model).code == 3
 
 
-def test_one_broken_day_keeps_all_days_from_being_written(score, tmp_path):
+@pytest.mark.parametrize("name", ["out", "out.csv"])
+def test_one_broken_day_keeps_all_days_from_being_written(score, tmp_path, name):
     days = pd.concat([shop(500, 1), shop(500, 2, "2026-12-03").assign(segment=None)])
-    assert "on 2026-12-03" in score(days, "--date", "2026-12-02..2026-12-03").json["reason"]
-    assert not (tmp_path / "out").exists()
+    assert "on 2026-12-03" in score(days, "--date", "2026-12-02..2026-12-03", target=tmp_path / name).json["reason"]
+    assert not (tmp_path / name).exists()
 
 
 def test_an_empty_input_keeps_the_target_even_when_forced(score, tmp_path):
@@ -149,6 +150,19 @@ def test_rows_without_a_day_are_counted_and_many_are_refused(lsplm, spark, model
     assert score(20).json["left_out"] == {"no_day": 20}
     score(900).refuses("900 of 1,000")
     assert len(pd.read_parquet(tmp_path / "out")) == 980
+
+
+def test_rows_without_a_day_that_gathered_over_a_long_history_refuse_only_a_short_day(score):
+    history = [shop(200, day, f"2026-11-{day:02d}") for day in range(1, 30)]
+    lost = shop(150, 0).assign(dt=None)
+    assert score(pd.concat([*history, lost, shop(200, 0)]), "--date", "2026-12-02").json["left_out"] == {"no_day": 150}
+    score(pd.concat([*history, lost, shop(50, 0)]), "--date", "2026-12-02").refuses("150 of 200")
+
+
+def test_a_stored_model_without_a_record_of_reliance_is_judged_by_its_report(score):
+    store, rows = RICH_SAMPLE / "nightly-store", LOG.table(3, 100).to_pandas()
+    assert score(rows, model=store).code == 0
+    assert '"category" are missing' in score(rows.assign(category=None, price=None), model=store).json["reason"]
 
 
 def test_malformed_lines_are_counted_and_many_are_refused(lsplm, model, tmp_path):

@@ -101,6 +101,8 @@ def test_a_table_is_taken_over_only_while_it_is_empty(score, spark):
     spark.sql("truncate table exams")
     assert [score("table:exams").code for _ in range(2)] == [0, 0]
     spark.sql("insert into exams values (1, 97.5)")
+    score("table:exams").refuses("15,001 rows in the place of our 15,000")
+    spark.sql("insert overwrite exams values (1, 97.5)")
     score("table:exams").refuses("1 rows")
     assert spark.table("exams").where("score = 97.5").count() == 1
 

@@ -55,6 +55,9 @@ def test_a_local_report_names_no_value_of_a_column_with_many(people, tmp_path):
         ("s3a://KEY:se/cret@bucket/clicks", "s3a://bucket/clicks"),
         ("abfss://logs@account.dfs.core.windows.net/a?sv=1&sig=secret", "abfss://logs@account.dfs.core.windows.net/a"),
         ("hdfs://host:8020/a@b/dt=2026-12-0?", "hdfs://host:8020/a@b/dt=2026-12-0?"),
+        ("s3a://KEY:12/cret@bucket/clicks", "s3a://bucket/clicks"),
+        ("ftp://me:p@ss@host/clicks", "ftp://host/clicks"),
+        ("https://TOKEN@host/clicks", "https://host/clicks"),
         ("table:ads.clicks", "table:ads.clicks"),
     ],
 )

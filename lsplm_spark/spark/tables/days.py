@@ -47,6 +47,13 @@ class DayRange:
         return [(self.last - timedelta(back)).isoformat() for back in reversed(range(self.length))]
 
 
+def each_day(window: DayRange | None) -> list[DayRange | None]:
+    """Data without days counts as one part."""
+    if window is None:
+        return [None]
+    return [DayRange(window.column, date.fromisoformat(day)) for day in window.days()]
+
+
 def time_type(frame: DataFrame, name: str) -> T.DataType | None:
     kind = frame.select(find(frame, name)).schema[0].dataType
     return kind if isinstance(kind, T.DateType | T.TimestampType | T.TimestampNTZType) else None

@@ -59,8 +59,8 @@ def aside_in(parent: Location, target: str) -> Iterator[Aside]:
 
 
 def _is_left_over(folder: Location, prefix: str) -> bool:
-    """A name with one group of digits does not say which target it was for."""
-    is_for_target = folder.name.startswith(prefix) or folder.name.count("-") == 1
+    names_no_target = folder.name.count("-") == 1  # as earlier releases named it; any run may clear such a folder
+    is_for_target = folder.name.startswith(prefix) or names_no_target
     if not (ASIDE.fullmatch(folder.name) and is_for_target and folder.is_folder()):
         return False
     return set(folder.names()) <= {_NEW, _OLD, _RUNNING}

@@ -42,9 +42,12 @@ def require_own_table(spark: SparkSession, name: str, day: DayRange | None) -> N
     noted = properties.get(key_of(ROWS, day))
     if noted == WRITING or (noted is None and key_of(VERSION, day) in properties):
         return
-    if (added := rows_in(spark, name, day).count() - int(noted or 0)) > 0:
+    if any(key.startswith(VERSION) and (key == VERSION) == bool(day) for key in properties):
+        return  # it was written both whole and by day, so no count stands for these rows
+    if (rows := rows_in(spark, name, day).count()) not in (0, int(noted or 0)):
         of_day = f" with {day.column} = {day.last}" if day else ""
-        raise not_ours(f"The table {name}", [f"{added:,} rows{of_day}"], "Choose another table, or move those rows.")
+        held = f"{rows:,} rows{of_day}" + (f" in the place of our {int(noted):,}" if noted else "")
+        raise not_ours(f"The table {name}", [held], "Choose another table, or delete those rows.")
 
 
 def mark(spark: SparkSession, name: str, day: DayRange | None, facts: dict[str, str]) -> None:

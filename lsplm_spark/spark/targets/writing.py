@@ -7,14 +7,13 @@ only then writes them.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import date
 
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.spark.hadoop import locate
-from lsplm_spark.spark.tables.days import DayRange
+from lsplm_spark.spark.tables.days import DayRange, each_day
 from lsplm_spark.spark.tables.sources import query_of, table_name
 from lsplm_spark.spark.targets.path import write_path
 from lsplm_spark.spark.targets.path_mark import is_one_file, require_own_path
@@ -44,9 +43,9 @@ class Staged:
 
 def written_apart(address: str, window: DayRange | None) -> list[DayRange | None]:
     """Each day has a partition, except in a CSV or JSON file."""
-    if window is None or (not table_name(address) and is_one_file(address.rpartition("/")[2])):
+    if not table_name(address) and is_one_file(address.rpartition("/")[2]):
         return [window]
-    return [DayRange(window.column, date.fromisoformat(day)) for day in window.days()]
+    return each_day(window)
 
 
 def check_target(spark: SparkSession, address: str, window: DayRange | None) -> None:

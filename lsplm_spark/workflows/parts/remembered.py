@@ -19,7 +19,8 @@ _READING = {
     *("numfeatures", "vectortype", "pathglobfilter", "recursivefilelookup"),
 }
 _DIGEST = re.compile(r"#[\da-f]{16}")
-_PASSWORD = re.compile(r"(?<=://)[^/@:]*:(?!\d+/)[^@]*@")
+_S3_KEYS = re.compile(r"(?i)^(s3\w?://)[^/:]*:.*@")  # the secret one may hold slashes
+_USER = re.compile(r"(?i)^((?!abfs|wasb)[\w+]+://)[^/]*@")  # on Azure, that part names the container
 _SIGNATURE = re.compile(r"(://[^?]*)\?[\w-]+=.*")
 
 
@@ -36,7 +37,9 @@ def remembered(config: Config) -> dict[str, Any]:
 def without_secrets(address: str) -> str:
     """Enough to know the address again. Of a query, which can hold a key anywhere, that is a digest."""
     if (query := query_of(address)) is None:
-        return _SIGNATURE.sub(r"\1", _PASSWORD.sub("", address))
+        for secret in (_S3_KEYS, _USER, _SIGNATURE):
+            address = secret.sub(r"\1", address)
+        return address
     return address if _DIGEST.fullmatch(query) else f"sql:#{hashlib.sha256(query.encode()).hexdigest()[:16]}"
 
 
