@@ -5,7 +5,8 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import ndcg_score
 
-from lsplm_spark.model.evaluation import FOLDS, RECORD, Evaluation
+from lsplm_spark.model.evaluation import RECORD, Evaluation
+from lsplm_spark.model.folds import FOLDS
 from lsplm_spark.model.session_ranks import ndcg_and_mrr
 
 

@@ -199,14 +199,14 @@ def _describe_result(result: "Result") -> str:
 
     from lsplm_spark.core.settings import Settings
     from lsplm_spark.report.left_out import describe_left_out
-    from lsplm_spark.report.text import describe_promotion, describe_run
+    from lsplm_spark.report.text import describe_run
     from lsplm_spark.workflows import tune
 
-    lines = [describe_run(result.summary), *([describe_promotion(result.promotion)] if result.promotion else [])]
+    verdict = "It is live." if result.promoted else f"Not promoted: {printable(str(result.reason))}."
+    lines = [verdict, describe_run(result.summary)]
     lines += describe_left_out(result.left_out)
     lines += [f"Warning: {printable(warning)}" for warning in result.warnings]
     lines += [f"Model: {result.model}", f"Report: {result.model}/report.html"]
-    lines.append("It is live." if result.promoted else f"Not promoted: {printable(str(result.reason))}.")
     if result.trials:
         block = tune.tuned_keys(Settings(**result.settings))
         lines += ["", tomlkit.dumps({"model": block}).strip()]

@@ -10,14 +10,18 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lsplm_spark.errors import InputError
+from lsplm_spark.features.accidents import Dates, count_dates
 from lsplm_spark.features.counting import count_block, merge_counts
+from lsplm_spark.features.day_counts import DayCounts, count_days
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.hashed import HashedBlock, hash_rows
-from lsplm_spark.features.merging import field_by_field
+from lsplm_spark.features.merging import field_by_field, merged
 from lsplm_spark.features.working_columns import (
+    DAY,
     DRAW,
     LABEL,
     LEVELLING,
+    NO_DAY,
     PART,
     PROMOTION,
     SESSION,
@@ -36,12 +40,14 @@ class Kind(IntEnum):
     EXTENT = 2
     VALIDATION = 3  # a ValidationBatch
     LEVELLING = 4  # a list of HashedBlock
+    DAYS = 5  # DayCounts by day, where the rows have a DAY
 
 
 @dataclass(frozen=True)
 class ValidationBatch:
     hashed: HashedBlock
     users: pa.Array  # hashes
+    sessions: pa.Array  # hashes
     draws: NDArray[np.float64]
     for_live: HashedBlock | str | None = None  # as a live model with another encoder sees it, or why it cannot
 
@@ -50,8 +56,8 @@ class ValidationBatch:
         """For a run with no validation set: the blocks that it stopped early on, or else those that it trained on."""
         for hashed in blocks:
             if hashed.block.validation == stopping:
-                rows = len(hashed.block.clicked)
-                yield cls(hashed, pa.nulls(rows, pa.int64()), np.zeros(rows))
+                nobody = pa.nulls(len(hashed.block.clicked), pa.int64())
+                yield cls(hashed, nobody, nobody, np.zeros(len(nobody)))
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,7 @@ class Extent:
     weight: NDArray[np.float64] = field(default_factory=lambda: np.zeros((4, 2)))
     groups: int = 0  # of the training rows
     checksum: int = 0  # of the rows; modulo 2**64 it does not depend on their order or their batches
+    dates: Dates = field(default_factory=dict)  # of the rows to train on
 
     __add__ = field_by_field
 
@@ -86,21 +93,23 @@ class Packing:
 def contents(packing: Packing, source: int, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[Kind, int, Any]]:
     """Blocks are dealt out in turn, so every partition gets as much. Counts go where their id says."""
     extent, pending, partitions = Extent(), list[pa.Table](), packing.partitions
+    days: dict[int, DayCounts] = {}
     for turn, batch in enumerate(batches, source):
         blocks, parts = [], batch[PART].to_numpy()
         for part in np.unique(parts).tolist():
             rows = batch if (parts == part).all() else batch.filter(parts == part)
             hashed, text = hash_batch(packing.encoder, rows)
             extent += Extent.of(hashed, part)
+            if part == TRAINING or (part == STOPPING and packing.finish):
+                extent += Extent(dates=count_dates(packing.encoder, _inputs(packing.encoder, rows)))
+            if part != LEVELLING and DAY in rows.schema.names:
+                days = merged(days, count_days(hashed, rows[DAY].to_numpy(), len(packing.encoder.columns)))
             if part in (TRAINING, STOPPING):
                 blocks.append(replace(hashed, block=replace(hashed.block, validation=part == STOPPING)))
                 pending.append(count_block(blocks[-1], text, trained_on=part == TRAINING or packing.finish))
             if part in (STOPPING, PROMOTION) and packing.assessed:
-                yield (
-                    Kind.VALIDATION,
-                    0,
-                    ValidationBatch(hashed, rows[USER], np.array(rows[DRAW]), _for_live(packing.live, rows)),
-                )
+                draws, for_live = np.array(rows[DRAW]), _for_live(packing.live, rows)
+                yield Kind.VALIDATION, 0, ValidationBatch(hashed, rows[USER], rows[SESSION], draws, for_live)
             if part == LEVELLING:
                 yield Kind.LEVELLING, 0, [hashed]
         yield Kind.BLOCKS, turn % partitions, blocks
@@ -111,11 +120,15 @@ def contents(packing: Packing, source: int, batches: Iterator[pa.RecordBatch]) -
     if pending:
         yield from _shards(merge_counts(pending), packing.shards)
     yield Kind.EXTENT, 0, extent
+    yield Kind.DAYS, 0, {day: counts for day, counts in days.items() if day != NO_DAY}
 
 
 def hash_batch(encoder: Encoder, batch: pa.RecordBatch) -> tuple[HashedBlock, pa.StringArray]:
-    arrays = {name: batch[found] for name, found in encoder.input_names(batch.schema.names).items()}
-    return hash_rows(encoder, arrays, batch[SESSION], batch[LABEL], batch[WEIGHT])
+    return hash_rows(encoder, _inputs(encoder, batch), batch[SESSION], batch[LABEL], batch[WEIGHT])
+
+
+def _inputs(encoder: Encoder, batch: pa.RecordBatch) -> dict[str, pa.Array]:
+    return {name: batch[found] for name, found in encoder.input_names(batch.schema.names).items()}
 
 
 def _for_live(encoder: Encoder | None, batch: pa.RecordBatch) -> HashedBlock | str | None:

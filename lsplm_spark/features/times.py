@@ -31,6 +31,13 @@ _ISO_ZONE = (r" ([-+]\d\d:?\d\d)$", r"\1"), (r"([T ]\d\d(:\d\d)*)$", r"\1Z")
 
 def hours_and_weekdays(column: Column, values: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray]:
     """Weekdays count from Monday. The last array says which values are unknown."""
+    since_1970, unknown = local_hours(column, values)
+    days, hours = np.divmod(since_1970, 24)
+    return hours, (days + FIRST_WEEKDAY) % 7, unknown
+
+
+def local_hours(column: Column, values: pa.Array) -> tuple[NDArray[np.int64], NDArray]:
+    """Since 1970 by the zone's clocks, and which values are unknown."""
     seconds = as_seconds(column, values)
     unknown = np.isnan(seconds)
     if len(outside := seconds[(seconds < _EARLIEST) | (seconds >= _LATEST)]):
@@ -38,9 +45,8 @@ def hours_and_weekdays(column: Column, values: pa.Array) -> tuple[NDArray[np.int
             f'Column "{column.name}" holds a time outside the years 1900 to 2099 ({outside[0]:.0f} seconds from 1970). '
             "Check its unit in features.times, and write unknown times as null."
         )
-    seconds, (changes, offsets) = np.floor(np.where(unknown, 0, seconds)).astype(np.int64), clock_changes(column.zone)
-    days, hours = np.divmod((seconds + offsets[np.searchsorted(changes, seconds, "right")]) // 3600, 24)
-    return hours, (days + FIRST_WEEKDAY) % 7, unknown
+    whole, (changes, offsets) = np.floor(np.where(unknown, 0, seconds)).astype(np.int64), clock_changes(column.zone)
+    return (whole + offsets[np.searchsorted(changes, whole, "right")]) // 3600, unknown
 
 
 def as_seconds(column: Column, values: pa.Array) -> NDArray[np.float64]:

@@ -16,6 +16,7 @@ from lsplm_spark.core.objective import Evaluation, Query, evaluate_blocks
 from lsplm_spark.core.progress import Solution
 from lsplm_spark.core.settings import STEERING_SHARE, Settings
 from lsplm_spark.errors import InputError
+from lsplm_spark.features.accidents import Accidents
 from lsplm_spark.features.counting import merge_counts, values_by_column
 from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.features.packing import Kind, Packing, ValidationBatch, contents
@@ -31,7 +32,6 @@ from lsplm_spark.model.assessment import Assessment
 from lsplm_spark.model.examination import Examination
 from lsplm_spark.model.fitted import Fit
 from lsplm_spark.model.health import usual_ranges
-from lsplm_spark.model.scorecard import card_of_users
 from lsplm_spark.model.seen import SEEN, Seen
 from lsplm_spark.model.store import REPORT, REPORT_PAGE, as_json
 from lsplm_spark.model.training import RunRecord
@@ -73,6 +73,7 @@ def train(
         np.array([each.role for each in encoder.columns], np.int8),
         None if settings.automatic else settings.screening_mass,
     )
+    counts = Accidents.of(encoder, extent.dates).remove_from(counts)
     counts = screen(
         roles, spec.min_count, least, int(np.count_nonzero(counts["count"].to_numpy())) > FEW_FEATURES, counts
     )
@@ -97,10 +98,9 @@ def train(
     found = _assess(replace(fitted, model=shown), seen, parcels[Kind.VALIDATION, 0] if held else in_sample)
     run = found.as_usual(run)
     if held:
-        run = replace(run, validation=found.ranking.metrics(found.gauc), gate_shares=found.gate_shares)
+        run = replace(run, validation=found.validation, gate_shares=found.gate_shares)
     record = replace(fitted.model.training, run=run)
-    report = build_report(replace(shown, training=record), fitted.solution, census, found if held else None, None, [])
-    report["refusals"] = []
+    report = build_report(replace(shown, training=record), fitted.solution, census, found if held else None, None, None)
     files = {REPORT: as_json(report), REPORT_PAGE: render_html(report).encode(), SEEN: seen.to_file()}
     return Trained(replace(fitted.model, training=record), fitted.solution, files)
 
@@ -108,4 +108,4 @@ def train(
 def _assess(fitted: Fit, seen: Seen, batches: Iterable[ValidationBatch]) -> Assessment:
     examination = Examination.of(fitted, seen, 1.0, None)
     cards, users = zip(*examination.score(batches), strict=True)
-    return examination.conclude(reduce(add, cards, card_of_users(np.concatenate(users))))
+    return examination.conclude(reduce(add, cards, examination.score_groups(np.concatenate(users))))

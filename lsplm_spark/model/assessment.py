@@ -1,96 +1,66 @@
 """What is measured of a model on validation rows. The promotion check and the report read it."""
 
-import math
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lsplm_spark.features.histogram import Histogram
-from lsplm_spark.features.merging import field_by_field
 from lsplm_spark.model.explanation import Explanation
-from lsplm_spark.model.health import Health
-from lsplm_spark.model.training import Metrics, RunRecord
+from lsplm_spark.model.health import Health, ValueCounts
+from lsplm_spark.model.performance import Performance
+from lsplm_spark.model.ranking import Ranking
+from lsplm_spark.model.training import RunRecord, Validation
 
-_EPSILON = 1e-15  # log loss takes no probability closer than this to 0 or 1
-_DISTINCT_SCORES = 2**17
+# The forecast is the candidate before its finish on the newest day, and the baseline is logistic regression.
+FINAL, FORECAST, BASELINE, LIVE = "final", "forecast", "baseline", "live"
 
 
-def log_losses(scores: NDArray[np.float64], clicked: NDArray[np.bool_]) -> NDArray[np.float64]:
-    return -np.log(np.maximum(np.where(clicked, scores, 1 - scores), _EPSILON))
+class Part(Enum):
+    """Of the validation rows."""
+
+    ALL = auto()
+    CHECK = auto()  # those that the candidate has neither trained nor stopped early on
+    SHARED = auto()  # those of them that the live model has not seen either
 
 
 @dataclass(frozen=True)
-class Ranking:
-    """Weights in buckets of rising score. Each distinct score has its own, up to 131,072 of them."""
+class Testimony:
+    """What all validation rows look like to the live model."""
 
-    rows: int
-    loss: float
-    clicked_rows: int
-    histogram: Histogram  # of other rows, of clicks, and of the clicks that the scores expect
-
-    __add__ = field_by_field
-
-    @classmethod
-    def of(cls, scores: NDArray[np.float64], clicked: NDArray[np.bool_], weights: NDArray) -> "Ranking":
-        loss = log_losses(scores, clicked) * weights
-        totals = np.column_stack([~clicked, clicked, scores]) * weights[:, None]
-        return cls(len(scores), float(loss.sum()), int(clicked.sum()), Histogram.of(scores, totals, _DISTINCT_SCORES))
-
-    @property
-    def others(self) -> NDArray[np.float64]:
-        return self.histogram.totals[:, 0]
-
-    @property
-    def clicks(self) -> NDArray[np.float64]:
-        return self.histogram.totals[:, 1]
-
-    @property
-    def predicted(self) -> NDArray[np.float64]:
-        return self.histogram.totals[:, 2]
-
-    @property
-    def weight(self) -> float:
-        return float(self.others.sum() + self.clicks.sum())
-
-    @property
-    def logloss(self) -> float | None:
-        return self.loss / self.weight if self.weight else None
-
-    @property
-    def constant_loss(self) -> float:
-        """Of predicting these rows' click rate for each of them."""
-        shares = (side.sum() / self.weight for side in (self.clicks, self.others) if side.any())
-        return -sum(share * math.log(share) for share in shares)
-
-    @property
-    def auc(self) -> float | None:
-        pairs = float(self.others.sum() * self.clicks.sum())
-        return float((self.clicks * (np.cumsum(self.others) - self.others / 2)).sum()) / pairs if pairs else None
-
-    @property
-    def calibration(self) -> float | None:
-        """Predicted over observed clicks."""
-        return float(self.predicted.sum() / self.clicks.sum()) if self.clicks.any() else None
-
-    def metrics(self, gauc: float | None = None) -> Metrics:
-        return Metrics(self.rows, self.logloss, self.auc, self.calibration, gauc)
+    performance: Performance
+    values: ValueCounts
+    health: Health
+    importance: dict[str, float]
 
 
 @dataclass(frozen=True)
 class Assessment:
-    ranking: Ranking  # of the model before it was finished on these rows
+    performances: dict[tuple[str, Part], Performance]  # by model, where the part has rows of both classes
+    expected: Performance  # on all rows, of the model before it was finished on them
     gauc: float | None
-    baseline: Ranking | None  # of logistic regression
     regions: NDArray[np.float64]  # (regions, 2) the weight of rows where each has the largest share, and of clicks
     gate_shares: list[float]  # each region's mean share of the gate
     health: Health
-    health_for_live: Health | None  # the same rows as the live model encodes them
     importance: dict[str, float]  # by column, how much the log loss rises without it
     samples: list[tuple[bool, Explanation]]  # each with whether it was clicked
-    for_promotion: Ranking  # on the rows that early stopping did not use
-    # This model and the live one, on rows new to both: first on equal terms, then as published if that differs.
-    against_live: list[tuple[Ranking, Ranking]]
+    testimony: Testimony | None  # None if there is no live model, or it cannot score these rows
+
+    def of(self, model: str, part: Part) -> Performance | None:
+        return self.performances.get((model, part))
+
+    @property
+    def ranking(self) -> Ranking:
+        return self.expected.ranking
+
+    @property
+    def baseline(self) -> Ranking | None:
+        found = self.of(BASELINE, Part.ALL)
+        return found.ranking if found else None
+
+    @property
+    def validation(self) -> Validation:
+        return self.expected.figures(self.gauc)
 
     @property
     def reliance(self) -> dict[str, float]:

@@ -13,13 +13,13 @@ _NEARLY_ALL, _MOST = 0.98, 0.9
 
 def usual_health(run: RunRecord, day: str | None) -> Health:
     """What to expect of that day's rows, or with no day of the next one's."""
-    later = {name: 1 - (1 - share) ** _days_after(run, day) for name, share in run.unseen_next_day.items()}
+    later = {name: 1 - (1 - share) ** days_after(run, day) for name, share in run.unseen_next_day.items()}
     return Health(run.missing, run.unseen | later, run.commonest)
 
 
 def daily_unseen(run: RunRecord, day: str | None, now: Health) -> dict[str, float]:
     """The shares that are new in one day, given those that are new to an earlier model."""
-    return {name: 1 - (1 - share) ** (1 / _days_after(run, day)) for name, share in now.unseen.items()}
+    return {name: 1 - (1 - share) ** (1 / days_after(run, day)) for name, share in now.unseen.items()}
 
 
 def changes(run: RunRecord, day: str | None, now: Health, model: str) -> Iterator[str]:
@@ -38,10 +38,6 @@ def changes(run: RunRecord, day: str | None, now: Health, model: str) -> Iterato
                 )
 
 
-def emptied_columns(run: RunRecord, now: Health) -> list[str]:
-    return [name for name, share in now.missing.items() if _has_become_all(share, run.missing.get(name, 1.0))]
-
-
 def _most_unseen(usual: float) -> float:
     """Where items turn over, a few popular ones swing the share from day to day, and most of all near one half.
 
@@ -55,5 +51,5 @@ def _has_become_all(share: float, before: float) -> bool:
     return share >= _NEARLY_ALL and before < _MOST
 
 
-def _days_after(run: RunRecord, day: str | None) -> int:
+def days_after(run: RunRecord, day: str | None) -> int:
     return max((date.fromisoformat(day) - date.fromisoformat(run.last_day)).days, 1) if day and run.last_day else 1

@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 from scipy.special import entr, stdtrit
 
 from lsplm_spark.features.merging import field_by_field
-from lsplm_spark.model.assessment import Ranking
+from lsplm_spark.model.folds import FEWEST_FOLDS, standard_error
+from lsplm_spark.model.ranking import Ranking
 from lsplm_spark.model.scorecard import grouped_auc
 from lsplm_spark.model.session_ranks import ndcg_and_mrr
 from lsplm_spark.model.training import Metrics
 
-# Sessions are dealt into this many folds. How a difference varies between them gives its confidence interval.
-FOLDS = 40
 # A row travels twice: with its user as `group`, for GAUC, and with its fold, for all else.
 RECORD = np.dtype(
     [
@@ -27,7 +26,6 @@ RECORD = np.dtype(
     ]
 )
 COMPARED = "logloss", "auc", "normalised_entropy", "ndcg", "mrr"
-_FEWEST_FOLDS = 5
 
 Segment = int | None  # a value's hash, or None for all rows
 
@@ -130,16 +128,14 @@ class Evaluation:
         for name in (name for name in COMPARED if ours[name] is not None):
             folds = [(weight, *(getattr(side, name) for side in sides)) for weight, *sides in self.folds[segment]]
             gaps = np.array([(weight, one - other) for weight, one, other in folds if one is not None])
-            value, reach = ours[name] - theirs[name], _half_width(*gaps.T) if len(gaps) >= _FEWEST_FOLDS else None
+            value, reach = ours[name] - theirs[name], _half_width(*gaps.T) if len(gaps) >= FEWEST_FOLDS else None
             found[name] = Difference(value, *((None, None) if reach is None else (value - reach, value + reach)))
         return found
 
 
 def _half_width(weights: NDArray, gaps: NDArray) -> float:
     """Student's, for a weighted mean of independent folds."""
-    shares, folds = weights / weights.sum(), len(gaps)
-    variance = ((shares * (gaps - shares @ gaps)) ** 2).sum() * folds / (folds - 1)
-    return float(stdtrit(folds - 1, 0.975) * np.sqrt(variance))
+    return float(stdtrit(len(gaps) - 1, 0.975)) * standard_error(weights, weights * gaps)
 
 
 def _sums_of(rows: NDArray, score: str) -> _Sums:

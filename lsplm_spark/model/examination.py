@@ -2,20 +2,21 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lsplm_spark.features.hashed import HashedBlock
+from lsplm_spark.core.kernel import Prediction
 from lsplm_spark.features.packing import ValidationBatch
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.assessment import Assessment, Ranking
+from lsplm_spark.model.assessment import BASELINE, FINAL, FORECAST, LIVE, Assessment, Part, Testimony
 from lsplm_spark.model.explanation import explain
 from lsplm_spark.model.fitted import Fit
 from lsplm_spark.model.health import ValueCounts
 from lsplm_spark.model.importance import importance_of, losses_without
-from lsplm_spark.model.scorecard import Samples, Scorecard, Scored, by_user
+from lsplm_spark.model.performance import Ordering, Performance
+from lsplm_spark.model.scorecard import Samples, Scorecard, Scored, grouped_auc, records_of
 from lsplm_spark.model.seen import Seen
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,6 @@ class Rival:
     model: Artifact
     seen: Seen  # the features that its training could choose from
     unseen_below: float  # validation rows with a lower DRAW are new to it
-    is_older: bool  # whether it has seen nothing of the validation rows' day
 
 
 @dataclass(frozen=True)
@@ -40,79 +40,101 @@ class Examination:
 
     models: dict[str, Artifact]
     seen: Seen
-    promotion_below: float
+    bounds: dict[Part, float]  # each part has the rows with a lower DRAW
     live: Rival | None
 
     @classmethod
     def of(cls, fit: Fit, seen: Seen, promotion_below: float, live: Rival | None) -> "Examination":
-        models = {"final": fit.model, "forecast": fit.forecast, "baseline": fit.baseline}
-        return cls({name: model for name, model in models.items() if model}, seen, promotion_below, live)
+        models = {FINAL: fit.model, FORECAST: fit.forecast, BASELINE: fit.baseline}
+        shared_below = min(promotion_below, live.unseen_below) if live else 0.0
+        bounds = {Part.ALL: 1.0, Part.CHECK: promotion_below, Part.SHARED: shared_below}
+        return cls({name: model for name, model in models.items() if model}, seen, bounds, live)
+
+    @property
+    def _expected(self) -> str:
+        return FORECAST if FORECAST in self.models else FINAL
 
     def score(self, batches: Iterable[ValidationBatch]) -> Iterator[Scored]:
-        seen, final, ablated = self.seen, self.models["final"], 0
+        ablated = 0
         for number, batch in enumerate(batches):
             hashed, block = batch.hashed, batch.hashed.block
             found = {name: model.predict(block.features, hashed.ids) for name, model in self.models.items()}
             scores = {name: prediction.probability for name, prediction in found.items()}
-            expected, shares = scores.get("forecast", scores["final"]), found["final"].shares
-            card = Scorecard(
-                {"all": _rank(expected, batch), "promotion": _rank(scores["final"], batch, self.promotion_below)}
-            )
-            if "baseline" in scores:
-                card.rankings["baseline"] = _rank(scores["baseline"], batch)
-            weights = block.importance, block.importance * block.clicked
-            card.sums["regions"] = np.column_stack(
-                [np.bincount(shares.argmax(axis=1), part, shares.shape[1]) for part in weights]
-            )
-            card.sums["gate"] = shares.sum(axis=0)
-            card.values["final"] = ValueCounts.of(block.features, hashed, final.encoder, seen)
-            for clicked in np.unique(block.clicked).tolist() if number < _EXPLAINED_BATCHES else []:
-                row = int(np.argmax(block.clicked == clicked))
-                card.samples[clicked] = Samples(list(explain(final, block.features, hashed.ids, [row], top=4)))
-            if ablated < _ABLATED_VALUES:
-                card.sums["without"] = losses_without(self.models.get("forecast", final), hashed)
-                ablated += len(expected) * len(final.encoder.columns)
-            if self.live:
-                card += _against(self.live, batch, scores)
-            yield card, by_user(batch.users, expected, block)
+            ablate = ablated < _ABLATED_VALUES
+            ablated += len(block.clicked) * len(self.models[FINAL].encoder.columns)
+            card = self._describe(batch, found[FINAL], ablate, explained=number < _EXPLAINED_BATCHES)
+            for_live = batch.for_live or hashed
+            if isinstance(for_live, str):
+                card.errors[for_live] = 1
+            elif live := self.live:
+                features = for_live.block.features
+                scores[LIVE] = live.model.predict(features, for_live.ids).probability
+                card.values[LIVE] = ValueCounts.of(features, for_live, live.model.encoder, live.seen)
+                card.losses_without.update({LIVE: losses_without(live.model, for_live)} if ablate else {})
+            for name, bound in self._measured(scores):
+                rows = batch.draws < bound
+                labelled = block.clicked[rows], block.importance[rows], batch.draws[rows]
+                card.performances[name, bound] = Performance.of(scores[name][rows], *labelled)
+            yield card, records_of(batch, scores, self._expected)
+
+    def score_groups(self, records: NDArray) -> Scorecard:
+        """What needs all rows of a user, or of a session."""
+        users, sessions = records[records["by_user"]], records[~records["by_user"]]
+        card = Scorecard(sums={"gauc": grouped_auc(users)} if len(users) else {})
+        ordered = [name for name in self.models if name != BASELINE] + [LIVE] * bool(self.live)
+        for name, bound in self._measured(ordered):
+            rows = sessions[sessions["draw"] < bound]
+            card.orderings[name, bound] = Ordering.of(rows["group"], rows[name], rows["clicked"], rows["draw"])
+        return card
 
     def conclude(self, card: Scorecard) -> Assessment:
-        model, live = self.models["final"], self.live
-        rankings, against_live, health_for_live = card.rankings, [], None
+        model, measured = self.models[FINAL], {}
         if card.errors:
-            log.warning("The live model cannot score the new data: %s", min(card.errors))
-        elif live:
-            health_for_live, theirs = card.values["live"].health(live.model.encoder), rankings["live"]
-            ours = ["forecast", "final"] if "forecast" in self.models and live.is_older else ["final"]
-            against_live = [(rankings[f"{name} against live"], theirs) for name in ours if theirs.rows]
+            log.info("The live model cannot score the new data: %s", min(card.errors))
+        for (name, bound), found in card.performances.items():
+            if not (card.errors and name == LIVE):
+                measured[name, bound] = replace(found, ordering=card.orderings.get((name, bound), Ordering()))
+        performances = {
+            (name, part): found
+            for (name, bound), found in measured.items()
+            for part in Part
+            if self.bounds[part] == bound and found.has_both_classes
+        }
+        samples = [(clicked, each) for clicked in (True, False) for each in card.samples_of(clicked)]
         return Assessment(
-            ranking=rankings["all"],
+            performances=performances,
+            expected=measured[self._expected, 1.0],
             gauc=card.gauc,
-            baseline=rankings.get("baseline"),
             regions=card.sums["regions"],
             gate_shares=(card.sums["gate"] / card.sums["gate"].sum()).tolist(),
-            health=card.values["final"].health(model.encoder),
-            health_for_live=health_for_live,
-            samples=[
-                (clicked, one) for clicked in (True, False) for one in card.samples.get(clicked, Samples([])).explained
-            ],
-            for_promotion=rankings["promotion"],
-            against_live=against_live,
-            importance=importance_of(model, card.sums["without"]),
+            health=card.values[FINAL].health(model.encoder),
+            importance=importance_of(model, card.losses_without[FINAL]),
+            samples=samples,
+            testimony=self._testimony(card, performances.get((LIVE, Part.ALL))),
         )
 
+    def _measured(self, models: Iterable[str]) -> list[tuple[str, float]]:
+        """Parts with the same bound are measured once."""
+        return [(name, bound) for name in models for bound in set(self.bounds.values()) if bound]
 
-def _against(live: Rival, batch: ValidationBatch, scores: dict[str, NDArray]) -> Scorecard:
-    hashed: HashedBlock | str = batch.for_live or batch.hashed
-    if isinstance(hashed, str):
-        return Scorecard(errors={hashed: 1})
-    compared = {f"{name} against live": scores[name] for name in ("final", "forecast") if name in scores}
-    compared["live"] = live.model.predict(hashed.block.features, hashed.ids).probability
-    rankings = {name: _rank(each, batch, live.unseen_below) for name, each in compared.items()}
-    counts = ValueCounts.of(hashed.block.features, hashed, live.model.encoder, live.seen)
-    return Scorecard(rankings, values={"live": counts})
+    def _describe(self, batch: ValidationBatch, found: Prediction, ablate: bool, explained: bool) -> Scorecard:
+        """What the report tells of the candidate."""
+        final, hashed, block, card = self.models[FINAL], batch.hashed, batch.hashed.block, Scorecard()
+        region, regions = found.shares.argmax(axis=1), found.shares.shape[1]
+        weights = block.importance, block.importance * block.clicked
+        card.sums["regions"] = np.column_stack([np.bincount(region, part, regions) for part in weights])
+        card.sums["gate"] = found.shares.sum(axis=0)
+        card.values[FINAL] = ValueCounts.of(block.features, hashed, final.encoder, self.seen)
+        if ablate:
+            card.losses_without[FINAL] = losses_without(self.models[self._expected], hashed)
+        for clicked in np.unique(block.clicked).tolist() if explained else []:
+            row = int(np.argmax(block.clicked == clicked))
+            card.samples[clicked] = Samples(list(explain(final, block.features, hashed.ids, [row], top=4)))
+        return card
 
-
-def _rank(scores: NDArray[np.float64], batch: ValidationBatch, below: float = 1.0) -> Ranking:
-    block, chosen = batch.hashed.block, batch.draws < below
-    return Ranking.of(scores[chosen], block.clicked[chosen], block.importance[chosen])
+    def _testimony(self, card: Scorecard, performance: Performance | None) -> Testimony | None:
+        if not (self.live and performance):
+            return None
+        model, values = self.live.model, card.values[LIVE]
+        importance = importance_of(model, card.losses_without[LIVE])
+        return Testimony(performance, values, values.health(model.encoder), importance)

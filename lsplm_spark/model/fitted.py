@@ -1,6 +1,6 @@
 """The models that a solution's weights make."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -33,11 +33,17 @@ class Fit:
             for part in (solution, solution.baseline)
         ]
         record = TrainingRecord(__version__, settings.model_dump(), penalties[0], penalties[1])
-        baseline, forecast = (
-            _model(encoder, census, None, part, record) if part else None
-            for part in (solution.baseline, solution.forecast)
-        )
+        baseline = _model(encoder, census, None, solution.baseline, record) if solution.baseline else None
+        forecast = _model(encoder, census, text, solution.forecast, record) if solution.forecast else None
         return cls(settings, solution, _model(encoder, census, text, solution, record), baseline, forecast)
+
+    def unfinished(self) -> "Fit":
+        """With the forecast as the model."""
+        whole, forecast = self.solution, self.solution.forecast
+        assert forecast is not None
+        assert self.forecast is not None
+        solution = replace(forecast, passes=whole.passes, stop_reason=whole.stop_reason, baseline=whole.baseline)
+        return Fit(self.settings, solution, self.forecast, self.baseline, None)
 
 
 def _model(

@@ -52,7 +52,8 @@ class ValueCounts:
         size, columns, missing = len(features.ids), len(encoder.columns), features.missing
         repeats = np.repeat(np.diff(block.offsets), np.diff(block.common.starts))
         uses = np.bincount(block.common.indices, repeats, size) + np.bincount(block.own.indices, minlength=size)
-        unseen = ~seen.holds(features.ids) & ~missing
+        is_time = np.array([column.kind is Kind.TIME for column in encoder.columns])  # no hour or weekday is new
+        unseen = ~seen.holds(features.ids) & ~missing & ~is_time[features.columns]
         buckets = np.bincount(features.columns * _BUCKETS + features.ids % _BUCKETS, uses, columns * _BUCKETS)
         return cls(
             rows=int(block.offsets[-1]),

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.assessment import log_losses
+from lsplm_spark.model.ranking import log_losses
 
 
 def losses_without(model: Artifact, hashed: HashedBlock) -> NDArray[np.float64]:

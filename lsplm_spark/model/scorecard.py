@@ -3,17 +3,25 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from lsplm_spark.core.blocks import LabelledBlock
 from lsplm_spark.features.merging import field_by_field
-from lsplm_spark.model.assessment import Ranking
+from lsplm_spark.features.packing import ValidationBatch
+from lsplm_spark.model.assessment import FINAL, FORECAST, LIVE
 from lsplm_spark.model.explanation import Explanation
 from lsplm_spark.model.health import ValueCounts
+from lsplm_spark.model.performance import Ordering, Performance
 
 _SAMPLES_A_CLASS = 3
-BY_USER = np.dtype([("group", np.int64), ("score", np.float64), ("clicked", np.bool_), ("weight", np.float32)])
+# A row travels twice: with its user as `group`, for GAUC, and with its session, for NDCG and MRR.
+RECORD = np.dtype(
+    [
+        ("group", np.int64),
+        *((name, np.bool_) for name in ("by_user", "clicked")),
+        ("weight", np.float32),
+        *((name, np.float64) for name in ("draw", "score", FINAL, FORECAST, LIVE)),
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -26,13 +34,19 @@ class Samples:
 
 @dataclass(frozen=True)
 class Scorecard:
-    rankings: dict[str, Ranking] = field(default_factory=dict)
+    # By model, and the bound on the rows' draw.
+    performances: dict[tuple[str, float], Performance] = field(default_factory=dict)
+    orderings: dict[tuple[str, float], Ordering] = field(default_factory=dict)
     sums: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     values: dict[str, ValueCounts] = field(default_factory=dict)  # by model
+    losses_without: dict[str, NDArray[np.float64]] = field(default_factory=dict)  # by model
     samples: dict[bool, Samples] = field(default_factory=dict)  # by whether they were clicked
     errors: dict[str, int] = field(default_factory=dict)  # batches that the live model could not encode, by message
 
     __add__ = field_by_field
+
+    def samples_of(self, clicked: bool) -> list[Explanation]:
+        return self.samples[clicked].explained if clicked in self.samples else []
 
     @property
     def gauc(self) -> float | None:
@@ -40,23 +54,24 @@ class Scorecard:
         return float(weighted / weight) if weight else None
 
 
-Scored = tuple[Scorecard, NDArray]  # with a record for each of the batch's rows
+Scored = tuple[Scorecard, NDArray]  # with records of the batch's rows
 
 
-def by_user(users: pa.Array, scores: NDArray[np.float64], block: LabelledBlock) -> NDArray:
-    """Rows with no user are left out."""
-    records = np.empty(len(scores), BY_USER)
-    records["group"], records["score"] = users.fill_null(0).to_numpy(), scores
-    records["clicked"], records["weight"] = block.clicked, block.importance
-    return records[np.array(users.is_valid())]
-
-
-def card_of_users(rows: NDArray) -> Scorecard:
-    return Scorecard(sums={"gauc": grouped_auc(rows)}) if len(rows) else Scorecard()
+def records_of(batch: ValidationBatch, scores: dict[str, NDArray[np.float64]], expected: str) -> NDArray:
+    """GAUC is of the `expected` model. Rows with no user or no session do not travel for it."""
+    block, rows = batch.hashed.block, np.zeros(len(batch.draws), RECORD)
+    rows["clicked"], rows["weight"], rows["draw"] = block.clicked, block.importance, batch.draws
+    rows["score"] = scores[expected]
+    for name in scores.keys() & {FINAL, FORECAST, LIVE}:
+        rows[name] = scores[name]
+    by_user, by_session = rows[np.array(batch.users.is_valid())], rows[np.array(batch.sessions.is_valid())]
+    by_user["group"], by_user["by_user"] = batch.users.drop_null().to_numpy(), True
+    by_session["group"] = batch.sessions.drop_null().to_numpy()
+    return np.concatenate([by_user, by_session[by_session["weight"] > 0]])
 
 
 def grouped_auc(rows: NDArray) -> NDArray[np.float64]:
-    """GAUC's numerator and denominator, from `BY_USER` records of whole users. Users with one class are left out."""
+    """GAUC's numerator and denominator, from the records of whole users. Users with one class are left out."""
     rows = rows[np.lexsort((rows["score"], rows["group"]))]
     new_user = np.insert(rows["group"][1:] != rows["group"][:-1], 0, True)
     ties = np.flatnonzero(new_user | np.insert(rows["score"][1:] != rows["score"][:-1], 0, True))

@@ -161,7 +161,10 @@ def find_model(location: Location) -> Location:
         return location
     if (live := Store(location).live()) is None:
         cause = "holds no live model" if location.exists() else "does not exist"
-        raise InputError(f"{location} {cause}. Name a model store, or one version's folder.")
+        remedy = "Name a model store, or one version's folder."
+        if Store(location).versions():
+            remedy = "`lsplm models list` says why each was refused, and `lsplm models promote` overrules that."
+        raise InputError(f"{location} {cause}. {remedy}")
     return Store(location).folder(live)
 
 

@@ -1,5 +1,6 @@
 """What a model remembers of its training. Scores do not depend on it."""
 
+import math
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from types import UnionType
@@ -8,6 +9,7 @@ from typing import Any, Self, get_args, get_origin
 from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.progress import Iterate
 from lsplm_spark.core.strengths import PARTS, Strengths, parts_of
+from lsplm_spark.model.days import Day
 
 
 @dataclass(frozen=True)
@@ -22,11 +24,13 @@ class Metrics:
 
 
 @dataclass(frozen=True)
-class Volume:
-    """Of one day."""
+class Validation(Metrics):
+    """With how well each session's rows are ordered, and how well a random order would do."""
 
-    rows: int
-    click_rate: float
+    ndcg: float | None = None
+    mrr: float | None = None
+    random_ndcg: float | None = None
+    random_mrr: float | None = None
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,9 @@ class RunRecord:
     rows: int = 0
     parent: str | None = None  # the version that it started from
     promotion_below: float = 0.0  # the promotion check took the validation rows whose random draw is lower
-    validation: Metrics = field(default_factory=Metrics)
+    drawn_by: list[str] = field(default_factory=list)  # the columns that decide the draw of a row without a session
+    validation: Validation = field(default_factory=Validation)
+    gain: float | None = None  # the share of a constant prediction's log loss that it saved on held-out rows
     promotion: dict[str, Metrics] = field(default_factory=dict)  # of "candidate", "finished" and "live"
     gate_shares: list[float] = field(default_factory=list)
     missing: dict[str, float] = field(default_factory=dict)  # shares of each column's values
@@ -80,15 +86,24 @@ class RunRecord:
     commonest: dict[str, float] = field(default_factory=dict)
     ranges: dict[str, list[float]] = field(default_factory=dict)  # of the usual numbers in each column of them
     reliance: dict[str, float] = field(default_factory=dict)  # the share of its lead over a constant that each gives
-    volumes: dict[str, Volume] = field(default_factory=dict)  # by day
+    days: dict[str, Day] = field(default_factory=dict)  # of its window, and recent ones of the models before it
     click_rate: float | None = None
+
+    @property
+    def recorded_gain(self) -> float | None:
+        """A record that lacks it has the log loss and the click rate from which it follows."""
+        newest = self.days.get(self.last_day or "")
+        rate = newest.click_rate if newest else self.click_rate
+        if self.gain is not None or not (self.validation.logloss and rate and rate < 1):
+            return self.gain
+        return 1 + self.validation.logloss / (rate * math.log(rate) + (1 - rate) * math.log1p(-rate))
 
     def section(self, name: str, keys: Collection[str]) -> dict[str, Any]:
         """A section of the configuration, without the keys that this release does not know."""
         return {key: value for key, value in self.configuration.get(name, {}).items() if key in keys}
 
 
-_SAVED_AS = {"promotion": "gate", "promotion_below": "gate_below"}  # the format's names for these
+_SAVED_AS = {"promotion": "gate", "promotion_below": "gate_below", "days": "volumes"}  # the format's names for these
 
 
 @dataclass(frozen=True)

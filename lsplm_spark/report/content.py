@@ -10,9 +10,11 @@ from lsplm_spark.core.census import Census
 from lsplm_spark.core.progress import Solution
 from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.assessment import Assessment, Ranking
+from lsplm_spark.model.assessment import Assessment
 from lsplm_spark.model.health import Health
-from lsplm_spark.model.training import Metrics
+from lsplm_spark.model.ranking import Ranking
+from lsplm_spark.model.training import Metrics, Validation
+from lsplm_spark.model.verdict import Verdict
 from lsplm_spark.report.findings import IN_USE, find_warnings
 
 _TELLING = 5
@@ -29,12 +31,13 @@ class Summary:
     features_kept: int
     nonzero_weights: int
     regions_in_use: int | None
-    validation: Metrics
+    validation: Validation
     baseline: Metrics | None  # of logistic regression
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Summary":
-        metrics: dict[str, Any] = {key: Metrics(**saved[key]) for key in ("validation", "baseline") if saved[key]}
+        baseline = Metrics(**saved["baseline"]) if saved["baseline"] else None
+        metrics: dict[str, Any] = {"validation": Validation(**saved["validation"]), "baseline": baseline}
         return cls(**saved | metrics)
 
 
@@ -49,7 +52,7 @@ def summarise(solution: Solution, found: Assessment | None) -> Summary:
         features_kept=chosen.features_kept,
         nonzero_weights=chosen.nonzero_weights,
         regions_in_use=int((found.regions[:, 0] / found.ranking.weight >= IN_USE).sum()) if found else None,
-        validation=found.ranking.metrics(found.gauc) if found else Metrics(),
+        validation=found.validation if found else Validation(),
         baseline=found.baseline.metrics() if found and found.baseline else None,
     )
 
@@ -60,9 +63,9 @@ def build_report(
     census: Census,
     found: Assessment | None,
     usual: Health | None,
-    warnings: list[str],
+    verdict: Verdict | None,
 ) -> dict[str, Any]:
-    """The model, and the one that `found` is of, have been `anonymised`."""
+    """The model, and the one that `found` is of, have been `anonymised`. An estimator's has no verdict."""
     baseline, samples = (found.baseline, found.samples) if found else (None, [])
     training = model.training.to_json()
     columns = [
@@ -71,7 +74,7 @@ def build_report(
         | {"importance": found.importance[column["name"]] if found else None}
         for column in kept_by_column(model)
     ]
-    report = {
+    report: dict[str, Any] = {
         "summary": asdict(summarise(solution, found)),
         "training": {key: training[key] for key in ("settings", "first_day", "last_day", "rows", "parent")},
         "promotion": training["gate"],
@@ -84,7 +87,8 @@ def build_report(
         "regions": _regions(model, census, found),
         "samples": [{"clicked": clicked, **asdict(explanation)} for clicked, explanation in samples],
     }
-    return report | {"warnings": warnings + find_warnings(report)}
+    report |= {"checked": verdict is not None, "refusals": verdict.refusals if verdict else []}
+    return report | {"warnings": (verdict.warnings if verdict else []) + find_warnings(report)}
 
 
 def kept_by_column(model: Artifact) -> list[dict[str, Any]]:
@@ -111,8 +115,8 @@ def _health(name: str, found: Assessment | None, usual: Health | None) -> dict[s
     if found is None:
         return shares
     now = found.health
-    if usual and found.health_for_live and name in found.health_for_live.missing:
-        now = found.health_for_live
+    if usual and found.testimony and name in found.testimony.health.missing:
+        now = found.testimony.health
         shares |= {"missing_before": usual.missing.get(name), "unseen_before": usual.unseen.get(name)}
     return shares | {"missing": now.missing[name], "unseen": now.unseen[name]}
 

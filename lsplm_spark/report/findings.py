@@ -1,4 +1,4 @@
-"""Warnings in plain words, read off a report."""
+"""Warnings in plain words, read off a report. Each means that a person should act."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -24,8 +24,6 @@ def _of_the_model(report: dict[str, Any]) -> Iterator[str]:
     )
     if not summary["features_kept"]:
         yield f"The penalties removed every feature, so all rows score the same. {remedy}"
-    elif len(regions) < settings["regions"] and summary["stop_reason"] != StopReason.TIME_LIMIT:
-        yield "The regions added nothing on the validation set, so the model is logistic regression."
     elif (
         fixed and len(regions) > 1 and (summary["regions_in_use"] == 1 or not any(region["gate"] for region in regions))
     ):

@@ -7,7 +7,6 @@ from lsplm_spark.errors import InputError, printable
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.location import Location
 from lsplm_spark.model.store import REPORT, read_json
-from lsplm_spark.model.training import Metrics
 from lsplm_spark.report.content import Summary, kept_by_column
 
 
@@ -41,24 +40,25 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def describe_run(summary: Summary) -> str:
-    lines = [
-        f"Training stopped after {summary.iterations} iterations ({summary.stop_reason.replace('_', ' ')}). "
-        f"The model keeps {summary.features_kept:,} features and {summary.nonzero_weights:,} weights."
-    ]
-    models = {"this model": summary.validation, "logistic regression": summary.baseline}
-    rows = [
-        [name, number(found.logloss), number(found.auc)] for name, found in models.items() if found and found.logloss
-    ]
-    return "\n".join(lines + ([table(["validation set", "log loss", "AUC"], rows)] if rows else []))
-
-
-def describe_promotion(figures: dict[str, Metrics]) -> str:
-    rows = [
-        [model_name(name, figures), *map(number, (found.logloss, found.auc, found.predicted_over_observed))]
-        for name, found in figures.items()
-    ]
-    header = [f"promotion check, {figures['candidate'].rows:,} rows", "log loss", "AUC", "predicted / observed"]
-    return table(header, rows)
+    """First what to expect of new rows, with one log loss."""
+    found, baseline, lines = summary.validation, summary.baseline, []
+    if found.logloss:
+        lines.append(
+            f"Expect a log loss of {number(found.logloss)} on new rows, with an AUC of {number(found.auc)} and "
+            f"predicted over observed clicks at {found.predicted_over_observed or 0:.2f}."
+        )
+    if found.ndcg is not None:
+        lines.append(
+            f"Within sessions, NDCG is {number(found.ndcg)} and MRR {number(found.mrr)}. "
+            f"A random order has {number(found.random_ndcg)} and {number(found.random_mrr)}."
+        )
+    if found.logloss and baseline and baseline.logloss and (gap := round(baseline.logloss / found.logloss - 1, 3)):
+        lines.append(f"The loss of logistic regression is {percent(abs(gap))} {'higher' if gap > 0 else 'lower'}.")
+    lines.append(
+        f"The model keeps {summary.features_kept:,} features and {summary.nonzero_weights:,} weights. "
+        f"Training stopped after {summary.iterations} iterations ({summary.stop_reason.replace('_', ' ')})."
+    )
+    return "\n".join(lines)
 
 
 def model_name(key: str, figures: Mapping[str, Any]) -> str:

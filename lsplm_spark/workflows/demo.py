@@ -13,9 +13,9 @@ import tomlkit
 from pyspark.sql import SparkSession
 
 from lsplm_spark import synthetic
-from lsplm_spark.model.assessment import Ranking
 from lsplm_spark.model.location import LocalLocation, Location
 from lsplm_spark.model.ownership import replace_file, require_folder, require_own_entries, require_own_file
+from lsplm_spark.model.ranking import Ranking
 from lsplm_spark.spark.tables.days import DayRange
 from lsplm_spark.spark.targets.writing import check_target
 from lsplm_spark.workflows.parts.config import load_config

@@ -17,6 +17,7 @@ from lsplm_spark.workflows.parts.config import Config
 from lsplm_spark.workflows.parts.console import ProgressBars
 from lsplm_spark.workflows.parts.live import Live
 from lsplm_spark.workflows.parts.run import Run, open_run
+from lsplm_spark.workflows.publish.history import announce_doubts
 from lsplm_spark.workflows.publish.publication import Candidate, Result, publish
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ def train(spark: SparkSession, config: Config, day: date | None = None) -> Resul
     with open_run(spark, config, day) as run:
         settings, parent = config.model, _choose_parent(run)
         with run.prepare(settings, parent.model.encoder if parent else None) as data:
+            announce_doubts(run, data)
             began = time.perf_counter()
             checkpoints = Checkpoints(run.store, data, settings, config.training.checkpoint_seconds)
             fit = _optimise(data, settings, parent, checkpoints)
@@ -58,7 +60,9 @@ def _choose_parent(run: Run) -> Live | None:
         log.info("Cold start: no live model was trained on these or earlier days alone.")
         return None
     obstacle = live.obstacle_to_warm_start(run.split.rows.planned, config.features.bins, config.model)
-    if run.split.rows.finish and run.split.days and not live.is_older(run.split):
+    if not live.has_label_of(run.split.data):
+        obstacle = "the live model is for another label"
+    elif run.split.rows.finish and run.split.days and not live.is_older(run.split):
         obstacle = "the live model has seen the day on which the penalties are to be learnt"
     log.info(f"Cold start: {obstacle}." if obstacle else f"Warm start from {live.version}.")
     return None if obstacle else live

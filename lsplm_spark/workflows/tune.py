@@ -15,6 +15,7 @@ from lsplm_spark.model.fitted import Fit
 from lsplm_spark.spark.optimise.training import as_fit, optimise
 from lsplm_spark.workflows.parts.config import Config
 from lsplm_spark.workflows.parts.run import open_run
+from lsplm_spark.workflows.publish.history import announce_doubts
 from lsplm_spark.workflows.publish.publication import Candidate, Result, publish
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ def tune(spark: SparkSession, config: Config, day: date | None = None) -> Result
         if not run.split.rows.validation:
             raise InputError("Tuning needs validation rows. Set data.validation, or data.holdout above 0.")
         with run.prepare(learnt.model_copy(update={"regions": max(*_REGIONS, learnt.regions)})) as data:
+            announce_doubts(run, data)
             began, fits = time.perf_counter(), list[Fit]()
             # Fixed penalties have no finish on the newest day, so they compete only where none is due.
             for settings in _trials(

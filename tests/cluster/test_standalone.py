@@ -74,7 +74,7 @@ def test_executors_killed_during_preparation_and_during_a_pass_change_no_bit_of_
     address, workers = cluster
     (tmp_path / "joined.py").write_text(JOINED)
     options = "--master", address, "--conf", "spark.sql.shuffle.partitions=4", "--conf", "spark.default.parallelism=2"
-    for name, moments in (("calm", []), ("killed", ["Memory plan", "LS-PLM, iteration 3:"])):
+    for name, moments in (("calm", []), ("killed", ["Prepared ", "LS-PLM, iteration 3:"])):
         (folder := tmp_path / name).mkdir()
         arguments = days, write_config(folder, "table:joined"), "--set=training.checkpoint_seconds=0"
         job = start_job(tmp_path / "joined.py", *arguments, options=options, cwd=folder, PYSPARK_PYTHON=sys.executable)

@@ -6,7 +6,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from lsplm_spark.core.blocks import LabelledBlock
 from lsplm_spark.features.merging import total
-from lsplm_spark.model.assessment import Ranking
+from lsplm_spark.model.ranking import Ranking
 from lsplm_spark.model.scorecard import Scorecard, by_user
 from lsplm_spark.spark.evaluate.metrics import add_up
 

@@ -14,7 +14,8 @@ from lsplm_spark.features.packing import hash_batch
 from lsplm_spark.features.pieces import batch_pieces
 from lsplm_spark.features.working_columns import LABEL, SESSION, USER, WEIGHT
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.evaluation import FOLDS, RECORD, Evaluation
+from lsplm_spark.model.evaluation import RECORD, Evaluation
+from lsplm_spark.model.folds import FOLDS
 from lsplm_spark.spark.evaluate.metrics import add_up
 from lsplm_spark.spark.names import by_place, find, hash_of, named, with_fields
 

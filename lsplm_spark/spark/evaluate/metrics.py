@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 from pyspark import RDD
 
 from lsplm_spark.features.merging import total
-from lsplm_spark.model.scorecard import card_of_users
 
 
 def add_up(
     batches: RDD,
     score: Callable[[Iterable[Any]], Iterable[tuple[Any, NDArray]]],
-    summarise: Callable[[NDArray], Any] = card_of_users,
+    summarise: Callable[[NDArray], Any],
 ) -> Any:
     """`score` gives each batch's summary and records. `summarise` gets all records of some values of their `group`."""
     reducers = batches.context.defaultParallelism

@@ -42,16 +42,18 @@ class MemoryPlan:
 
 
 def check_memory(context: SparkContext, layout: Layout, partitions: int, features: int) -> None:
-    """Log the plan, and refuse one that cannot fit."""
+    """Refuse a plan that cannot fit, and log one that comes close."""
     plan = MemoryPlan.of(features, layout, partitions)
-    log.info(
+    demands = _demands(context, plan, partitions)
+    log.log(
+        logging.INFO if any(given and needed > given / 2 for _, needed, given, _ in demands) else logging.DEBUG,
         "Memory plan for %s features: driver JVM %s, driver Python %s, each task's Python %s.",
         f"{features:,}",
         *map(_size, (plan.driver_jvm, plan.driver_python, plan.task_python)),
     )
     shortfalls = [
         f"{what} needs {_size(needed)} and has {_size(given)}. {remedy}, {_SMALLER}."
-        for what, needed, given, remedy in _demands(context, plan, partitions)
+        for what, needed, given, remedy in demands
         if given and needed > given
     ]
     if shortfalls:

@@ -16,9 +16,12 @@ from pyspark.sql import functions as F
 
 from lsplm_spark.core.blocks import LabelledBlock
 from lsplm_spark.errors import InputError
+from lsplm_spark.features.accidents import Accidents
+from lsplm_spark.features.day_counts import DayCounts
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.features.merging import merged
 from lsplm_spark.features.packing import Extent, Kind, Packing
 from lsplm_spark.features.scales import inherited, measure_columns
 from lsplm_spark.features.working_columns import PART, PROMOTION, STOPPING, TRAINING
@@ -39,6 +42,7 @@ class TrainingSet:
     encoder: Encoder
     vocabulary: Vocabulary
     extent: Extent
+    days: dict[int, DayCounts]  # by place in the window
     hashed: RDD  # of lists of HashedBlock, with all their features
     parcels: DataFrame  # which hold the validation rows with their feature ids
     seconds: float  # that preparing it took
@@ -86,7 +90,7 @@ def prepare(
     frame, spec, partitions, began = rows.frame, rows.features, needs.partitions, time.perf_counter()
     encoder = inherited(encoder, rows.planned) if encoder else measure_columns(rows.planned, rows.survey, spec.bins)
     tasks, live = shuffle_tasks(frame, rows.survey), None if live == encoder else live
-    packing = Packing(encoder, partitions, tasks, rows.finish, bool(rows.validation), live)
+    packing = Packing(encoder, partitions, tasks, rows.finish, rows.is_nightly, live)
     with ExitStack() as cleanup:
         sessions = rows.survey.sessions if spec.common else None
         parcels = pack(arrange(frame, sessions, rows.in_fixed_order, tasks), packing)
@@ -95,6 +99,8 @@ def prepare(
         counts, hashed = unpack(parcels, Kind.COUNTS, tasks), unpack(parcels, Kind.BLOCKS, partitions)
         for shuffled in (counts, hashed):
             cleanup.callback(shuffled.cleanShuffleDependencies)
+        days = _count_days(parcels) if rows.is_nightly else {}
+        counts = counts.map(Accidents.of(encoder, extent.dates, list(days.values())).remove_from)
         vocabulary = choose_features(counts, extent, encoder, rows, needs.screening_mass, cleanup)
         needs.approve(vocabulary.size)
         training, stopping = extent.rows.sum(axis=1)[[TRAINING, STOPPING]]
@@ -103,7 +109,7 @@ def prepare(
             f"{stopping:,.0f} for early stopping. {vocabulary.size:,} of {vocabulary.distinct:,} features "
             "pass screening."
         )
-        data = TrainingSet(encoder, vocabulary, extent, hashed, parcels, time.perf_counter() - began)
+        data = TrainingSet(encoder, vocabulary, extent, days, hashed, parcels, time.perf_counter() - began)
         with data.cache:
             yield data
 
@@ -128,6 +134,11 @@ def _measure(parcels: DataFrame, rows: Rows) -> Extent:
             "for validation do not hold both classes. Give more rows, hold fewer out, or shorten the window."
         )
     return extent
+
+
+def _count_days(parcels: DataFrame) -> dict[int, DayCounts]:
+    """In a tree, since each task's counts can take megabytes."""
+    return unpack(parcels, Kind.DAYS).treeAggregate({}, merged, merged)
 
 
 def _renumber(ids: Broadcast, parcels: Iterable[list[HashedBlock]]) -> Iterator[LabelledBlock]:

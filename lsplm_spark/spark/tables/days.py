@@ -41,10 +41,14 @@ class DayRange:
     last: date | None
     length: int = 1
     gaps: int = 0  # days before the last that may have no rows
+    excluded: tuple[date, ...] = ()
 
     def days(self) -> list[str]:
         assert self.last is not None
-        return [(self.last - timedelta(back)).isoformat() for back in reversed(range(self.length))]
+        days = (self.last - timedelta(back) for back in reversed(range(self.length)))
+        if kept := [day.isoformat() for day in days if day not in self.excluded]:
+            return kept
+        raise InputError("data.exclude_days leaves no day of the window. Raise data.window_days, or change --date.")
 
 
 def each_day(window: DayRange | None) -> list[DayRange | None]:
@@ -109,7 +113,8 @@ def in_window(frame: DataFrame, window: DayRange) -> Column:
     """For dates and timestamps it is a range, which every kind of table can prune by."""
     if (kind := time_type(frame, window.column)) and window.last:
         first, after = (F.lit(day).cast(kind) for day in (window.days()[0], (window.last + timedelta(1)).isoformat()))
-        return (find(frame, window.column) >= first) & (find(frame, window.column) < after)
+        inside = (find(frame, window.column) >= first) & (find(frame, window.column) < after)
+        return inside & day_of(frame, window.column).isin(window.days()) if window.excluded else inside
     return day_of(frame, window.column).isin(window.days())
 
 

@@ -1,6 +1,7 @@
 """Random draws that hang on a row's content, so that no partitioning, rerun or seed changes them."""
 
 import re
+from collections.abc import Sequence
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
@@ -15,7 +16,7 @@ _ROWS_A_TASK = 250_000
 
 def with_session_draw(frame: DataFrame, features: list[str]) -> DataFrame:
     """Add DRAW, uniform in [0, 1) and the same for all rows of a session."""
-    return frame.withColumn(DRAW, _uniform(F.lit("holdout"), F.coalesce(F.col(SESSION), _content(features))))
+    return frame.withColumn(DRAW, _uniform(F.lit("holdout"), F.coalesce(F.col(SESSION), content_of(features))))
 
 
 def with_quick_draw(frame: DataFrame) -> DataFrame:
@@ -24,10 +25,13 @@ def with_quick_draw(frame: DataFrame) -> DataFrame:
     return frame.withColumn(DRAW, _uniform(F.lit("holdout"), key))
 
 
-def with_row_draw(frame: DataFrame, features: list[str], partitions: int) -> DataFrame:
-    """The same for data with no sessions. It takes a shuffle to number equal rows, so that they fall apart."""
-    keyed = frame.withColumn(_KEY, F.xxhash64(_content([*features, LABEL]))).repartition(partitions, _KEY)
-    repeat = F.row_number().over(Window.partitionBy(_KEY).orderBy(WEIGHT))
+def with_row_draw(frame: DataFrame, features: list[str], partitions: int, order: Sequence[Column] = ()) -> DataFrame:
+    """The same for data with no sessions. It takes a shuffle to number equal rows, so that they fall apart.
+
+    `order` numbers the rows that differ in other columns.
+    """
+    keyed = frame.withColumn(_KEY, F.xxhash64(content_of([*features, LABEL]))).repartition(partitions, _KEY)
+    repeat = F.row_number().over(Window.partitionBy(_KEY).orderBy(*order, WEIGHT))
     return keyed.withColumn(DRAW, _uniform(F.col(_KEY), repeat)).drop(_KEY)
 
 
@@ -39,7 +43,7 @@ def sample_negatives(frame: DataFrame, share: float, own: list[str]) -> DataFram
     """
     second, draw = min(share, 1 - share), F.col(_KEY)
     sampled = (F.col(PART) == TRAINING) & ~F.col(LABEL)
-    frame = frame.withColumn(_KEY, F.when(sampled, _uniform(F.col(DRAW), _content([*own, LABEL]))))
+    frame = frame.withColumn(_KEY, F.when(sampled, _uniform(F.col(DRAW), content_of([*own, LABEL]))))
     factor = F.when(draw < share, 1 / share).when(draw >= share, (1 - share) / second).otherwise(1.0)
     changes = {WEIGHT: F.col(WEIGHT) * factor, PART: F.when(draw >= share, LEVELLING).otherwise(F.col(PART))}
     return frame.where(draw.isNull() | (draw < share + second)).withColumns(changes).drop(_KEY)
@@ -56,7 +60,7 @@ def is_shuffled(frame: DataFrame) -> bool:
     return bool(re.search(r"\bExchange \w+(?i:partition)|JDBCRelation", plan))
 
 
-def _content(names: list[str]) -> Column:
+def content_of(names: list[str]) -> Column:
     """As JSON, since `xxhash64` of bare columns skips nulls, runs arrays together and refuses maps."""
     return F.translate(F.to_json(F.struct([named(name) for name in names])), '"', "")  # so 7 and "7" are equal
 

@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.survey import Survey
 from lsplm_spark.features.working_columns import LABEL, WEIGHT
-from lsplm_spark.model.training import Volume
+from lsplm_spark.model.days import UNDATED, Day
 from lsplm_spark.spark.names import as_double, find
 from lsplm_spark.spark.tables.left_out import LeftOut
 from lsplm_spark.spark.tables.survey import survey
@@ -35,7 +35,7 @@ class Labelled:
     clicks: float  # by weight
     others: float
     survey: Survey
-    volumes: dict[str, Volume]  # by day
+    volumes: dict[str, Day]  # by day
     left_out: LeftOut = field(default_factory=LeftOut)
 
     def require_both_classes(self, what: str) -> None:
@@ -73,19 +73,19 @@ def read_labels(
     return Labelled(frame, classes, clicks, others, found, _volumes(found, clicked))
 
 
-def _volumes(found: Survey, clicked: list[str]) -> dict[str, Volume]:
+def _volumes(found: Survey, clicked: list[str]) -> dict[str, Day]:
     sums: defaultdict[str, NDArray] = defaultdict(lambda: np.zeros(3))
-    for key, (rows, weight) in found.labels_by_day.totals.items():
+    undated = {f"{UNDATED} {label}": totals for label, totals in found.labels.totals.items()}
+    for key, (rows, weight) in (found.labels_by_day.totals or undated).items():
         day, _, label = str(key).partition(" ")
         sums[day] += rows, weight, weight * (label in clicked)
-    return {
-        day: Volume(int(rows), float(clicks / (weight or 1))) for day, (rows, weight, clicks) in sorted(sums.items())
-    }
+    totals = {day: each.tolist() for day, each in sorted(sums.items())}
+    return {day: Day(int(rows), clicks / (weight or 1), weight) for day, (rows, weight, clicks) in totals.items()}
 
 
 def _classify(values: list[str], classes: Classes, place: str) -> tuple[list[str], Classes]:
     """The values that are clicks."""
-    seen, positive = _canonical(values), _canonical(classes.positive or ["1"])
+    seen, positive = canonical(values), canonical(classes.positive or ["1"])
     rest = seen - positive
     if not classes.positive:
         if not (rest <= {"0"} or rest <= {"-1"}):
@@ -94,7 +94,7 @@ def _classify(values: list[str], classes: Classes, place: str) -> tuple[list[str
                 "click's value in data.positive."
             )
     elif classes.negative:
-        if unknown := rest - _canonical(classes.negative):
+        if unknown := rest - canonical(classes.negative):
             raise InputError(
                 f"{place} holds {_listed(unknown)}, which is neither a click ({_listed(classes.positive)}) nor a "
                 f"known other value ({_listed(classes.negative)}). List it in data.positive or data.negative."
@@ -106,10 +106,10 @@ def _classify(values: list[str], classes: Classes, place: str) -> tuple[list[str
         )
     else:
         classes = Classes(classes.positive, tuple(rest))
-    return [value for value in values if _canonical([value]) <= positive], classes
+    return [value for value in values if canonical([value]) <= positive], classes
 
 
-def _canonical(values: Iterable[str]) -> set[str]:
+def canonical(values: Iterable[str]) -> set[str]:
     """Without the differences of letter case and number format."""
 
     def plain(text: str) -> str:

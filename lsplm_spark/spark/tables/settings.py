@@ -1,16 +1,28 @@
 """The `[data]` section of a configuration. docs/configuration.md explains each key."""
 
+import datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from lsplm_spark.core.settings import Section
-from lsplm_spark.spark.tables.labels import Classes
+from lsplm_spark.spark.tables.labels import Classes, canonical
 
 Name = Annotated[str, Field(min_length=1)]
 LabelValues = Annotated[
     list[str], BeforeValidator(lambda given: [str(value) for value in (given if isinstance(given, list) else [given])])
 ]
+Days = Annotated[
+    list[datetime.date],
+    BeforeValidator(lambda given: [_as_day(value) for value in (given if isinstance(given, list) else [given])]),
+]
+
+
+def _as_day(value: object) -> datetime.date:
+    try:
+        return datetime.date.fromisoformat(str(value).strip())
+    except ValueError:
+        raise ValueError(f'"{value}" is no day. Write it as 2026-12-24.') from None
 
 
 class Reading(Section):
@@ -46,6 +58,7 @@ class Data(Reading):
     date: Name | None = None
     window_days: int = Field(default=7, ge=1, le=3660)
     max_missing_days: int = Field(default=0, ge=0)
+    exclude_days: Days = Field(default_factory=list)
     half_life_days: float | None = Field(default=None, gt=0)
     where: Name | None = None
     holdout: float = Field(default=0.1, ge=0, le=0.5)
@@ -54,6 +67,12 @@ class Data(Reading):
     @property
     def classes(self) -> Classes:
         return Classes(tuple(self.positive), tuple(self.negative))
+
+    @property
+    def outcome(self) -> str:
+        """What a model of this data predicts, in words that are equal where the outcomes are."""
+        clicks = sorted(canonical(self.positive or ["1"]))
+        return f'"{self.label.strip().lower()}"' + ("" if clicks == ["1"] else f" = {' or '.join(clicks)}")
 
     @property
     def roles(self) -> dict[str, str]:
@@ -71,6 +90,8 @@ class Data(Reading):
             raise ValueError("negative is set without positive. Name the click's value too.")
         if self.half_life_days and not self.date:
             raise ValueError("half_life_days needs date, the name of the date column. Set it.")
+        if self.exclude_days and not self.date:
+            raise ValueError("exclude_days needs date, the name of the date column. Set it.")
         if self.impressions and self.positive:
             raise ValueError("With impressions, the label counts clicks. Remove positive.")
         return self

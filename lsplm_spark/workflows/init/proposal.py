@@ -14,13 +14,15 @@ from pyspark.sql import functions as F
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
 from lsplm_spark.features.working_columns import LABEL, PART, PROMOTION, STOPPING, TRAINING, WEIGHT
+from lsplm_spark.model.days import Day
 from lsplm_spark.spark.names import find, with_fields
 from lsplm_spark.spark.tables.days import day_of
 from lsplm_spark.spark.tables.labelled import label_rows
 from lsplm_spark.spark.tables.labels import Classes
 from lsplm_spark.spark.tables.settings import Data
 from lsplm_spark.spark.tables.sources import read_source
-from lsplm_spark.spark.tables.split import read_window
+from lsplm_spark.spark.tables.split import Precedent, read_window
+from lsplm_spark.workflows.checks.window import unusual_days
 from lsplm_spark.workflows.init.guesses import Guess, look_at
 from lsplm_spark.workflows.parts.config import Config, Promotion
 
@@ -83,14 +85,13 @@ def _are_whole_days(days: list[Any]) -> bool:
     rows, clicks = np.array([day[1:] for day in days]).T
     if not is_unbroken or min(clicks[-1], rows[-1] - clicks[-1]) < _FEW_CLICKS:
         return False
-    limits, rates = Promotion(), clicks / rows
-    is_usual = rates[-1] / limits.click_rate_factor < np.median(rates[:-1]) < rates[-1] * limits.click_rate_factor
-    return bool(is_usual and rows[-1] > limits.min_volume * np.median(rows[:-1]))
+    window = {day[0]: Day(day[1], day[2] / day[1]) for day in days}
+    return not any(finding.day == days[-1][0] for finding in unusual_days(window, {}, Promotion()))
 
 
 def _can_hold_out(spark: SparkSession, config: Config) -> bool:
     """This reads all rows as training would, so what that would refuse is refused now."""
-    with read_window(spark, config.data, config.features, None, None, True) as split:
+    with read_window(spark, config.data, config.features, None, Precedent(), True) as split:
         rows = np.zeros((4, 2))
         for part, clicked, count in split.rows.frame.where(F.col(WEIGHT) > 0).groupBy(PART, LABEL).count().collect():
             rows[part, int(clicked)] = count

@@ -8,15 +8,18 @@ from lsplm_spark.core.settings import Settings
 from lsplm_spark.core.start import Parent
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.fields import spelt
 from lsplm_spark.features.scales import have_same_plan
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.examination import Rival
 from lsplm_spark.model.seen import Seen
 from lsplm_spark.model.store import Store
 from lsplm_spark.model.training import RunRecord
+from lsplm_spark.spark.tables.days import day_of_folder
 from lsplm_spark.spark.tables.settings import Data
 from lsplm_spark.spark.tables.split import Split
-from lsplm_spark.workflows.parts.remembered import is_same_source
+from lsplm_spark.workflows.parts.reliance import with_reliance
+from lsplm_spark.workflows.parts.remembered import without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -55,15 +58,35 @@ class Live:
     def is_older(self, split: Split) -> bool:
         return bool(self.run.last_day and split.last_day and self.run.last_day < split.last_day)
 
+    def has_label_of(self, data: Data) -> bool:
+        return self.data.outcome == data.outcome
+
+    @property
+    def drawn_by(self) -> list[str]:
+        """The columns of its draw, if rows that are equal in them are the same to it. Otherwise none."""
+        features = self.run.configuration.get("features", {})
+        inputs = [*features.get("common", []), *features.get("own", [])]
+        columns = self.run.drawn_by or inputs
+        return columns if all(spelt(name, columns) for name in inputs) else []
+
+    def unseen_below(self, split: Split) -> float:
+        """Its record shows that it was not trained on tonight's validation rows with a lower DRAW."""
+        before, data = self.data, split.data
+        if data.validation:
+            folder = data.validation.rstrip("/").rpartition("/")[2]
+            day = day_of_folder(folder, before.date) if before.date else None
+            is_later = bool(day and self.run.last_day and day > self.run.last_day)
+            was_read = f"{without_secrets(data.validation)}/".startswith(f"{before.train.rstrip('/')}/")
+            return float(is_later or not was_read)
+        if self.is_older(split):
+            return 1.0
+        has_same_session = (before.session or "").lower() == (data.session or "").lower()
+        has_same_draw = has_same_session and (bool(data.session) or self.drawn_by == split.drawn_by)
+        has_same_day = self.run.last_day == split.last_day  # it held out rows of its last day alone
+        return self.run.promotion_below if has_same_draw and has_same_day and not before.validation else 0.0
+
     def as_rival(self, split: Split) -> Rival:
-        before, data, below = self.data, split.data, split.promotion_below
-        if data.validation or not self.is_older(split):
-            has_same_validation = is_same_source(before.validation, data.validation)
-            if has_same_validation and before.session == data.session:
-                below = min(below, self.run.promotion_below)
-            elif is_same_source(before.train, data.train) or has_same_validation:
-                below = 0.0
-        return Rival(self.model, self.seen or Seen(self.model.ids), below, self.is_older(split))
+        return Rival(self.model, self.seen or Seen(self.model.ids), self.unseen_below(split))
 
 
 def load_live(store: Store, version: str | None) -> Live | None:
@@ -79,7 +102,8 @@ def load_live(store: Store, version: str | None) -> Live | None:
         seen = Seen.read(store.folder(version))
     except InputError as error:
         log.warning("%s Unseen values are not checked in this run.", error)
-    return Live(version, model, model.training.run, seen) if model.training.run else None
+    run = model.training.run
+    return Live(version, model, with_reliance(run, store.folder(version)), seen) if run else None
 
 
 def is_newer(store: Store, version: str, last_day: str | None) -> bool:

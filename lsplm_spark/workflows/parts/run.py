@@ -14,7 +14,7 @@ from lsplm_spark.model.store import Store
 from lsplm_spark.spark.hadoop import locate
 from lsplm_spark.spark.optimise.training import needs_of
 from lsplm_spark.spark.prepare.training_set import TrainingSet, prepare, validation_parcels
-from lsplm_spark.spark.tables.split import Split, read_window
+from lsplm_spark.spark.tables.split import Precedent, Split, read_window
 from lsplm_spark.workflows.parts.config import Config
 from lsplm_spark.workflows.parts.live import Live, is_newer, load_live
 
@@ -38,9 +38,10 @@ class Run:
     def with_live_columns(self, data: TrainingSet) -> Iterator[TrainingSet]:
         """For a live model that came after `prepare`, the validation rows are read once more."""
         assert self.live is not None
-        config, live, last = self.config, self.live.model.encoder, self.split.last_day
-        day, spark = date.fromisoformat(last) if last else None, data.parcels.sparkSession
-        with read_window(spark, config.data, config.features, day, live, config.model.automatic) as again:
+        config, live, night = self.config, self.live.model.encoder, self.split.night
+        day, spark = date.fromisoformat(night) if night else None, data.parcels.sparkSession
+        precedent = Precedent(live.inputs, self.split.drawn_by)
+        with read_window(spark, config.data, config.features, day, precedent, config.model.automatic) as again:
             yield replace(data, parcels=validation_parcels(again.rows, data.encoder, live))
 
     def prepare(self, settings: Settings, encoder: Encoder | None = None) -> AbstractContextManager[TrainingSet]:
@@ -67,7 +68,7 @@ def open_store(spark: SparkSession, config: Config) -> Store:
 def open_run(spark: SparkSession, config: Config, day: date | None) -> Iterator[Run]:
     store = open_store(spark, config)
     live = load_live(store, version := store.live())
-    encoder = live.model.encoder if live else None
-    with read_window(spark, config.data, config.features, day, encoder, config.model.automatic) as split:
-        store.require_room(split.last_day)
+    precedent = Precedent(live.model.encoder.inputs, live.drawn_by) if live else Precedent()
+    with read_window(spark, config.data, config.features, day, precedent, config.model.automatic) as split:
+        store.require_room(split.night)
         yield Run(config.model_copy(update={"data": split.data}), split, store, version, live).with_present_live()

@@ -1,29 +1,35 @@
 """From a trained candidate to a stored version, and through the promotion check to the live pointer."""
 
+import logging
+import shlex
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from lsplm_spark.features.working_columns import STOPPING, TRAINING
-from lsplm_spark.model.assessment import Assessment
-from lsplm_spark.model.drift import daily_unseen, usual_health
+from lsplm_spark.features.working_columns import PROMOTION, STOPPING
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.assessment import FORECAST, Assessment
+from lsplm_spark.model.drift import usual_health
 from lsplm_spark.model.fitted import Fit
-from lsplm_spark.model.health import usual_ranges
 from lsplm_spark.model.seen import SEEN
 from lsplm_spark.model.store import REPORT, REPORT_PAGE, RESULT, as_json
-from lsplm_spark.model.training import Metrics, RunRecord
+from lsplm_spark.model.training import Metrics
 from lsplm_spark.report.anonymity import anonymised
 from lsplm_spark.report.content import Summary, build_report, summarise
 from lsplm_spark.report.html import render_html
 from lsplm_spark.spark.evaluate.assess import assess, assess_in_sample
 from lsplm_spark.spark.evaluate.calibration import levelled
 from lsplm_spark.spark.prepare.training_set import TrainingSet
-from lsplm_spark.workflows.parts.remembered import remembered, without_secrets
+from lsplm_spark.workflows.parts.remembered import without_secrets
 from lsplm_spark.workflows.parts.run import Run
+from lsplm_spark.workflows.publish.history import judge_window
+from lsplm_spark.workflows.publish.record import record_of
 from lsplm_spark.workflows.publish.tracking import track
-from lsplm_spark.workflows.publish.verdict import deciding_figures, judge, recent_volumes
+from lsplm_spark.workflows.publish.verdict import Evidence, judge
 
-_OVERTAKEN = "another version went live during the check (run again, or promote this one by hand)"
+log = logging.getLogger(__name__)
+
+_OVERTAKEN = "another version went live during the check"
 
 
 @dataclass(frozen=True)
@@ -61,31 +67,33 @@ class Result:
 
 def publish(run: Run, candidate: Candidate) -> Result:
     prepared_for, run, data = run.live_version, run.with_present_live(), candidate.data
-    split, store, census, day, live = run.split, run.store, data.vocabulary.census, run.split.last_day, run.live
-    fit, found = _levelled(candidate.fit, data, split.data.keep_negatives), None
-    shown = replace(fit, model=anonymised(fit.model, data.vocabulary.values, [split.data.user, split.data.session]))
-    if split.rows.validation:
-        with run.with_live_columns(data) if live and live.version != prepared_for else nullcontext(data) as held_out:
-            found = assess(held_out, shown, split.promotion_below, live.as_rival(split) if live else None)
-    verdict, record = judge(run, found), _record(run, candidate, found)
-    record = (found or assess_in_sample(data, shown)).as_usual(record)
+    split, store, live = run.split, run.store, run.live
+    fit, seen = _levelled(candidate.fit, data, split.data.keep_negatives), data.vocabulary.seen
+    with run.with_live_columns(data) if live and live.version != prepared_for else nullcontext(data) as held_out:
+        found = _assess(run, held_out, fit)
+        is_held_out = bool(split.rows.validation or fit.forecast)
+        evidence = Evidence(judge_window(run, data), found, is_held_out, has_features=len(fit.model.ids) > 1)
+        if evidence.published == FORECAST:
+            log.info("The finish on the newest day made the model worse, so the one from before it is kept.")
+            fit, seen = fit.unfinished(), data.vocabulary.seen_before_finish
+            found, evidence = _assess(run, held_out, fit), replace(evidence, has_features=len(fit.model.ids) > 1)
+    verdict, record = judge(run, evidence), record_of(run, data, fit.settings, candidate.parent, evidence)
     model = replace(fit.model, training=replace(fit.model.training, run=record))
-    usual = usual_health(live.run, day) if live else None
-    report = build_report(
-        replace(model, names=shown.model.names), fit.solution, census, found, usual, verdict.warnings
-    ) | {"refusals": verdict.refusals}
-    files = {REPORT: as_json(report), REPORT_PAGE: render_html(report).encode(), SEEN: data.vocabulary.seen.to_file()}
+    reported, usual = found if split.rows.validation else None, usual_health(live.run, split.last_day) if live else None
+    report = build_report(_anonymised(run, data, model), fit.solution, data.vocabulary.census, reported, usual, verdict)
+    files = {REPORT: as_json(report), REPORT_PAGE: render_html(report).encode(), SEEN: seen.to_file()}
     version = store.add(model, files)
     promoted = not verdict.refusals and store.promote(version, lambda now: now == run.live_version)
+    overrule = shlex.join(["lsplm", "models", "promote", without_secrets(run.config.output.models), version])
     result = Result(
         model=without_secrets(str(store.folder(version))),
         version=version,
         promoted=promoted,
-        reason=None if promoted else "; ".join(verdict.refusals or [_OVERTAKEN]),
-        date=day,
+        reason=None if promoted else f"{'; '.join(verdict.refusals or [_OVERTAKEN])}. To overrule, run `{overrule}`",
+        date=split.night,
         parent=candidate.parent,
         left_out=split.left_out.to_json(),
-        summary=summarise(fit.solution, found),
+        summary=summarise(fit.solution, reported),
         promotion=record.promotion,
         seconds={"prepare": candidate.data.seconds, "optimise": candidate.seconds},
         settings=model.training.settings,
@@ -93,8 +101,8 @@ def publish(run: Run, candidate: Candidate) -> Result:
         trials=candidate.trials,
     )
     store.put(store.folder(version) / RESULT, as_json(result.to_json()))
-    if day:
-        store.note_result(day, as_json(result.to_json()))
+    if split.night:
+        store.note_result(split.night, as_json(result.to_json()))
     store.prune(run.config.output.keep_versions)
     reports = {name: content for name, content in files.items() if name != SEEN}
     return replace(result, warnings=result.warnings + track(run.config.mlflow, model, result.to_json(), reports))
@@ -109,23 +117,13 @@ def _levelled(fit: Fit, data: TrainingSet, kept: float) -> Fit:
     )
 
 
-def _record(run: Run, candidate: Candidate, found: Assessment | None) -> RunRecord:
-    config, rows = run.config.model_copy(update={"model": candidate.fit.settings}), run.split
-    days = next(iter(rows.days), None), rows.last_day
-    weight = candidate.data.extent.weight[[TRAINING, STOPPING]].sum(axis=0)
-    record = RunRecord(remembered(config), *days, candidate.data.rows, candidate.parent, rows.promotion_below)
-    record = replace(record, volumes=recent_volumes(run), click_rate=float(weight[1] / weight.sum()))
-    record = replace(record, ranges=usual_ranges(candidate.data.encoder, rows.rows.survey))
-    if found is None:
-        return record
-    next_day = found.health.unseen if rows.rows.finish else {}
-    live, health = run.live, found.health_for_live
-    if not next_day and live and live.seen is not None and health and (live.is_older(rows) or not rows.days):
-        next_day = daily_unseen(live.run, rows.last_day, health)
-    return replace(
-        record,
-        validation=found.ranking.metrics(found.gauc),
-        promotion=deciding_figures(found),
-        gate_shares=found.gate_shares,
-        unseen_next_day=next_day,
-    )
+def _assess(run: Run, data: TrainingSet, fit: Fit) -> Assessment:
+    """Its explanations are for the report, so they name no person."""
+    shown, live = replace(fit, model=_anonymised(run, data, fit.model)), run.live
+    if not data.extent.rows[[STOPPING, PROMOTION]].any():
+        return assess_in_sample(data, shown)
+    return assess(data, shown, run.split.promotion_below, live.as_rival(run.split) if live else None)
+
+
+def _anonymised(run: Run, data: TrainingSet, model: Artifact) -> Artifact:
+    return anonymised(model, data.vocabulary.values, [run.split.data.user, run.split.data.session])

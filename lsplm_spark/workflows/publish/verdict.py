@@ -1,86 +1,140 @@
-"""Which of the promotion check's reasons apply to a run."""
+"""Which of the promotion check's rules apply to a run."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from lsplm_spark.model.assessment import Assessment
-from lsplm_spark.model.drift import changes, emptied_columns
-from lsplm_spark.model.training import Metrics, Volume
+from lsplm_spark.model.assessment import FINAL, FORECAST, LIVE, Assessment, Part, Testimony
+from lsplm_spark.model.drift import changes, days_after
+from lsplm_spark.model.plausibility import IMPRESSIONS, judge_columns
+from lsplm_spark.model.training import Metrics
 from lsplm_spark.model.verdict import Verdict
-from lsplm_spark.spark.tables.settings import Data
+from lsplm_spark.workflows.checks import candidate as rules
+from lsplm_spark.workflows.checks.witness import Expectation, doubts
 from lsplm_spark.workflows.parts.live import Live, is_newer
-from lsplm_spark.workflows.parts.remembered import is_same_source
 from lsplm_spark.workflows.parts.run import Run
-from lsplm_spark.workflows.publish.promotion import below_the_floor, too_few, too_good, unusual_day, worse_than_live
+from lsplm_spark.workflows.publish.history import accepted_days
 
-_BACKFILL = "the live model was trained on later days"
-_RECENT_DAYS = 14
-_PERFECT = 0.99  # in AUC
+_NO_FEATURES = "it keeps no feature, so it does not beat a constant prediction"
 
 
-def judge(run: Run, found: Assessment | None) -> Verdict:
-    version, limits = run.live_version, run.config.gate
-    if version and is_newer(run.store, version, run.split.last_day):
-        return Verdict([_BACKFILL])
-    refusals = _of_the_day(run) + (below_the_floor(found.for_promotion, limits) if found else [])
-    warnings = [] if found else ["There is no validation set, so the model's quality was not checked."]
+@dataclass(frozen=True)
+class Evidence:
+    window: Verdict
+    found: Assessment
+    is_held_out: bool  # whether the model that `found.expected` is of was not trained on those rows
+    has_features: bool
+
+    @property
+    def published(self) -> str:
+        """Where the finish on the newest day has made the model worse, the one from before it."""
+        final, forecast = self.found.of(FINAL, Part.CHECK), self.found.of(FORECAST, Part.CHECK)
+        return FORECAST if final and forecast and final.logloss > forecast.logloss else FINAL
+
+
+def judge(run: Run, evidence: Evidence) -> Verdict:
+    version, live, data = run.live_version, run.live, run.split.data
     if version is None:
-        if found and (found.for_promotion.auc or 0) > _PERFECT:
-            refusals.append("it ranks almost perfectly, as when a column gives the label away")
-        return Verdict([], warnings + [f"The store's first model goes live although {reason}." for reason in refusals])
-    if run.live is None:
-        remedy = "roll back, or promote a version, with `lsplm models`"
-        return Verdict([*refusals, f"the live version {version} is damaged, so nothing could be compared ({remedy})"])
-    if found is None:
-        return Verdict(refusals, warnings)
-    return Verdict(refusals + _against(run, run.live, found), _warnings(run, run.live, found))
+        return evidence.window + _as_the_first(run, evidence)
+    if is_newer(run.store, version, run.split.last_day):
+        return Verdict(["the live model was trained on later days"])
+    if live is None:
+        return Verdict([f"the live version {version} is damaged, so nothing could be compared"])
+    if not live.has_label_of(data):
+        labels = f"the live model predicts {live.data.outcome}, and this one {data.outcome}"
+        return Verdict([f"{labels} (give each label its own output.models)"])
+    verdict = evidence.window
+    if testimony := evidence.found.testimony:
+        verdict += _by_the_witness(run, live, testimony)
+    return verdict + Verdict(_by_itself(run, live, evidence) + _against(run, live, evidence))
 
 
-def deciding_figures(found: Assessment) -> dict[str, Metrics]:
+def deciding_figures(evidence: Evidence) -> dict[str, Metrics]:
     """On the check's rows. Where there is a "finished" model, the "candidate" is that model before its finish."""
-    if not found.against_live:
-        return {"candidate": found.for_promotion.metrics()}
-    (candidate, live), *finished = found.against_live
-    figures = {"candidate": candidate} | ({"finished": finished[0][0]} if finished else {}) | {"live": live}
-    return {name: ranking.metrics() for name, ranking in figures.items()}
+    found = evidence.found
+    part = Part.SHARED if found.of(LIVE, Part.SHARED) else Part.CHECK
+    models = {"candidate": evidence.published}
+    if part is Part.SHARED:
+        is_finished = evidence.published == FINAL and found.of(FORECAST, part)
+        models = ({"candidate": FORECAST, "finished": FINAL} if is_finished else models) | {"live": LIVE}
+    return {key: each.ranking.metrics() for key, model in models.items() if (each := found.of(model, part))}
 
 
-def recent_volumes(run: Run) -> dict[str, Volume]:
-    """Each model hands them on, so that a short window has some days to go by."""
-    earlier = run.live.run.volumes if run.live and _same_rows(run.live.data, run.split.data) else {}
-    return dict(sorted((earlier | run.split.volumes).items())[-max(_RECENT_DAYS, len(run.split.days)) :])
+def _as_the_first(run: Run, evidence: Evidence) -> Verdict:
+    expected, limits = evidence.found.expected, run.config.gate
+    if not evidence.has_features:
+        return Verdict([_NO_FEATURES])
+    if not (evidence.is_held_out and expected.has_both_classes):
+        return Verdict()
+    refusals = rules.shown_useless(expected, limits)
+    if not rules.too_few(expected.ranking, limits):
+        refusals += rules.too_good(expected.auc, None, limits)
+    if refusals:
+        return Verdict(refusals)
+    weaknesses = rules.no_better_than_a_constant(expected) + rules.ranks_poorly(expected, limits)
+    order = expected.ordering
+    if order.matters and order.lead + 2 * order.lead_error < 0.01:
+        weaknesses.append("it orders a session's rows no better than chance")
+    return Verdict([], [f"The store's first model goes live although {reason}." for reason in weaknesses])
 
 
-def _of_the_day(run: Run) -> list[str]:
-    split = run.split
-    if not (day := split.last_day):
-        return []
-    others = [volume for other, volume in recent_volumes(run).items() if other != day]
-    return unusual_day(day, split.volumes.get(day, Volume(0, 0.0)), others, run.config.gate)
+def _by_the_witness(run: Run, live: Live, testimony: Testimony) -> Verdict:
+    record, day, limits = live.run, run.split.last_day, run.config.gate
+    accepted = accepted_days(run).values()
+    gains = [each.gain for each in accepted if each.gain is not None]
+    if not gains and (gain := record.recorded_gain) is not None:
+        is_flattering = bool(record.last_day and not record.unseen_next_day)  # measured on a day that was trained on
+        gains = [gain / 2 if is_flattering else gain]
+    usual = Expectation(
+        gains=gains,
+        ratios=[record.click_rate / each.click_rate for each in accepted if each.click_rate and record.click_rate],
+        reliance={column.name: record.reliance.get(column.name, 0.0) for column in live.model.encoder.inputs},
+        age=days_after(record, day),
+    )
+    verdict = Verdict(doubts(testimony.performance, testimony.importance, usual, limits))
+    if live.seen is None:  # then every value without a weight counts as unseen
+        record = replace(record, unseen={}, unseen_next_day={})
+    if not limits.allow_empty_columns:
+        verdict += judge_columns(live.model.encoder, record, day, testimony.values, IMPRESSIONS)
+    return verdict + Verdict([], list(changes(record, day, testimony.health, "the live model")))
 
 
-def _same_rows(first: Data, second: Data) -> bool:
-    return is_same_source(first.train, second.train) and (first.where, first.label) == (second.where, second.label)
-
-
-def _against(run: Run, live: Live, found: Assessment) -> list[str]:
-    limits, reasons = run.config.gate, too_few(found.for_promotion, run.config.gate)
-    if found.against_live:
-        *unfinished, published = found.against_live  # before its finish, the candidate has had one day less
-        worse = [worse_than_live(*pair, limits, handicap=0.5 / len(run.split.days)) for pair in unfinished]
-        reasons += next(filter(None, [*worse, worse_than_live(*published, limits)]), [])
-    before = live.run.validation.auc or next((theirs.auc for _, theirs in found.against_live), None)
-    reasons += too_good(found.for_promotion.auc or 0, before, limits) if before else []
-    if found.health_for_live and not limits.allow_empty_columns:
-        emptied = [name for name in emptied_columns(live.run, found.health_for_live) if name in found.health.missing]
-        reasons += [f'the column "{name}" has become empty (gate.allow_empty_columns)' for name in emptied]
+def _by_itself(run: Run, live: Live, evidence: Evidence) -> list[str]:
+    """A floor that the live model is below as well does not count, or a person would have to promote every night."""
+    found, limits = evidence.found, run.config.gate
+    if not evidence.has_features:
+        return [_NO_FEATURES]
+    checked = found.of(evidence.published, Part.CHECK)
+    reasons = rules.too_few(checked.ranking, limits) if checked else []
+    if not checked and (not found.expected.has_both_classes or rules.too_few(found.ranking, limits)):
+        return []  # with `holdout = 0` the user has asked for no verdict
+    candidate, theirs, before = checked or found.expected, found.of(LIVE, Part.ALL), live.run.validation.auc
+    if theirs is None or theirs.gain > 0 or not checked:
+        reasons += rules.no_better_than_a_constant(found.expected if found.expected.gain > 0 else candidate)
+    if checked and ("min_auc" in limits.model_fields_set or (before or 1) >= limits.min_auc):
+        reasons += rules.ranks_poorly(candidate, limits)
+    if evidence.is_held_out and (before := before or (theirs.auc if theirs else None)):
+        reasons += rules.too_good(candidate.auc, before, limits)
     return reasons
 
 
-def _warnings(run: Run, live: Live, found: Assessment) -> list[str]:
-    warnings = []
-    if not found.against_live:
-        warnings.append("The live model was not compared: it cannot score the validation set, or may have seen it.")
-    if health := found.health_for_live:
-        health = replace(health, unseen={}) if live.seen is None else health
-        warnings += changes(live.run, run.split.last_day, health, "the live model")
-    return warnings
+def _against(run: Run, live: Live, evidence: Evidence) -> list[str]:
+    """On rows that are new to both if there are any, and otherwise by each one's gain over a constant."""
+    found, limits, compared = evidence.found, run.config.gate, []
+    forecast, theirs = found.of(FORECAST, Part.ALL), found.of(LIVE, Part.ALL)
+    if forecast and theirs and live.unseen_below(run.split) == 1:
+        # On equal terms, since having been trained on the newest day would hide a weaker model.
+        lacks = 0.5 / max(len(run.split.days), 1)
+        compared.append(rules.worse_on_the_same_rows(forecast, theirs, limits, lacks))
+    ours, shared = found.of(evidence.published, Part.SHARED), found.of(LIVE, Part.SHARED)
+    if ours and shared and not (compared and evidence.published == FORECAST):
+        compared.append(rules.worse_on_the_same_rows(ours, shared, limits))
+    if compared:
+        return next(filter(None, compared), [])
+    if not (evidence.is_held_out and found.expected.has_both_classes):
+        return []
+    if (gain := live.run.recorded_gain) is not None:
+        return rules.worse_than_the_record(found.expected, gain, live.run.validation, limits)
+    if not run.split.rows.validation:
+        return []
+    if theirs:  # it may have seen these rows, so a candidate that matches it even here is as good
+        return rules.worse_on_the_same_rows(found.expected, theirs, limits)
+    return ["the live model cannot score these rows and has no figures on record, so nothing could be compared"]

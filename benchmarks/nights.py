@@ -1,0 +1,145 @@
+"""The promotion check on clean, damaged, changed and weekly nights. Arguments choose among those four."""
+
+import os
+import shutil
+import sys
+from datetime import date, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import log_loss
+
+from lsplm_spark import Scorer, synthetic
+from lsplm_spark.model.location import LocalLocation
+from lsplm_spark.model.store import Store
+from lsplm_spark.spark.launch import start_spark
+from lsplm_spark.workflows.parts.config import Config, validated, with_overrides
+from lsplm_spark.workflows.publish.publication import Result
+from lsplm_spark.workflows.train import train
+
+USER = ["user_id", "user_active_degree", "is_video_author", "follow_user_num_range", "fans_user_num_range"]
+VIDEO = ["video_id", "author_id", "video_type", "upload_type", "video_duration", "tags"]
+KUAIRAND = {"common": [*USER, "register_days_range"], "own": [*VIDEO, "tab", "shown_at"], "time_zone": "Asia/Shanghai"}
+DAYS = [(date(2022, 4, 25) + timedelta(day)).isoformat() for day in range(14)]
+WEEKEND = 1.4  # times the click probability
+
+
+def kuairand() -> pd.DataFrame:
+    folder = Path(os.environ["LSPLM_DATA"], "kuairand")
+    rows, users, videos = (pd.read_parquet(folder / f"{name}.parquet") for name in ("impressions", "users", "videos"))
+    rows = rows.merge(users.drop(columns="watched"), how="left").merge(videos, how="left")
+    return rows.astype(dict.fromkeys(["tab", "clicked", "long_view", "is_like"], "int64"))
+
+
+def night(folder: Path, rows: pd.DataFrame, day: str, *overrides: str, features: dict = KUAIRAND) -> Result:
+    """With default settings, and the store in `folder`."""
+    folder.mkdir(exist_ok=True)
+    rows.to_parquet(folder / "log.parquet", row_group_size=50_000)
+    data = {"train": str(folder / "log.parquet"), "label": "clicked", "date": "dt"}
+    document = {"data": data, "features": dict(features), "output": {"models": str(folder / "models")}}
+    config = validated(Config, with_overrides(document, overrides), "the benchmark")
+    result = train(start_spark(training=True), config, date.fromisoformat(day))
+    verdict = "live" if result.promoted else f"refused: {str(result.reason).partition('. To overrule')[0]}"
+    print(f"  {day} {verdict}", *(f"\n    warning: {warning}" for warning in result.warnings), flush=True)
+    return result
+
+
+def loss(model: Path | str, rows: pd.DataFrame, day: str) -> float:
+    rows = rows[rows["dt"] == day]
+    return log_loss(rows["clicked"], Scorer.load(model).score(rows))
+
+
+def on(rows: pd.DataFrame, days: list[str], column: str, change) -> pd.DataFrame:
+    chosen, rows = rows["dt"].isin(days), rows.copy()
+    rows.loc[chosen, column] = change(rows.loc[chosen, column].to_numpy())
+    return rows
+
+
+def losing(share: float):
+    return lambda clicks: clicks * (np.random.default_rng(0).random(len(clicks)) >= share)
+
+
+def shuffled(values: np.ndarray) -> np.ndarray:
+    return np.random.default_rng(0).permutation(values)
+
+
+def clean(folder: Path) -> None:
+    rows = kuairand()
+    for day, following in zip(DAYS[6:], [*DAYS[7:], None], strict=True):
+        result = night(folder, rows, day)
+        if following:
+            expected, found = result.summary.validation.logloss, loss(result.model, rows, following)
+            print(f"    expected {expected:.4f}, next day {found:.4f}")
+
+
+def damaged(folder: Path) -> None:
+    """Each night follows one clean one, and whatever is then live is scored on the next, clean day."""
+    rows, (old, *_, before, last, following) = kuairand(), DAYS[3:11]
+    nights = {
+        "35% of the clicks lost, six days back": [on(rows, [old], "clicked", losing(0.35))],
+        "35% of the clicks late": [on(rows, [last], "clicked", losing(0.35))],
+        "20% of the clicks lost, six days back": [on(rows, [old], "clicked", losing(0.2))],
+        "20% of the clicks late": [on(rows, [last], "clicked", losing(0.2))],
+        "tab is 1": [on(rows, [last], "tab", np.ones_like)],
+        "tab is scrambled": [on(rows, [last], "tab", shuffled)],
+        "tab's codes are swapped": [on(rows, [last], "tab", lambda tab: np.where(tab < 2, 1 - tab, tab))],
+        "user_id is scrambled": [on(rows, [last], "user_id", shuffled)],
+        "video_id is recoded": [on(rows, [last], "video_id", lambda ids: ids + 10**6)],
+        "labels shuffled, six days back": [on(rows, [old], "clicked", shuffled)],
+        "another label": [rows, "data.label=is_like"],
+        "tab is gone": [rows.drop(columns="tab"), f"features.own={[*VIDEO, 'shown_at']}"],
+        "a leaked column": [rows, f"features.own={[*KUAIRAND['own'], 'long_view']}"],
+        "no hold-out and no features": [rows, "data.holdout=0", "model.l1=1e9"],
+    }
+    night(folder / "first", rows, before)
+    earlier = loss(folder / "first/models", rows, following)
+    for name, (log, *overrides) in nights.items():
+        print(name)
+        shutil.copytree(folder / "first", folder / name)
+        night(folder / name, log, last, *overrides)
+        print(f"    next day's loss: {loss(folder / name / 'models', rows, following) / earlier - 1:+.2%}")
+
+
+def changed(folder: Path) -> None:
+    """The change lasts, and a person promotes the first model that is refused."""
+    rows, days = kuairand(), DAYS[9:]
+    night(folder / "first", rows, DAYS[8])
+    changes = {"35% fewer clicks": ("clicked", losing(0.35)), "tab is 1": ("tab", np.ones_like)}
+    for name, change in changes.items():
+        print(name)
+        shutil.copytree(folder / "first", folder / name)
+        first = night(folder / name, on(rows, days, *change), days[0])
+        Store(LocalLocation(folder / name / "models")).promote(first.version)
+        for day in days[1:]:
+            night(folder / name, on(rows, days, *change), day)
+
+
+def weekly(folder: Path) -> None:
+    """A synthetic log with turnover, in which weekends have more clicks."""
+    log, random, parts = synthetic.ClickLog(ids=2000, history=12, turnover=1 / 3), np.random.default_rng(0), []
+    for number in range(35):
+        day, rows = synthetic.FIRST_DAY + timedelta(number), log.table(number, 1000).to_pandas()
+        truth = np.minimum(rows["truth"] * (WEEKEND if day.weekday() >= 5 else 1), 1)
+        rows["shown_at"] = pd.Timestamp(day, tz="UTC") + pd.to_timedelta(rows["page_view_id"] % 24, "h")
+        parts.append(rows.assign(dt=day.isoformat(), clicked=(random.random(len(rows)) < truth).astype(int)))
+    rows, session = pd.concat(parts), "data.session=page_view_id"
+    days, features = sorted(set(rows["dt"])), {"common": [*synthetic.COMMON, "shown_at"], "own": synthetic.OWN}
+    for day in days[6:20]:
+        week = night(folder / "week", rows, day, session, features=features)
+    month = night(folder / "month", rows, days[27], session, "data.window_days=28", features=features)
+    for name, result in (("one week", week), ("four weeks", month)):
+        scorer, same = Scorer.load(result.model), parts[28]
+        means = [scorer.score(same.assign(shown_at=part["shown_at"])).mean() for part in parts[28:]]
+        weekend = np.array([date.fromisoformat(day).weekday() >= 5 for day in days[28:]])
+        ratio = np.mean(means, where=weekend) / np.mean(means, where=~weekend)
+        print(f"A window of {name} gives weekends {ratio:.2f} times the score; the truth is {WEEKEND}.")
+
+
+if __name__ == "__main__":
+    experiments = {each.__name__: each for each in (clean, damaged, changed, weekly)}
+    for chosen in sys.argv[1:] or experiments:
+        print(f"== {chosen}")
+        with TemporaryDirectory() as scratch:
+            experiments[chosen](Path(scratch))

@@ -1,0 +1,112 @@
+"""Whether a candidate is good by itself, and as good as the live model."""
+
+import math
+
+from lsplm_spark.model.folds import standard_error
+from lsplm_spark.model.performance import Ordering, Performance
+from lsplm_spark.model.ranking import Ranking
+from lsplm_spark.model.training import Validation
+from lsplm_spark.workflows.checks import CHANCE
+from lsplm_spark.workflows.parts.config import Promotion
+
+_PERFECT, _NEAR_PERFECT, _NOTABLE, _DECENT = 0.99, 0.9, 0.02, 0.65  # in AUC
+_AMPLE_CLICKS, _WIDEST = 600, 2.0  # with that many, the default margins are about three standard errors
+_MOST_LOSS = 0.02  # however few the rows, the share by which the log loss may be higher
+_ORDER_FALL = 0.15  # of the live model's lead over a random order
+_UNPAIRED_FALL = 0.5  # of the live model's recorded lead, however few the rows
+
+
+def too_few(rows: Ranking, limits: Promotion) -> list[str]:
+    if rows.rows >= limits.min_rows and 10 * min(rows.clicked_rows, rows.rows - rows.clicked_rows) >= limits.min_rows:
+        return []
+    return [
+        f"the check has {rows.rows:,} rows, {rows.clicked_rows:,} of them clicked, which is too few for a verdict "
+        "(raise data.holdout, or lower gate.min_rows)"
+    ]
+
+
+def no_better_than_a_constant(candidate: Performance) -> list[str]:
+    if candidate.gain > 0:
+        return []
+    constant = candidate.ranking.constant_loss
+    return [f"its log loss, {candidate.logloss:.4f}, does not beat a constant prediction's {constant:.4f}"]
+
+
+def ranks_poorly(candidate: Performance, limits: Promotion) -> list[str]:
+    if candidate.auc >= limits.min_auc:
+        return []
+    return [f"its AUC, {candidate.auc:.4f}, is below gate.min_auc ({limits.min_auc})"]
+
+
+def shown_useless(candidate: Performance, limits: Promotion) -> list[str]:
+    """A store's first model has the benefit of the doubt, so the rows must rule out that it is any good."""
+    is_worse = candidate.gain + CHANCE * candidate.gain_error < 0
+    is_weak = candidate.auc + 2 * candidate.auc_error < max(_DECENT, limits.min_auc)
+    return no_better_than_a_constant(candidate) * is_worse + ranks_poorly(candidate, limits) * is_weak
+
+
+def too_good(auc: float, before: float | None, limits: Promotion) -> list[str]:
+    """Most of the way to a perfect ranking in one night means that a column gives the label away."""
+    if before is None:
+        is_perfect = auc > _PERFECT and limits.max_gain < 1
+        return [f"its AUC is {auc:.4f}, so a column may give the label away (gate.max_gain)"] * is_perfect
+    if auc < _NEAR_PERFECT or auc - before <= max(limits.max_gain * (1 - before), _NOTABLE):
+        return []
+    return [f"its AUC leapt from {before:.4f} to {auc:.4f}, so a column may give the label away (gate.max_gain)"]
+
+
+def worse_on_the_same_rows(candidate: Performance, live: Performance, limits: Promotion, lacks: float = 0) -> list[str]:
+    """A candidate that was trained on fewer days may lack that share of the live model's lead over chance.
+
+    Its level then follows other days than the live model's, so its calibration is not compared.
+    """
+    widening = _widening(live.ranking)
+    loss_error = standard_error(live.weights, candidate.losses - live.losses) / live.logloss
+    by_chance = min(max(limits.logloss_margin, CHANCE * loss_error), _MOST_LOSS)
+    loss_margin = _named(limits, "logloss_margin", by_chance)
+    auc_margin = _named(limits, "auc_margin", widening * limits.auc_margin)
+    calibration_margin = _named(limits, "calibration_margin", widening * limits.calibration_margin)
+    worse = []
+    if candidate.logloss > live.logloss * (1 + loss_margin) + lacks * max(live.gain, 0) * live.ranking.constant_loss:
+        worse.append(("log loss", candidate.logloss, live.logloss))
+    if candidate.auc < live.auc - auc_margin - lacks * max(live.auc - 0.5, 0):
+        worse.append(("AUC", candidate.auc, live.auc))
+    if not lacks and abs(candidate.calibration - 1) > abs(live.calibration - 1) + calibration_margin:
+        worse.append(("ratio of predicted to observed clicks", candidate.calibration, live.calibration))
+    ours, theirs = candidate.ordering, live.ordering
+    if _orders_worse(ours, theirs, lacks):
+        worse.append(("NDCG within sessions", ours.mean(ours.ndcg), theirs.mean(theirs.ndcg)))
+    return [f"its {name}, {new:.4f}, is worse than the live model's {old:.4f}" for name, new, old in worse]
+
+
+def worse_than_the_record(candidate: Performance, gain: float, record: Validation, limits: Promotion) -> list[str]:
+    """With no rows that are new to both, each model's lead over chance stands for it. Both leads have an error."""
+    reasons, order = [], candidate.ordering
+    by_chance = min(CHANCE * math.sqrt(2) * candidate.gain_error, _UNPAIRED_FALL * abs(gain))
+    if candidate.gain < gain - max(limits.logloss_margin, by_chance):
+        reasons.append(
+            f"it saves {candidate.gain:.1%} of a constant prediction's log loss, which is worse than the live model's "
+            f"{gain:.1%} when it was trained"
+        )
+    if order.matters and record.ndcg and record.random_ndcg:
+        lead = record.ndcg - record.random_ndcg
+        if order.lead < lead - max(_UNPAIRED_FALL * lead, CHANCE * math.sqrt(2) * order.lead_error):
+            reasons.append(f"its NDCG leads a random order's by {order.lead:.4f}, and the live model's by {lead:.4f}")
+    return reasons
+
+
+def _orders_worse(candidate: Ordering, live: Ordering, lacks: float) -> bool:
+    gaps = live.ndcg - candidate.ndcg
+    margin = max(_ORDER_FALL * live.lead, CHANCE * standard_error(live.sessions, gaps))
+    return live.lead > 0 and live.mean(gaps) > margin + lacks * live.lead
+
+
+def _widening(rows: Ranking) -> float:
+    """Two equally good models differ more on few rows."""
+    clicks = min(rows.clicked_rows, rows.rows - rows.clicked_rows)
+    return min(math.sqrt(max(_AMPLE_CLICKS / clicks, 1)), _WIDEST)
+
+
+def _named(limits: Promotion, key: str, default: float) -> float:
+    """A margin that the user has named stands as it is."""
+    return getattr(limits, key) if key in limits.model_fields_set else default

@@ -1,0 +1,121 @@
+"""Whether each day of the window is like the usual days. These rules need no model."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from statistics import median
+
+from lsplm_spark.model.days import UNDATED, ColumnDay, Day
+from lsplm_spark.workflows.checks import CHANCE
+from lsplm_spark.workflows.parts.config import Promotion
+
+_RISE = 0.2  # in the share of missing values
+_NEARLY_ALL, _MOST = 0.98, 0.9
+_NARROWING = 0.35  # of the commonest value's share, on the arcsine scale: from 5% to 30%, 50% to 82%, or 75% to 97%
+_CLEAR_SIGNAL, _LOST_SIGNAL = 12, 0.15  # times its noise, and times the usual one
+_GIVEN_AWAY = 0.5  # of the clicks
+
+
+class Fault(Enum):
+    VOLUME = auto()
+    CLICK_RATE = auto()
+    EMPTY = auto()
+    MISSING = auto()
+    NARROW = auto()
+    SCRAMBLED = auto()
+    LEAK = auto()
+
+
+@dataclass(frozen=True)
+class Finding:
+    day: str
+    column: str | None
+    fault: Fault
+    text: str
+
+    def __str__(self) -> str:
+        return f"{'in the data' if self.day == UNDATED else f'on {self.day}'}, {self.text}"
+
+
+def unusual_days(window: Mapping[str, Day], accepted: Mapping[str, Day], limits: Promotion) -> list[Finding]:
+    """`accepted` holds the days that the live model and those before it were trained on.
+
+    They are the usual ones, and are not doubted again unless they have changed. The window's other days count as usual
+    only where most are new, since two damaged days would vouch for each other.
+    """
+    new = [name for name in window if name not in accepted or _has_changed(window[name], accepted[name], limits)]
+    findings = []
+    for name in new:
+        others = [day for other, day in window.items() if other != name]
+        usual = [*accepted.values(), *(others if len(accepted) < len(new) else [])]
+        found = [(None, *each) for each in _of_the_totals(window[name], usual, limits)]
+        for column, now in window[name].columns.items():
+            before = _of_column(column, usual) or _of_column(column, others)
+            faults = [*_of_the_values(column, now, before, window[name].sessions)]
+            faults += _leak(column, now, _of_column(column, list(accepted.values())), limits)
+            found += [(column, *each) for each in faults[:1]]  # type: ignore[misc]
+        findings += [Finding(name, *each) for each in found]
+    return findings
+
+
+def _of_column(name: str, days: list[Day]) -> list[ColumnDay]:
+    return [day.columns[name] for day in days if name in day.columns]
+
+
+def _has_changed(now: Day, before: Day, limits: Promotion) -> bool:
+    for name in now.columns.keys() & before.columns.keys():
+        column, earlier = now.columns[name], [before.columns[name]]
+        if any(_of_the_values(name, column, earlier, now.sessions)) or _leak(name, column, earlier, limits):
+            return True
+    return any(_of_the_totals(now, [before], limits))
+
+
+def _of_the_totals(now: Day, usual: list[Day], limits: Promotion) -> Iterator[tuple[Fault, str]]:
+    if not usual:
+        return
+    are_weighed = all(day.impressions is not None for day in (now, *usual))
+    volume, *volumes = ((day.impressions or 0) if are_weighed else day.rows for day in (now, *usual))
+    if volume < min(limits.min_volume * median(volumes), min(volumes) / 1.5):
+        typical = median(volumes)
+        yield Fault.VOLUME, f"there are {volume:,.0f} impressions, against the usual {typical:,.0f} (gate.min_volume)"
+    rates = [day.click_rate for day in usual]
+    nearest = min(usual, key=lambda day: abs(day.click_rate - now.click_rate))
+    rate, factor = nearest.click_rate, limits.click_rate_factor
+    error = math.sqrt(rate * (1 - rate) * (1 / max(now.rows, 1) + 1 / max(nearest.rows, 1)))
+    if not min(rates) / factor <= now.click_rate <= max(rates) * factor and abs(now.click_rate - rate) > CHANCE * error:
+        text = f"the click rate is {now.click_rate:.3g}, against the usual {median(rates):.3g} (gate.click_rate_factor)"
+        yield Fault.CLICK_RATE, text
+
+
+def _of_the_values(name: str, now: ColumnDay, usual: list[ColumnDay], sessions: int) -> Iterator[tuple[Fault, str]]:
+    """Against the worst of the usual days."""
+    if not usual:
+        return
+    chance = CHANCE / math.sqrt(2 * max(sessions, 1))  # of a difference between two shares, on the arcsine scale
+    missing, commonest = max(day.missing for day in usual), max(day.commonest for day in usual)
+    if _angle(now.missing) > _angle(missing) + chance:
+        if now.missing >= _NEARLY_ALL and missing < _MOST:
+            yield Fault.EMPTY, f'the column "{name}" has become empty (gate.allow_empty_columns)'
+        elif now.missing > missing + _RISE:
+            yield Fault.MISSING, f'{now.missing:.0%} of "{name}" is missing, against the usual {missing:.0%}'
+    is_filled_in = now.missing < missing - _RISE  # the values that were missing may well be alike
+    if _angle(now.commonest) > _angle(commonest) + max(_NARROWING, chance) and not is_filled_in:
+        yield Fault.NARROW, f'one value makes up {now.commonest:.0%} of "{name}", against the usual {commonest:.0%}'
+    weakest = min(usual, key=lambda day: day.signal)
+    is_clear = now.noise > 0 and weakest.signal > _CLEAR_SIGNAL * max(now.noise, weakest.noise)
+    if is_clear and now.signal < _LOST_SIGNAL * weakest.signal:
+        yield Fault.SCRAMBLED, f'"{name}" says next to nothing about the label, unlike on other days'
+
+
+def _leak(name: str, now: ColumnDay, accepted: list[ColumnDay], limits: Promotion) -> list[tuple[Fault, str]]:
+    is_known = any(day.certain >= _GIVEN_AWAY / 2 for day in accepted)
+    if now.certain < _GIVEN_AWAY or is_known or limits.max_gain == 1:
+        return []
+    text = f'{now.certain:.0%} of the clicks have values of "{name}" that are always clicked'
+    return [(Fault.LEAK, f"{text}, so it may give the label away (gate.max_gain)")]
+
+
+def _angle(share: float) -> float:
+    """On this scale a share's standard error is the same everywhere."""
+    return math.asin(math.sqrt(share))

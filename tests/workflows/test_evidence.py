@@ -1,0 +1,175 @@
+"""A model goes live only on evidence."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import ndcg_score
+
+from lsplm_spark import LocalClassifier, Scorer
+from lsplm_spark.core.stages import Stages
+from tests.logs import write_toml
+
+RANDOM = np.random.default_rng
+
+
+def log(days=1, rows=4000, seed=0):
+    """The tab tells most, the item some, and the page's rows come together."""
+    random, size = RANDOM(seed), days * rows
+    tab, item = random.choice(4, size, p=[0.2, 0.5, 0.2, 0.1]), random.integers(20, size=size)
+    clicked = random.random(size) < 1 / (1 + np.exp(3 - 1.2 * tab - 0.05 * item))
+    at = pd.Timestamp("2026-12-01") + pd.to_timedelta(np.arange(size) * 86_400 // rows, "s")
+    columns = {"page": np.arange(size) // 4, "tab": tab, "item": item, "noise": random.integers(500, size=size)}
+    return pd.DataFrame(columns | {"at": at, "dt": at.strftime("%Y-%m-%d"), "clicked": clicked.astype(int)})
+
+
+def on(rows, day, **changes):
+    chosen = rows["dt"].isin([f"2026-12-{each:02d}" for each in np.atleast_1d(day)])
+    return pd.concat([rows[~chosen], rows[chosen].assign(**changes)])
+
+
+def fewer_clicks(rows):
+    return rows["clicked"] * (RANDOM(1).random(len(rows)) > 0.35)
+
+
+@pytest.fixture
+def train(lsplm, tmp_path):
+    config = write_toml(
+        tmp_path / "c.toml",
+        data={"train": tmp_path / "log", "label": "clicked"},
+        features={"own": ["tab", "item"]},
+        model={"regions": 1, "max_iter": 4},
+        output={"models": tmp_path / "models"},
+    )
+
+    def run(rows, *overrides, day=None, form="--json"):
+        (tmp_path / "log").mkdir(exist_ok=True)
+        rows.to_parquet(tmp_path / "log/rows.parquet", index=False)
+        dated = ["--set=data.date=dt", "--set=data.window_days=3", f"--date=2026-12-{day:02d}"] if day else []
+        return lsplm("train", config, *dated, *filter(None, [form]), *(f"--set={each}" for each in overrides))
+
+    return run
+
+
+def test_a_damaged_day_is_named_before_training_and_can_be_excluded(train, tmp_path):
+    rows = log(4)
+    assert train(rows, day=3).json["warnings"] == []
+    refused = train(on(on(rows, 2, clicked=fewer_clicks), 4, tab=1), day=4)
+    assert refused.code == 3
+    for said in (refused.json["reason"], refused.err.partition("iteration")[0]):
+        assert "on 2026-12-02, the click rate" in said
+        assert 'on 2026-12-04, one value makes up 100% of "tab"' in said
+    assert f"lsplm models promote {tmp_path}/models {refused.json['version']}" in refused.json["reason"]
+    mended = train(on(rows, 2, clicked=fewer_clicks), "data.exclude_days=[2026-12-02]", day=4).json
+    assert (mended["promoted"], mended["warnings"]) == (True, [])
+    assert train(on(rows, 4, tab=1), "data.exclude_days=['2026-12-04']", day=4).json["date"] == "2026-12-04"
+
+
+def test_the_live_model_names_a_column_whose_codes_were_swapped(train):
+    rows = log(4)
+    train(rows, day=3)
+    reason = train(on(rows, 4, tab=lambda rows: rows["tab"].map({0: 2, 2: 0, 1: 1, 3: 3})), day=4).json["reason"]
+    assert re.search('in doubt.*check "tab"', reason)
+
+
+def test_after_a_lasting_change_one_promotion_is_enough(train, lsplm, tmp_path):
+    rows = on(log(6), [4, 5, 6], clicked=fewer_clicks)
+    train(rows, day=3)
+    refused = train(rows, day=4).json
+    assert not refused["promoted"]
+    lsplm("models", "promote", tmp_path / "models", refused["version"])
+    assert [train(rows, day=day).json["reason"] for day in (5, 6)] == [None, None]
+
+
+def test_a_model_is_replaced_only_by_one_for_its_label_that_is_shown_to_be_as_good(train):
+    rows = log(rows=12_000).assign(bought=lambda rows: 1 - rows["clicked"])
+    train(rows, "data.session=page")
+    assert 'predicts "clicked", and this one "bought"' in train(rows, "data.label=bought").json["reason"]
+    assert "worse than the live" in train(rows.drop(columns="tab"), "features.own=['item']").json["reason"]
+    assert "constant" in train(rows, "data.holdout=0", "model.l1=1e9").json["reason"]
+    assert train(rows).json["promoted"]
+
+
+def test_a_further_feature_leaves_the_draw_as_it_was(train):
+    rows = log(rows=12_000)
+    first = train(rows, "features.own=['tab', 'noise']").json
+    second = train(rows, "features.own=['tab', 'noise', 'item']").json
+    assert second["promoted"]
+    assert second["promotion"]["live"] == pytest.approx(first["promotion"]["candidate"])
+
+
+def test_a_first_model_that_is_useless_or_leaked_does_not_go_live(train, lsplm, tmp_path):
+    rows = log(rows=12_000)
+    assert train(rows.assign(clicked=RANDOM(0).permutation(rows["clicked"]))).code == 3
+    leaked = rows.assign(stayed=rows["clicked"] * (RANDOM(0).random(len(rows)) < 0.7))
+    assert '"stayed"' in train(leaked, "features.own=['tab', 'stayed']").json["reason"]
+    lsplm("inspect", tmp_path / "models").refuses("no live model", "promote")
+    assert train(rows).json["promoted"]
+
+
+def test_a_validation_file_inside_the_training_folder_is_refused(train, tmp_path):
+    (tmp_path / "log").mkdir()
+    log(seed=1).to_parquet(tmp_path / "log/valid.parquet", index=False)
+    train(log(), f"data.validation={tmp_path}/log/valid.parquet").refuses("a part of the training data")
+
+
+def test_the_volume_of_aggregated_rows_is_counted_in_impressions(train):
+    days = [(f"2026-12-0{day}", 10**6 if day < 4 else 10**4) for day in range(1, 5)]
+    rows = pd.DataFrame([(day, tab, 0, shown, shown * (tab + 1) // 10) for day, shown in days for tab in range(3)])
+    rows.columns = ["dt", "tab", "item", "shown", "clicked"]
+    train(rows, "data.impressions=shown", day=3)
+    assert "30,000 impressions" in train(rows, "data.impressions=shown", day=4).json["reason"]
+
+
+def test_a_finish_that_makes_the_model_worse_is_not_published(train, monkeypatch):
+    finish = Stages._finish
+
+    def spoilt(self, forecast):
+        finished = finish(self, forecast)
+        finished.best.weights[:] *= -1
+        return finished
+
+    monkeypatch.setattr(Stages, "_finish", spoilt)
+    rows = log(3)
+    result, newest = train(rows, day=3).json, rows[rows["dt"] == "2026-12-03"]
+    scores = Scorer.load(result["model"]).score(newest)
+    assert result["promoted"]
+    assert -np.log(np.where(newest["clicked"], scores, 1 - scores)).mean() == pytest.approx(
+        result["validation"]["logloss"]
+    )
+
+
+def test_the_console_leads_with_the_verdict_and_one_log_loss_and_orders_sessions(train, tmp_path):
+    rows = log(3)
+    outcome = train(rows, "data.session=page", "model.regions=2", "data.holdout=0.5", day=3, form=None)
+    assert outcome.out.startswith("It is live.\nExpect a log loss of")
+    assert outcome.out.count("log loss") == 1
+    assert "Warning" not in outcome.out
+    assert "Memory plan" not in outcome.err
+    found = json.loads(Path(tmp_path, "models/days/2026-12-03/result.json").read_text())["validation"]
+    pages = rows[rows["dt"] == "2026-12-03"]["clicked"].to_numpy().reshape(-1, 4)
+    pages = pages[pages.any(axis=1)]
+    assert found["random_ndcg"] == pytest.approx(ndcg_score(pages, np.zeros(pages.shape)))
+    assert found["ndcg"] > found["random_ndcg"] + 0.05
+    assert f"{found['random_ndcg']:.4f}" in outcome.out
+
+
+@pytest.mark.parametrize(("days", "is_learnt"), [(14, False), (21, True)])
+def test_a_weekday_counts_once_three_dates_bear_it_out(days, is_learnt):
+    rows = log(days, 500)
+    rows["clicked"] *= (rows["at"].dt.weekday != 0) | (RANDOM(0).random(len(rows)) < 0.3)
+    model = LocalClassifier(regions=1, crosses=[["at", "tab"]]).fit(rows[["at", "tab"]], rows["clicked"])
+    monday, tuesday = (model.predict_proba(rows.assign(at=pd.Timestamp(f"2027-01-0{day}")))[:, 1] for day in (4, 5))
+    assert monday.mean() < 0.6 * tuesday.mean() if is_learnt else (monday == tuesday).all()
+
+
+def test_a_column_that_only_tells_the_date_is_left_out_too(train):
+    rows = on(log(3), 1, clicked=lambda rows: rows["clicked"] * (RANDOM(0).random(len(rows)) < 0.8))
+    rows["weekday"] = rows["at"].dt.day_name()
+    scorer = Scorer.load(train(rows, "features.own=['tab', 'weekday', 'at']", day=3).json["model"])
+    moments = pd.to_datetime(["2026-12-08", "2026-12-09"])
+    first, second = scorer.score([{"tab": 1, "at": at, "weekday": at.day_name()} for at in moments])
+    assert first == second
