@@ -59,7 +59,7 @@ class Ranking:
     def constant_loss(self) -> float:
         """Of predicting these rows' click rate for each of them."""
         shares = (side.sum() / self.weight for side in (self.clicks, self.others) if side.any())
-        return -sum(share * math.log(share) for share in shares)
+        return float(-sum(share * math.log(share) for share in shares))
 
     @property
     def auc(self) -> float | None:

@@ -104,7 +104,7 @@ def test_a_further_feature_leaves_the_draw_as_it_was(train):
 def test_a_first_model_that_is_useless_or_leaked_does_not_go_live(train, lsplm, tmp_path):
     rows = log(rows=12_000)
     assert train(rows.assign(clicked=RANDOM(0).permutation(rows["clicked"]))).code == 3
-    leaked = rows.assign(stayed=rows["clicked"] * (RANDOM(0).random(len(rows)) < 0.7))
+    leaked = rows.assign(stayed=rows["clicked"] * (RANDOM(1).random(len(rows)) < 0.7))
     assert '"stayed"' in train(leaked, "features.own=['tab', 'stayed']").json["reason"]
     lsplm("inspect", tmp_path / "models").refuses("no live model", "promote")
     assert train(rows).json["promoted"]
@@ -161,7 +161,7 @@ def test_the_console_leads_with_the_verdict_and_one_log_loss_and_orders_sessions
 def test_a_weekday_counts_once_three_dates_bear_it_out(days, is_learnt):
     rows = log(days, 500)
     rows["clicked"] *= (rows["at"].dt.weekday != 0) | (RANDOM(0).random(len(rows)) < 0.3)
-    model = LocalClassifier(regions=1, crosses=[["at", "tab"]]).fit(rows[["at", "tab"]], rows["clicked"])
+    model = LocalClassifier(regions=1, features={"own": ["at", "tab"], "crosses": [["at", "tab"]]}).fit(rows[["at", "tab"]], rows["clicked"])
     monday, tuesday = (model.predict_proba(rows.assign(at=pd.Timestamp(f"2027-01-0{day}")))[:, 1] for day in (4, 5))
     assert monday.mean() < 0.6 * tuesday.mean() if is_learnt else (monday == tuesday).all()
 

@@ -40,16 +40,19 @@ def ranks_poorly(candidate: Performance, limits: Promotion) -> list[str]:
 
 def shown_useless(candidate: Performance, limits: Promotion) -> list[str]:
     """A store's first model has the benefit of the doubt, so the rows must rule out that it is any good."""
-    is_worse = candidate.gain + CHANCE * candidate.gain_error < 0
-    is_weak = candidate.auc + 2 * candidate.auc_error < max(_DECENT, limits.min_auc)
-    return no_better_than_a_constant(candidate) * is_worse + ranks_poorly(candidate, limits) * is_weak
+    reasons = []
+    if candidate.gain + CHANCE * candidate.gain_error < 0:
+        reasons += no_better_than_a_constant(candidate)
+    if candidate.auc + 2 * candidate.auc_error < max(_DECENT, limits.min_auc):
+        reasons += ranks_poorly(candidate, limits)
+    return reasons
 
 
 def too_good(auc: float, before: float | None, limits: Promotion) -> list[str]:
     """Most of the way to a perfect ranking in one night means that a column gives the label away."""
     if before is None:
         is_perfect = auc > _PERFECT and limits.max_gain < 1
-        return [f"its AUC is {auc:.4f}, so a column may give the label away (gate.max_gain)"] * is_perfect
+        return [f"its AUC is {auc:.4f}, so a column may give the label away (gate.max_gain)"] if is_perfect else []
     if auc < _NEAR_PERFECT or auc - before <= max(limits.max_gain * (1 - before), _NOTABLE):
         return []
     return [f"its AUC leapt from {before:.4f} to {auc:.4f}, so a column may give the label away (gate.max_gain)"]

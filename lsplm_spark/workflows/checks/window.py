@@ -14,7 +14,7 @@ _RISE = 0.2  # in the share of missing values
 _NEARLY_ALL, _MOST = 0.98, 0.9
 _NARROWING = 0.35  # of the commonest value's share, on the arcsine scale: from 5% to 30%, 50% to 82%, or 75% to 97%
 _CLEAR_SIGNAL, _LOST_SIGNAL = 12, 0.15  # times its noise, and times the usual one
-_GIVEN_AWAY = 0.5  # of the clicks
+_GIVEN_AWAY = 1 / 3  # of the clicks
 
 
 class Fault(Enum):

@@ -107,8 +107,9 @@ def _by_itself(run: Run, live: Live, evidence: Evidence) -> list[str]:
     if not checked and (not found.expected.has_both_classes or rules.too_few(found.ranking, limits)):
         return []  # with `holdout = 0` the user has asked for no verdict
     candidate, theirs, before = checked or found.expected, found.of(LIVE, Part.ALL), live.run.validation.auc
-    if theirs is None or theirs.gain > 0 or not checked:
-        reasons += rules.no_better_than_a_constant(found.expected if found.expected.gain > 0 else candidate)
+    is_live_no_better = bool(checked and theirs and theirs.gain <= 0)
+    if found.expected.gain <= 0 and not is_live_no_better:  # the check's rows alone are few, and could fail by chance
+        reasons += rules.no_better_than_a_constant(candidate)
     if checked and ("min_auc" in limits.model_fields_set or (before or 1) >= limits.min_auc):
         reasons += rules.ranks_poorly(candidate, limits)
     if evidence.is_held_out and (before := before or (theirs.auc if theirs else None)):
