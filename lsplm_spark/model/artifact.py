@@ -25,6 +25,7 @@ from lsplm_spark.model.training import TrainingRecord
 FORMAT_VERSION = 2
 MANIFEST, WEIGHTS = "model.json", "weights.parquet"
 _PARTS = "gate", "experts", "shared", "position"
+_ONLY_IF_SET = "half_life", "zone", "written"  # fields of a column; a reader may take 0 for a half-life
 _RESTORE = "Copy the model again, or roll back to an earlier version."
 
 
@@ -139,7 +140,8 @@ def _parts(layout: Layout) -> dict[str, slice]:
 
 def _saved(column: Column) -> dict[str, Any]:
     """The format lists the columns of whole numbers apart."""
-    fields = {key: value for key, value in asdict(column).items() if key != "whole_numbers"}
+    left_out = {"whole_numbers", *(key for key in _ONLY_IF_SET if not getattr(column, key))}
+    fields = {key: value for key, value in asdict(column).items() if key not in left_out}
     return fields | {"role": column.role.name.lower()}
 
 

@@ -51,10 +51,11 @@ def test_a_model_of_format_1_exports(tmp_path):
 def test_a_model_without_names_is_refused_and_the_earlier_file_stays(tmp_path, capsys):
     model = Artifact.load(LocalLocation(RICH_SAMPLE / "model"))
     replace(model, names=pa.nulls(len(model.ids), pa.string())).save(LocalLocation(tmp_path / "model"))
-    (tmp_path / "m.onnx").write_text("earlier")
+    assert main(["export", str(RICH_SAMPLE / "model"), "--onnx", str(tmp_path / "m.onnx")]) == 0
+    earlier = (tmp_path / "m.onnx").read_bytes()
     assert main(["export", str(tmp_path / "model"), "--onnx", str(tmp_path / "m.onnx")]) == 2
     assert "keep_names" in capsys.readouterr().err
-    assert (tmp_path / "m.onnx").read_text() == "earlier"
+    assert (tmp_path / "m.onnx").read_bytes() == earlier
 
 
 @pytest.mark.slow

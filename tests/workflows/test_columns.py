@@ -81,11 +81,12 @@ def test_ids_that_pandas_wrote_with_a_point_are_known_and_scoring_says_what_it_s
     rows = pa.table({"shop": [*IDS[:-1], None], "word": ["new\x1b[2J"] * ROWS}).to_pandas()
     rows.to_csv(tmp_path / "new.csv", index=False)
     command = "score", "--model", tmp_path / "models", "--input", tmp_path / "new.csv", "--output", tmp_path / "out"
+    command += ("--force",)
     found, expected = lsplm(*command, "--json").json, Scorer.load(result["model"]).score(rows)
     np.testing.assert_allclose(pq.read_table(tmp_path / "out")["score"], expected, atol=1e-6)
     assert (found["rows"], found["version"], found["unseen"]) == (ROWS, result["version"], {"shop": 0, "word": 1})
     assert found["mean_score"] == pytest.approx(expected.mean())
-    assert ['"word" are unseen' in warning for warning in found["warnings"]] == [True]
+    assert ['"word" are unseen' in warning for warning in found["warnings"]] == [True, True]
     assert json.loads((tmp_path / "out/_lsplm.json").read_text()) == {"version": result["version"]}
     assert f"Version {result['version']} scored 4,000 rows" in lsplm(*command).out
     refused = lsplm("init", tmp_path / "new.csv", "--label", "word")

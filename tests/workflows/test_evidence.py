@@ -161,7 +161,9 @@ def test_the_console_leads_with_the_verdict_and_one_log_loss_and_orders_sessions
 def test_a_weekday_counts_once_three_dates_bear_it_out(days, is_learnt):
     rows = log(days, 500)
     rows["clicked"] *= (rows["at"].dt.weekday != 0) | (RANDOM(0).random(len(rows)) < 0.3)
-    model = LocalClassifier(regions=1, features={"own": ["at", "tab"], "crosses": [["at", "tab"]]}).fit(rows[["at", "tab"]], rows["clicked"])
+    model = LocalClassifier(regions=1, features={"own": ["at", "tab"], "crosses": [["at", "tab"]]}).fit(
+        rows[["at", "tab"]], rows["clicked"]
+    )
     monday, tuesday = (model.predict_proba(rows.assign(at=pd.Timestamp(f"2027-01-0{day}")))[:, 1] for day in (4, 5))
     assert monday.mean() < 0.6 * tuesday.mean() if is_learnt else (monday == tuesday).all()
 

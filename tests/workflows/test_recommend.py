@@ -62,6 +62,7 @@ def test_recommend_writes_one_day_and_leaves_the_others(lsplm, first_night, tmp_
     expected = scored.sort_values(["score", "item_id"], ascending=[False, True])["item_id"][:3].tolist()
     assert written[written["user_id"] == user["user_id"]].sort_values("rank")["item_id"].tolist() == expected
     assert json.loads((tmp_path / "best/dt=2026-12-04/_lsplm.json").read_text())["day"] == "2026-12-04"
+    command += "--date", "2026-12-04"
     lsplm(*command, "--top", 0).refuses("1 or more")
     lsplm(*command, "--top", 1, "--key", "category").refuses('"category"', "more than once")
     lsplm(*command, "--top", 1, "--output", tmp_path / "items.parquet").refuses("overlaps")

@@ -99,9 +99,9 @@ def test_a_query_is_a_source_and_only_a_query(spark, train, lsplm, tmp_path):
     assert Scorer.load(folder).score([{"shelf": "shoes"}, {"shelf": "hats"}]) == pytest.approx([0.5, 0], abs=0.01)
     command = "score", "--model", folder, "--input"
     assert lsplm(*command, query, "--output", tmp_path / "out", "--json").json["rows"] == 400
-    lsplm(*command, query, "--output", "table:shelves").refuses("The query reads")
+    lsplm(*command, query, "--output", "table:shelves").refuses("did not write")
     lsplm(*command, f"sql:select shelf from parquet.`{tmp_path}/out`", "--output", tmp_path / "out").refuses(
-        "The query reads"
+        "The input reads"
     )
     lsplm(*command, "sql:drop table shelves", "--output", tmp_path / "out").refuses("one Spark SQL SELECT")
     assert spark.table("shelves").count() == 2

@@ -42,7 +42,7 @@ def test_the_store_holds_no_key_and_the_report_no_address(lsplm, people, tmp_pat
 
 def test_a_local_report_names_no_value_of_a_column_with_many(people, tmp_path):
     rows, labels = people[["mail", "city"]], people["clicked"]
-    model = LocalClassifier(regions=1).fit(rows, labels)
+    model = LocalClassifier(regions=1, features={"own": ["mail", "city"]}).fit(rows, labels)
     model.save(tmp_path / "model")
     page = (tmp_path / "model/report.html").read_text()
     assert "city=town" in page
