@@ -5,9 +5,14 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from lsplm_spark.core.blocks import LabelledBlock
+from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.features.merging import total
+from lsplm_spark.features.packing import ValidationBatch
+from lsplm_spark.model.assessment import FINAL
+from lsplm_spark.model.examination import Examination
+from lsplm_spark.model.performance import Performance
 from lsplm_spark.model.ranking import Ranking
-from lsplm_spark.model.scorecard import Scorecard, by_user
+from lsplm_spark.model.scorecard import Scorecard, records_of
 from lsplm_spark.spark.evaluate.metrics import add_up
 
 
@@ -19,15 +24,14 @@ def test_metrics_match_sklearn_however_small_and_close_the_scores(spark, low, sp
     rows = pd.DataFrame(
         {"y": y, "score": score, "weight": weight.astype(float), "user": random.integers(-200, 200, 3000)}
     )
-    batches = [
-        (
-            Scorecard({"all": Ranking.of(score[part], y[part], weight[part])}),
-            by_user(pa.array(rows["user"][part]), score[part], LabelledBlock(None, y[part], weight[part])),
-        )
-        for part in np.array_split(np.arange(3000), 7)
-    ]
-    card = add_up(spark.sparkContext.parallelize(batches, 3), list)
-    found, weight = card.rankings["all"], rows["weight"]
+    draws, batches = random.random(3000), []
+    for part in np.array_split(np.arange(3000), 7):
+        hashed = HashedBlock(LabelledBlock(None, y[part], weight[part]), None, None, None)
+        batch = ValidationBatch(hashed, pa.array(rows["user"][part]), pa.nulls(len(part), pa.int64()), draws[part])
+        card = Scorecard({(FINAL, 1.0): Performance.of(score[part], y[part], weight[part], draws[part])})
+        batches.append((card, records_of(batch, {FINAL: score[part]}, FINAL)))
+    card = add_up(spark.sparkContext.parallelize(batches, 3), list, Examination({}, None, {}, None).score_groups)
+    found, weight = card.performances[FINAL, 1.0].ranking, rows["weight"]
     assert found.rows == 3000
     assert found.auc == pytest.approx(roc_auc_score(y, score, sample_weight=weight), abs=1e-9)
     assert found.logloss == pytest.approx(log_loss(y, score, sample_weight=weight))

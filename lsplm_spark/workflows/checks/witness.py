@@ -28,7 +28,7 @@ def doubts(now: Performance, importance: dict[str, float], usual: Expectation, l
     """`importance` is what each column is worth to the live model on these rows, in log loss."""
     lead = fmean(usual.gains or [0]) * now.ranking.constant_loss
     telling = {name: share * lead for name, share in usual.reliance.items() if share >= _TELLING and lead > 0}
-    fallen = sorted((name for name in telling if importance[name] < telling[name] / 2), key=lambda n: -telling[n])
+    fallen = sorted((name for name in telling if importance[name] < telling[name] / 4), key=lambda n: -telling[n])
     misleading = [name for name in fallen if _misleads(importance[name], telling[name], now.ranking.rows)]
     findings = []
     if usual.gains and now.gain < _least_gain(usual, now.gain_error, bool(misleading)):
@@ -38,7 +38,7 @@ def doubts(now: Performance, importance: dict[str, float], usual: Expectation, l
     if not findings:
         return []
     suspects = [f'"{name}"' for name in (misleading or fallen)[:_NAMED]]
-    advice = f"check {', '.join(suspects)} and the label" if suspects else "check the label"
+    advice = f"check {', '.join(suspects)}" if suspects else "check the label"
     return [f"the newest rows are in doubt, since the live model {' and '.join(findings)} ({advice})"]
 
 

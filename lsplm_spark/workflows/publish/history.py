@@ -55,7 +55,8 @@ def judge_window(run: Run, data: TrainingSet) -> Verdict:
     warnings = [f"Check the data: {_listed(warning)}."] if warning else []
     if not refusing:
         return Verdict([], warnings)
-    remedy = " (mend the data, or list such days in data.exclude_days)" if run.split.days else ""
+    is_of_some_days = run.split.days and any(finding.fault is not Fault.LEAK for finding in refusing)
+    remedy = "; mend such a day, or list it in data.exclude_days" if is_of_some_days else ""
     return Verdict([_listed(refusing) + remedy], warnings)
 
 

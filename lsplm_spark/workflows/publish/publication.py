@@ -8,7 +8,7 @@ from typing import Any
 
 from lsplm_spark.features.working_columns import PROMOTION, STOPPING
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.assessment import FORECAST, Assessment
+from lsplm_spark.model.assessment import FINAL, FORECAST, Assessment
 from lsplm_spark.model.drift import usual_health
 from lsplm_spark.model.fitted import Fit
 from lsplm_spark.model.seen import SEEN
@@ -25,7 +25,7 @@ from lsplm_spark.workflows.parts.run import Run
 from lsplm_spark.workflows.publish.history import judge_window
 from lsplm_spark.workflows.publish.record import record_of
 from lsplm_spark.workflows.publish.tracking import track
-from lsplm_spark.workflows.publish.verdict import Evidence, judge
+from lsplm_spark.workflows.publish.verdict import Evidence, is_spoilt_by_its_finish, judge
 
 log = logging.getLogger(__name__)
 
@@ -67,22 +67,21 @@ class Result:
 
 def publish(run: Run, candidate: Candidate) -> Result:
     prepared_for, run, data = run.live_version, run.with_present_live(), candidate.data
-    split, store, live = run.split, run.store, run.live
-    fit, seen = _levelled(candidate.fit, data, split.data.keep_negatives), data.vocabulary.seen
-    with run.with_live_columns(data) if live and live.version != prepared_for else nullcontext(data) as held_out:
-        found = _assess(run, held_out, fit)
-        is_held_out = bool(split.rows.validation or fit.forecast)
-        evidence = Evidence(judge_window(run, data), found, is_held_out, has_features=len(fit.model.ids) > 1)
-        if evidence.published == FORECAST:
-            log.info("The finish on the newest day made the model worse, so the one from before it is kept.")
-            fit, seen = fit.unfinished(), data.vocabulary.seen_before_finish
-            found, evidence = _assess(run, held_out, fit), replace(evidence, has_features=len(fit.model.ids) > 1)
-    verdict, record = judge(run, evidence), record_of(run, data, fit.settings, candidate.parent, evidence)
+    split, store = run.split, run.store
+    is_overtaken = run.live is not None and run.live.version != prepared_for
+    with run.with_live_columns(data) if is_overtaken else nullcontext(data) as held_out:
+        fit, found, evidence = _examine(run, held_out, _levelled(candidate.fit, data, split.data.keep_negatives))
+    verdict = judge(run, evidence)
+    record = record_of(run, data, fit.settings, candidate.parent, evidence)
     model = replace(fit.model, training=replace(fit.model.training, run=record))
-    reported, usual = found if split.rows.validation else None, usual_health(live.run, split.last_day) if live else None
+
+    reported = found if split.rows.validation else None
+    usual = usual_health(run.live.run, split.last_day) if run.live else None
     report = build_report(_anonymised(run, data, model), fit.solution, data.vocabulary.census, reported, usual, verdict)
-    files = {REPORT: as_json(report), REPORT_PAGE: render_html(report).encode(), SEEN: seen.to_file()}
-    version = store.add(model, files)
+    reports = {REPORT: as_json(report), REPORT_PAGE: render_html(report).encode()}
+    seen = data.vocabulary.seen_before_finish if evidence.published == FORECAST else data.vocabulary.seen
+    version = store.add(model, reports | {SEEN: seen.to_file()})
+
     promoted = not verdict.refusals and store.promote(version, lambda now: now == run.live_version)
     overrule = shlex.join(["lsplm", "models", "promote", without_secrets(run.config.output.models), version])
     result = Result(
@@ -104,7 +103,6 @@ def publish(run: Run, candidate: Candidate) -> Result:
     if split.night:
         store.note_result(split.night, as_json(result.to_json()))
     store.prune(run.config.output.keep_versions)
-    reports = {name: content for name, content in files.items() if name != SEEN}
     return replace(result, warnings=result.warnings + track(run.config.mlflow, model, result.to_json(), reports))
 
 
@@ -115,6 +113,18 @@ def _levelled(fit: Fit, data: TrainingSet, kept: float) -> Fit:
     return replace(
         fit, model=levelled(fit.model, data, kept, fit.forecast is not None), baseline=baseline, forecast=forecast
     )
+
+
+def _examine(run: Run, data: TrainingSet, fit: Fit) -> tuple[Fit, Assessment, Evidence]:
+    """The fit to publish, its assessment for the report, and the evidence for the promotion check."""
+    found = _assess(run, data, fit)
+    published = FORECAST if is_spoilt_by_its_finish(found) else FINAL
+    is_held_out = bool(run.split.rows.validation or fit.forecast)
+    if published == FORECAST:
+        log.info("The finish on the newest day made the model worse, so the one from before it is kept.")
+        fit = fit.unfinished()
+    evidence = Evidence(judge_window(run, data), found, published, is_held_out, has_features=len(fit.model.ids) > 1)
+    return fit, _assess(run, data, fit) if published == FORECAST else found, evidence
 
 
 def _assess(run: Run, data: TrainingSet, fit: Fit) -> Assessment:

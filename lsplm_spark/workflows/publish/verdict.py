@@ -20,14 +20,14 @@ _NO_FEATURES = "it keeps no feature, so it does not beat a constant prediction"
 class Evidence:
     window: Verdict
     found: Assessment
+    published: str  # FINAL, or FORECAST where the finish did harm
     is_held_out: bool  # whether the model that `found.expected` is of was not trained on those rows
     has_features: bool
 
-    @property
-    def published(self) -> str:
-        """Where the finish on the newest day has made the model worse, the one from before it."""
-        final, forecast = self.found.of(FINAL, Part.CHECK), self.found.of(FORECAST, Part.CHECK)
-        return FORECAST if final and forecast and final.logloss > forecast.logloss else FINAL
+
+def is_spoilt_by_its_finish(found: Assessment) -> bool:
+    final, forecast = found.of(FINAL, Part.CHECK), found.of(FORECAST, Part.CHECK)
+    return bool(final and forecast and final.logloss > forecast.logloss)
 
 
 def judge(run: Run, evidence: Evidence) -> Verdict:
