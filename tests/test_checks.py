@@ -25,7 +25,9 @@ def day(rate=0.4, rows=15_000, impressions=None, **tab):
 
 
 def faults(window, accepted):
-    return [(finding.day, finding.fault) for finding in unusual_days(window, accepted, LIMITS)]
+    """Days are named by their place in the month."""
+    window, accepted = ({f"2026-12-{name}": each for name, each in days.items()} for days in (window, accepted))
+    return [(finding.day[-2:], finding.fault) for finding in unusual_days(window, accepted, LIMITS)]
 
 
 WEEK = {f"0{number}": day() for number in range(1, 8)}
@@ -55,6 +57,18 @@ def test_two_damaged_days_do_not_vouch_for_each_other_until_one_is_accepted():
     window = WEEK | {"08": day(rate=0.26), "09": day(rate=0.26)}
     assert faults(window, WEEK) == [("08", Fault.CLICK_RATE), ("09", Fault.CLICK_RATE)]
     assert faults(window, WEEK | {"08": window["08"]}) == []
+
+
+def test_one_odd_day_that_was_let_through_excuses_only_its_weekday():
+    accepted = WEEK | {"03": day(rate=0.26)}
+    assert faults({"08": day(rate=0.26)}, accepted) == [("08", Fault.CLICK_RATE)]
+    assert faults({"10": day(rate=0.26)}, accepted) == []
+    assert faults({"08": day(rate=0.26)}, accepted | {"04": day(rate=0.26)}) == []
+
+
+def test_volumes_are_in_impressions_although_some_stored_days_know_only_their_rows():
+    accepted = WEEK | {"01": Day(15_000, 0.4)}
+    assert faults({"08": day(impressions=150)}, accepted) == [("08", Fault.VOLUME)]
 
 
 def test_a_difference_that_chance_explains_is_no_finding():
@@ -93,14 +107,14 @@ def test_equally_good_models_are_seldom_told_apart_on_few_rows_or_many(sessions)
 
 
 def test_more_rows_show_a_smaller_loss_and_a_named_margin_stands():
-    def reasons(sessions, limits=LIMITS, lacks=0):
-        found = rules.worse_on_the_same_rows(performance(sessions, noise=0.2), performance(sessions), limits, lacks)
+    def reasons(sessions, limits=LIMITS, allowance=0):
+        found = rules.worse_on_the_same_rows(performance(sessions, noise=0.2), performance(sessions), limits, allowance)
         return [reason for reason in found if "log loss" in reason]
 
     assert not reasons(200)
     assert reasons(20_000)
     assert not reasons(20_000, Promotion(logloss_margin=0.01))
-    assert not reasons(20_000, lacks=0.1)
+    assert not reasons(20_000, allowance=0.1)
 
 
 def test_a_clear_fall_within_sessions_is_refused_whatever_the_other_margins():
@@ -123,6 +137,28 @@ def test_without_shared_rows_each_models_gain_over_a_constant_decides():
     recorded = performance(seed=1).gain
     assert not rules.worse_than_the_record(performance(), recorded, Validation(), LIMITS)
     assert rules.worse_than_the_record(performance(page=0.3), recorded, Validation(), LIMITS)
+
+
+def test_a_finish_is_spoilt_only_by_more_than_chance():
+    assert rules.is_spoilt_by_its_finish(performance(noise=0.3), performance())
+    assert not rules.is_spoilt_by_its_finish(performance(), performance(noise=0.3))
+    pairs = [[performance(300, noise=noise, seed=seed) for noise in (0.1, 0.101)] for seed in range(40)]
+    assert sum(rules.is_spoilt_by_its_finish(*pair) for pair in pairs) <= 10  # a sixth lie above one standard error
+
+
+@pytest.mark.parametrize(
+    ("auc", "before", "is_refused"),
+    [(0.995, None, True), (0.95, None, False), (0.96, 0.75, True), (0.85, 0.75, False), (0.999, 0.99, False)],
+)
+def test_a_leap_to_a_near_perfect_ranking_is_refused_unless_allowed(auc, before, is_refused):
+    assert bool(rules.too_good(auc, before, LIMITS)) == is_refused
+    assert not rules.too_good(auc, before, Promotion(max_gain=1))
+
+
+def test_a_verdict_needs_rows_of_both_kinds():
+    assert not rules.too_few(performance(100).ranking, LIMITS)
+    assert rules.too_few(performance(15).ranking, LIMITS)
+    assert rules.too_few(performance(100).ranking, Promotion(min_rows=1000))
 
 
 def test_a_first_model_is_useless_only_where_the_rows_show_it():

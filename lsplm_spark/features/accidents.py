@@ -22,7 +22,7 @@ Dates = dict[str, dict[int, int]]  # by column of times, the rows on each date, 
 
 _SEVERAL = 3  # dates
 _STRAY = 0.1  # a date with less than this share of the typical date's rows bears nothing out
-_CONSTANT = 0.99  # of a day's values
+_NEARLY_ALL, _RARE = 0.95, 0.1  # of a day's values
 
 
 def count_dates(encoder: Encoder, arrays: Mapping[str, pa.Array]) -> Dates:
@@ -76,9 +76,15 @@ def _thin_weekdays(rows_by_date: dict[int, int]) -> set[str]:
 
 
 def _tells_the_date(place: int, days: Collection[DayCounts]) -> bool:
-    """Whether a column holds one value a day, and some value on too few days."""
-    by_day = [day.values[place].sum(axis=1) for day in days]
-    if not all(values.max() >= _CONSTANT * values.sum() for values in by_day):
+    """Whether each day has a value that some other day lacks, and one of those values has too few days.
+
+    A day may have a second value, as when the column follows another time zone than the partitions.
+    """
+    if not days:
         return False
-    dates = Counter(int(values.argmax()) for values in by_day)
-    return len(dates) > 1 and min(dates.values()) < _SEVERAL
+    counts = np.array([day.values[place].sum(axis=1) for day in days])
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    has_two_values = np.sort(shares, axis=1)[:, -2:].sum(axis=1) >= _NEARLY_ALL
+    dates = Counter(shares.argmax(axis=1).tolist())
+    come_and_go = shares[:, list(dates)].min(axis=0) < _RARE
+    return bool(has_two_values.all() and come_and_go.all() and min(dates.values()) < _SEVERAL)

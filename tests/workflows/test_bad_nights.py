@@ -31,7 +31,7 @@ def replaced(table, name, values):
 @pytest.mark.parametrize(
     ("change", "causes"),
     [
-        (lambda rows: rows[:200], ["200 rows, against the usual 15,000", "too few for a verdict"]),
+        (lambda rows: rows[:200], ["200 impressions, against the usual 15,000", "too few for a verdict"]),
         (
             lambda rows: replaced(rows, "clicked", rows["clicked"].to_numpy() * (np.arange(len(rows)) % 3 == 0)),
             ["click rate"],
@@ -118,4 +118,4 @@ def test_fourteen_healthy_nights_with_turnover_raise_nothing(lsplm, tmp_path, pe
         source = "--model", result["model"], "--input", tmp_path / "clicks", "--date", f"2026-12-{day + 1:02d}"
         scored = lsplm("score", *source, "--output", tmp_path / "scores", "--json").json
         assert (result["reason"], scored["warnings"]) == (None, [])
-        assert not [warning for warning in result["warnings"] if "values in" in warning]
+        assert result["warnings"] == []

@@ -168,9 +168,10 @@ def test_a_weekday_counts_once_three_dates_bear_it_out(days, is_learnt):
     assert monday.mean() < 0.6 * tuesday.mean() if is_learnt else (monday == tuesday).all()
 
 
-def test_a_column_that_only_tells_the_date_is_left_out_too(train):
+@pytest.mark.parametrize("time_zone", [0, 8])
+def test_a_column_that_only_tells_the_date_is_left_out_too(train, time_zone):
     rows = on(log(3), 1, clicked=lambda rows: rows["clicked"] * (RANDOM(0).random(len(rows)) < 0.8))
-    rows["weekday"] = rows["at"].dt.day_name()
+    rows["weekday"] = (rows["at"] + pd.Timedelta(hours=time_zone)).dt.day_name()
     scorer = Scorer.load(train(rows, "features.own=['tab', 'weekday', 'at']", day=3).json["model"])
     moments = pd.to_datetime(["2026-12-08", "2026-12-09"])
     first, second = scorer.score([{"tab": 1, "at": at, "weekday": at.day_name()} for at in moments])

@@ -32,6 +32,11 @@ def no_better_than_a_constant(candidate: Performance) -> list[str]:
     return [f"its log loss, {candidate.logloss:.4f}, does not beat a constant prediction's {constant:.4f}"]
 
 
+def worse_than_a_constant(candidate: Performance) -> list[str]:
+    """By more than chance."""
+    return no_better_than_a_constant(candidate) if candidate.gain + CHANCE * candidate.gain_error < 0 else []
+
+
 def ranks_poorly(candidate: Performance, limits: Promotion) -> list[str]:
     if candidate.auc >= limits.min_auc:
         return []
@@ -40,9 +45,7 @@ def ranks_poorly(candidate: Performance, limits: Promotion) -> list[str]:
 
 def shown_useless(candidate: Performance, limits: Promotion) -> list[str]:
     """A store's first model has the benefit of the doubt, so the rows must rule out that it is any good."""
-    reasons = []
-    if candidate.gain + CHANCE * candidate.gain_error < 0:
-        reasons += no_better_than_a_constant(candidate)
+    reasons = worse_than_a_constant(candidate)
     if candidate.auc + 2 * candidate.auc_error < max(_DECENT, limits.min_auc):
         reasons += ranks_poorly(candidate, limits)
     return reasons
@@ -58,8 +61,15 @@ def too_good(auc: float, before: float | None, limits: Promotion) -> list[str]:
     return [f"its AUC leapt from {before:.4f} to {auc:.4f}, so a column may give the label away (gate.max_gain)"]
 
 
-def worse_on_the_same_rows(candidate: Performance, live: Performance, limits: Promotion, lacks: float = 0) -> list[str]:
-    """A candidate that was trained on fewer days may lack that share of the live model's lead over chance.
+def is_spoilt_by_its_finish(final: Performance, forecast: Performance) -> bool:
+    """The newest day is worth having, so a loss within one standard error is put down to chance."""
+    return final.logloss - forecast.logloss > standard_error(final.weights, final.losses - forecast.losses)
+
+
+def worse_on_the_same_rows(
+    candidate: Performance, live: Performance, limits: Promotion, allowance: float = 0
+) -> list[str]:
+    """A candidate that was trained on fewer days may lack the share `allowance` of the live model's lead over chance.
 
     Its level then follows other days than the live model's, so its calibration is not compared.
     """
@@ -69,15 +79,16 @@ def worse_on_the_same_rows(candidate: Performance, live: Performance, limits: Pr
     loss_margin = _named(limits, "logloss_margin", by_chance)
     auc_margin = _named(limits, "auc_margin", widening * limits.auc_margin)
     calibration_margin = _named(limits, "calibration_margin", widening * limits.calibration_margin)
+    loss_lead = max(live.gain, 0) * live.ranking.constant_loss
     worse = []
-    if candidate.logloss > live.logloss * (1 + loss_margin) + lacks * max(live.gain, 0) * live.ranking.constant_loss:
+    if candidate.logloss > live.logloss * (1 + loss_margin) + allowance * loss_lead:
         worse.append(("log loss", candidate.logloss, live.logloss))
-    if candidate.auc < live.auc - auc_margin - lacks * max(live.auc - 0.5, 0):
+    if candidate.auc < live.auc - auc_margin - allowance * max(live.auc - 0.5, 0):
         worse.append(("AUC", candidate.auc, live.auc))
-    if not lacks and abs(candidate.calibration - 1) > abs(live.calibration - 1) + calibration_margin:
+    if not allowance and abs(candidate.calibration - 1) > abs(live.calibration - 1) + calibration_margin:
         worse.append(("ratio of predicted to observed clicks", candidate.calibration, live.calibration))
     ours, theirs = candidate.ordering, live.ordering
-    if _orders_worse(ours, theirs, lacks):
+    if _orders_worse(ours, theirs, allowance):
         worse.append(("NDCG within sessions", ours.mean(ours.ndcg), theirs.mean(theirs.ndcg)))
     return [f"its {name}, {new:.4f}, is worse than the live model's {old:.4f}" for name, new, old in worse]
 
@@ -98,10 +109,10 @@ def worse_than_the_record(candidate: Performance, gain: float, record: Validatio
     return reasons
 
 
-def _orders_worse(candidate: Ordering, live: Ordering, lacks: float) -> bool:
+def _orders_worse(candidate: Ordering, live: Ordering, allowance: float) -> bool:
     gaps = live.ndcg - candidate.ndcg
     margin = max(_ORDER_FALL * live.lead, CHANCE * standard_error(live.sessions, gaps))
-    return live.lead > 0 and live.mean(gaps) > margin + lacks * live.lead
+    return live.lead > 0 and live.mean(gaps) > margin + allowance * live.lead
 
 
 def _widening(rows: Ranking) -> float:

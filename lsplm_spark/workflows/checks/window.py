@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from datetime import date
 from enum import Enum, auto
 from statistics import median
 
@@ -10,6 +11,7 @@ from lsplm_spark.model.days import UNDATED, ColumnDay, Day
 from lsplm_spark.workflows.checks import CHANCE
 from lsplm_spark.workflows.parts.config import Promotion
 
+_THIN = 2 / 3  # of the smallest usual day
 _RISE = 0.2  # in the share of missing values
 _NEARLY_ALL, _MOST = 0.98, 0.9
 _NARROWING = 0.35  # of the commonest value's share, on the arcsine scale: from 5% to 30%, 50% to 82%, or 75% to 97%
@@ -41,43 +43,59 @@ class Finding:
 def unusual_days(window: Mapping[str, Day], accepted: Mapping[str, Day], limits: Promotion) -> list[Finding]:
     """`accepted` holds the days that the live model and those before it were trained on.
 
-    They are the usual ones, and are not doubted again unless they have changed. The window's other days count as usual
-    only where most are new, since two damaged days would vouch for each other.
+    They are not doubted again unless they have changed. The window's other days count as usual only where most are
+    new, since two damaged days would vouch for each other.
     """
-    new = [name for name in window if name not in accepted or _has_changed(window[name], accepted[name], limits)]
+    new = [name for name in window if name not in accepted or _differs(window[name], [accepted[name]], limits)]
     findings = []
     for name in new:
         others = [day for other, day in window.items() if other != name]
-        usual = [*accepted.values(), *(others if len(accepted) < len(new) else [])]
+        precedents = usual_days(accepted, name, limits)
+        usual = precedents + (others if len(accepted) < len(new) else [])
         found = [(None, *each) for each in _of_the_totals(window[name], usual, limits)]
         for column, now in window[name].columns.items():
             before = _of_column(column, usual) or _of_column(column, others)
             faults = [*_of_the_values(column, now, before, window[name].sessions)]
-            faults += _leak(column, now, _of_column(column, list(accepted.values())), limits)
+            faults += _leak(column, now, _of_column(column, precedents), limits)
             found += [(column, *each) for each in faults[:1]]  # type: ignore[misc]
         findings += [Finding(name, *each) for each in found]
     return findings
+
+
+def usual_days(accepted: Mapping[str, Day], judged: str, limits: Promotion) -> list[Day]:
+    """A single odd day that was let through does not excuse the next one.
+
+    It counts only where it may be the start of a lasting change, or a part of the weekly pattern.
+    """
+    return [
+        day
+        for name, day in accepted.items()
+        if name == max(accepted)
+        or (date.fromisoformat(judged) - date.fromisoformat(name)).days % 7 == 0
+        or not _differs(day, [each for other, each in accepted.items() if other != name], limits)
+    ]
 
 
 def _of_column(name: str, days: list[Day]) -> list[ColumnDay]:
     return [day.columns[name] for day in days if name in day.columns]
 
 
-def _has_changed(now: Day, before: Day, limits: Promotion) -> bool:
-    for name in now.columns.keys() & before.columns.keys():
-        column, earlier = now.columns[name], [before.columns[name]]
-        if any(_of_the_values(name, column, earlier, now.sessions)) or _leak(name, column, earlier, limits):
+def _differs(now: Day, usual: list[Day], limits: Promotion) -> bool:
+    for name, column in now.columns.items():
+        before = _of_column(name, usual)
+        if before and (any(_of_the_values(name, column, before, now.sessions)) or _leak(name, column, before, limits)):
             return True
-    return any(_of_the_totals(now, [before], limits))
+    return any(_of_the_totals(now, usual, limits))
 
 
 def _of_the_totals(now: Day, usual: list[Day], limits: Promotion) -> Iterator[tuple[Fault, str]]:
     if not usual:
         return
-    are_weighed = all(day.impressions is not None for day in (now, *usual))
-    volume, *volumes = ((day.impressions or 0) if are_weighed else day.rows for day in (now, *usual))
-    if volume < min(limits.min_volume * median(volumes), min(volumes) / 1.5):
-        typical = median(volumes)
+    volume, volumes = now.impressions, [day.impressions for day in usual if day.impressions is not None]
+    if volume is None or not volumes:  # a stored model may know only its days' rows
+        volume, volumes = now.rows, [day.rows for day in usual]
+    typical = median(volumes)
+    if volume < min(limits.min_volume * typical, _THIN * min(volumes)):
         yield Fault.VOLUME, f"there are {volume:,.0f} impressions, against the usual {typical:,.0f} (gate.min_volume)"
     rates = [day.click_rate for day in usual]
     nearest = min(usual, key=lambda day: abs(day.click_rate - now.click_rate))
@@ -112,8 +130,8 @@ def _leak(name: str, now: ColumnDay, accepted: list[ColumnDay], limits: Promotio
     is_known = any(day.certain >= _GIVEN_AWAY / 2 for day in accepted)
     if now.certain < _GIVEN_AWAY or is_known or limits.max_gain == 1:
         return []
-    text = f'{now.certain:.0%} of the clicks have values of "{name}" that are always clicked'
-    return [(Fault.LEAK, f"{text}, so it may give the label away (gate.max_gain)")]
+    text = f'some values of "{name}" are nearly always clicked, and account for {now.certain:.0%} of the clicks'
+    return [(Fault.LEAK, f"{text}, so the column may give the label away (gate.max_gain)")]
 
 
 def _angle(share: float) -> float:

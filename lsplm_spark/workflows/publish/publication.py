@@ -8,7 +8,7 @@ from typing import Any
 
 from lsplm_spark.features.working_columns import PROMOTION, STOPPING
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.assessment import FINAL, FORECAST, Assessment
+from lsplm_spark.model.assessment import FORECAST, Assessment
 from lsplm_spark.model.drift import usual_health
 from lsplm_spark.model.fitted import Fit
 from lsplm_spark.model.seen import SEEN
@@ -25,7 +25,7 @@ from lsplm_spark.workflows.parts.run import Run
 from lsplm_spark.workflows.publish.history import judge_window
 from lsplm_spark.workflows.publish.record import record_of
 from lsplm_spark.workflows.publish.tracking import track
-from lsplm_spark.workflows.publish.verdict import Evidence, is_spoilt_by_its_finish, judge
+from lsplm_spark.workflows.publish.verdict import Evidence, judge, model_to_publish
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ def _levelled(fit: Fit, data: TrainingSet, kept: float) -> Fit:
 def _examine(run: Run, data: TrainingSet, fit: Fit) -> tuple[Fit, Assessment, Evidence]:
     """The fit to publish, its assessment for the report, and the evidence for the promotion check."""
     found = _assess(run, data, fit)
-    published = FORECAST if is_spoilt_by_its_finish(found) else FINAL
+    published = model_to_publish(found)
     is_held_out = bool(run.split.rows.validation or fit.forecast)
     if published == FORECAST:
         log.info("The finish on the newest day made the model worse, so the one from before it is kept.")

@@ -3,11 +3,13 @@
 from dataclasses import dataclass, replace
 
 from lsplm_spark.model.assessment import FINAL, FORECAST, LIVE, Assessment, Part, Testimony
+from lsplm_spark.model.days import UNDATED
 from lsplm_spark.model.drift import changes, days_after
 from lsplm_spark.model.plausibility import IMPRESSIONS, judge_columns
 from lsplm_spark.model.training import Metrics
 from lsplm_spark.model.verdict import Verdict
 from lsplm_spark.workflows.checks import candidate as rules
+from lsplm_spark.workflows.checks.window import usual_days
 from lsplm_spark.workflows.checks.witness import Expectation, doubts
 from lsplm_spark.workflows.parts.live import Live, is_newer
 from lsplm_spark.workflows.parts.run import Run
@@ -25,9 +27,9 @@ class Evidence:
     has_features: bool
 
 
-def is_spoilt_by_its_finish(found: Assessment) -> bool:
+def model_to_publish(found: Assessment) -> str:
     final, forecast = found.of(FINAL, Part.CHECK), found.of(FORECAST, Part.CHECK)
-    return bool(final and forecast and final.logloss > forecast.logloss)
+    return FORECAST if final and forecast and rules.is_spoilt_by_its_finish(final, forecast) else FINAL
 
 
 def judge(run: Run, evidence: Evidence) -> Verdict:
@@ -78,7 +80,7 @@ def _as_the_first(run: Run, evidence: Evidence) -> Verdict:
 
 def _by_the_witness(run: Run, live: Live, testimony: Testimony) -> Verdict:
     record, day, limits = live.run, run.split.last_day, run.config.gate
-    accepted = accepted_days(run).values()
+    accepted = usual_days(accepted_days(run), day or UNDATED, limits)
     gains = [each.gain for each in accepted if each.gain is not None]
     if not gains and (gain := record.recorded_gain) is not None:
         is_flattering = bool(record.last_day and not record.unseen_next_day)  # measured on a day that was trained on
@@ -104,16 +106,20 @@ def _by_itself(run: Run, live: Live, evidence: Evidence) -> list[str]:
         return [_NO_FEATURES]
     checked = found.of(evidence.published, Part.CHECK)
     reasons = rules.too_few(checked.ranking, limits) if checked else []
-    if not checked and (not found.expected.has_both_classes or rules.too_few(found.ranking, limits)):
-        return []  # with `holdout = 0` the user has asked for no verdict
-    candidate, theirs, before = checked or found.expected, found.of(LIVE, Part.ALL), live.run.validation.auc
+    if not checked and not found.expected.has_both_classes:
+        return []
+    if not checked and rules.too_few(found.ranking, limits):  # with `holdout = 0`, only what so few rows can show
+        return rules.worse_than_a_constant(found.expected)
+    candidate, theirs = checked or found.expected, found.of(LIVE, Part.ALL)
     is_live_no_better = bool(checked and theirs and theirs.gain <= 0)
     if found.expected.gain <= 0 and not is_live_no_better:  # the check's rows alone are few, and could fail by chance
         reasons += rules.no_better_than_a_constant(candidate)
-    if checked and ("min_auc" in limits.model_fields_set or (before or 1) >= limits.min_auc):
+    recorded_auc = live.run.validation.auc
+    if checked and ("min_auc" in limits.model_fields_set or (recorded_auc or 1) >= limits.min_auc):
         reasons += rules.ranks_poorly(candidate, limits)
-    if evidence.is_held_out and (before := before or (theirs.auc if theirs else None)):
-        reasons += rules.too_good(candidate.auc, before, limits)
+    live_auc = recorded_auc or (theirs.auc if theirs else None)
+    if evidence.is_held_out and live_auc:
+        reasons += rules.too_good(candidate.auc, live_auc, limits)
     return reasons
 
 
@@ -123,10 +129,10 @@ def _against(run: Run, live: Live, evidence: Evidence) -> list[str]:
     forecast, theirs = found.of(FORECAST, Part.ALL), found.of(LIVE, Part.ALL)
     if forecast and theirs and live.unseen_below(run.split) == 1:
         # On equal terms, since having been trained on the newest day would hide a weaker model.
-        lacks = 0.5 / max(len(run.split.days), 1)
-        compared.append(rules.worse_on_the_same_rows(forecast, theirs, limits, lacks))
+        allowance = 0.5 / max(len(run.split.days), 1)
+        compared.append(rules.worse_on_the_same_rows(forecast, theirs, limits, allowance))
     ours, shared = found.of(evidence.published, Part.SHARED), found.of(LIVE, Part.SHARED)
-    if ours and shared and not (compared and evidence.published == FORECAST):
+    if ours and shared:
         compared.append(rules.worse_on_the_same_rows(ours, shared, limits))
     if compared:
         return next(filter(None, compared), [])
