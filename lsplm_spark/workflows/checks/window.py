@@ -118,7 +118,8 @@ def _of_the_values(name: str, now: ColumnDay, usual: list[ColumnDay], sessions: 
         elif now.missing > missing + _RISE:
             yield Fault.MISSING, f'{now.missing:.0%} of "{name}" is missing, against the usual {missing:.0%}'
     is_filled_in = now.missing < missing - _RISE  # the values that were missing may well be alike
-    if _angle(now.commonest) > _angle(commonest) + max(_NARROWING, chance) and not is_filled_in:
+    is_explained = is_filled_in or now.certain >= _GIVEN_AWAY  # a leak has its own rule
+    if _angle(now.commonest) > _angle(commonest) + max(_NARROWING, chance) and not is_explained:
         yield Fault.NARROW, f'one value makes up {now.commonest:.0%} of "{name}", against the usual {commonest:.0%}'
     weakest = min(usual, key=lambda day: day.signal)
     is_clear = now.noise > 0 and weakest.signal > _CLEAR_SIGNAL * max(now.noise, weakest.noise)
