@@ -11,6 +11,10 @@ class InputError(ValueError):
         return printable(super().__str__(), "\n")
 
 
+class MissingColumnError(InputError):
+    """The input lacks a column, and nothing else is known to be wrong with it."""
+
+
 class SetupError(RuntimeError):
     """The machine or the cluster lacks something. The message says what to install."""
 

@@ -32,7 +32,7 @@ def feed(columns, users, rows):
     for column in (column for column in columns if not column["sources"]):
         name, kind = column["name"], column["kind"]
         values = [field(row, name) for row in (users if column["common"] else rows)]
-        if kind == "category" or column["separator"]:
+        if kind == "category" or column["separator"] not in (None, "[]"):
             inputs[name] = np.array(list(map(text, values)), object)
         elif kind == "list":
             inputs[name] = padded([[NULL] if each is None else list(map(text, each)) for each in values], PAD, object)

@@ -24,8 +24,14 @@ def is_unknown(value):
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
-def text(value):
-    return None if is_unknown(value) else str(value).lower() if isinstance(value, bool) else str(value)
+def text(column, value):
+    """For values in their own types. Other spellings are left to the tests of the rule."""
+    if is_unknown(value):
+        return None
+    if isinstance(value, bool) and (column.get("flag") or column.get("form") == "whole"):
+        return column.get("flag", "01")[value]
+    spelt = str(value).lower() if isinstance(value, bool) else str(value)
+    return spelt if "form" not in column or column.get("verbatim") else spelt.strip(" ") or None
 
 
 def terms(column, row, earlier):
@@ -53,14 +59,17 @@ def terms(column, row, earlier):
         if isinstance(value, str):
             value = [part.strip() for part in value.split(column["separator"]) if part.strip()]
         weights = [0.5 ** (age / column.get("half_life", math.inf)) for age in reversed(range(len(value)))]
-        return [(text(element), weight / math.hypot(*weights)) for element, weight in zip(value, weights, strict=True)]
+        return [
+            (text(column, element), weight / math.hypot(*weights))
+            for element, weight in zip(value, weights, strict=True)
+        ]
     if kind == "map":
-        return [MISSING[0] if is_unknown(number) else (text(key), number) for key, number in value.items()]
+        return [MISSING[0] if is_unknown(number) else (text(column, key), number) for key, number in value.items()]
     if kind == "binned":
         return [(str(bisect.bisect_right(column["edges"], float(value))), 1.0)]
     if kind == "continuous":
         return [("", min(max((value - column["mean"]) / column["scale"], -10), 10))]
-    return [(text(value), 1.0)]
+    return [(text(column, value), 1.0)]
 
 
 def score(folder, rows):

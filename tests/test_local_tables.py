@@ -87,7 +87,7 @@ def test_a_model_of_format_2_gives_the_scores_that_it_gave_when_saved_and_those_
 
 def test_every_model_is_saved_in_the_present_format(fitted, tmp_path):
     fitted.save(tmp_path / "model")
-    assert json.loads((tmp_path / "model/model.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "model/model.json").read_text())["format_version"] == 3
 
 
 def test_the_last_element_finds_what_a_plain_history_cannot():

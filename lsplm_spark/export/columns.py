@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lsplm_spark.export.graph import DOUBLE, FLOAT, INTEGER, TEXT, Graph, Tensor
-from lsplm_spark.features.column import JOINT, Column, Kind
+from lsplm_spark.features.column import BRACKETS, JOINT, Column, Kind
 from lsplm_spark.features.derived import MAX_OVERLAP
 from lsplm_spark.features.terms import CLIP, NUMERALS
 from lsplm_spark.features.times import FIRST_WEEKDAY, HOURS, WEEKDAYS, clock_changes
@@ -106,7 +106,7 @@ def _time(g: Graph, column: Column) -> Terms:
 
 
 def _list(g: Graph, column: Column) -> Terms:
-    if column.separator:
+    if column.separator not in (None, BRACKETS):
         pieces = _padded(
             g, g("StringSplit", g("Squeeze", _single(g, column, TEXT), [1]), delimiter=column.separator), PAD
         )

@@ -1,12 +1,17 @@
 """From raw column values to the click probability, in one ONNX graph."""
 
+from collections.abc import Iterator
+from itertools import product
+
 import numpy as np
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.export.columns import NULL, PAD, Terms, terms_of
 from lsplm_spark.export.graph import DOUBLE, Graph, Tensor
 from lsplm_spark.export.texts import rows_by_text
-from lsplm_spark.features.column import ABSENT, JOINT, Column
+from lsplm_spark.features.column import ABSENT, JOINT, Column, Kind
+from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.ids import usual_spellings
 from lsplm_spark.model.artifact import Artifact
 
 _MOST_BYTES = 2**31 - 2**24  # of a protocol buffer, less room for the operators
@@ -42,11 +47,11 @@ def _summed(g: Graph, model: Artifact, places: list[int], terms: dict[str, Terms
     rows, found, values = list[int](), [], []
     for place in places:
         column, texts = model.encoder.columns[place], rows_by_text(model, place)
-        keys = [PAD, *(_key(column, text) for text in texts)]
-        numbers = [0, *range(len(rows) + 1, len(rows) + len(texts) + 1)]
-        found.append(
-            g("LabelEncoder", terms[column.name].text, keys_strings=keys, values_int64s=numbers, default_int64=0)
-        )
+        numbers = {PAD: 0}
+        for number, text in enumerate(texts, len(rows) + 1):
+            numbers |= dict.fromkeys(_keys(model.encoder, column, text), number)
+        lookup = {"keys_strings": list(numbers), "values_int64s": list(numbers.values()), "default_int64": 0}
+        found.append(g("LabelEncoder", terms[column.name].text, **lookup))
         values.append(terms[column.name].values)
         rows += texts.values()
     table = np.vstack([np.zeros_like(model.weights[:1]), model.weights[rows]])
@@ -54,8 +59,18 @@ def _summed(g: Graph, model: Artifact, places: list[int], terms: dict[str, Terms
     return g("Squeeze", g("MatMul", g("Unsqueeze", g("Concat", *values, axis=1), [1]), weights), [1])
 
 
-def _key(column: Column, text: str) -> str:
+def _keys(encoder: Encoder, column: Column, text: str) -> Iterator[str]:
+    """A graph cannot respell its input cheaply, so it knows a feature under each of its usual spellings."""
     parts = text.split(JOINT)
     if taken := {NULL, PAD} & set(parts):
         raise InputError(f'Column "{column.name}" holds "{min(taken)}", which ONNX inputs reserve. Rename that value.')
-    return JOINT.join(NULL if part == ABSENT else part for part in parts)
+    sources = [encoder.by_name[name] for name in column.sources] if column.kind is Kind.CROSS else [column]
+    if len(sources) != len(parts):  # a value holds the joint itself
+        return iter([JOINT.join(NULL if part == ABSENT else part for part in parts)])
+    return map(JOINT.join, product(*(_spellings(encoder, *each) for each in zip(sources, parts, strict=True))))
+
+
+def _spellings(encoder: Encoder, column: Column, text: str) -> list[str]:
+    column = encoder.by_name[column.sources[0]] if column.kind is Kind.LAST else column
+    others = usual_spellings(column, None if text == ABSENT else text) if column.holds_ids else []
+    return [NULL if text == ABSENT else text, *others]

@@ -8,6 +8,7 @@ from lsplm_spark.core.layout import Role
 MAX_ELEMENTS = 100_000  # features that one column may give one row
 JOINT = "\x1f"  # between the parts of a cross's text
 ABSENT = "\x00"  # a missing part of a cross
+BRACKETS = "[]"  # as a separator: the text is a list as programs print one
 
 
 class Kind(StrEnum):
@@ -23,6 +24,14 @@ class Kind(StrEnum):
     OVERLAP = "overlap"
 
 
+class Form(StrEnum):
+    """What a column's ids are, which decides the spellings that count as one."""
+
+    TEXT = "text"
+    WHOLE = "whole"  # numbers
+    NUMBER = "number"  # some with a fraction
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
@@ -34,11 +43,17 @@ class Column:
     mean: float = 0.0  # continuous
     scale: float = 1.0  # continuous
     size: int = 0  # vector
-    whole_numbers: bool = False  # category: the text "7.0" is 7, as pandas writes an integer column with a null
+    form: Form = Form.TEXT  # category, list, map
+    flag: tuple[str, ...] = ()  # the same: of a yes-or-no column, the ids of no and of yes
+    verbatim: bool = False  # the same: whether it was learnt with format 1 or 2, where each spelling is an id
     sources: tuple[str, ...] = ()  # last, cross, overlap: the columns that it is made from
     half_life: float = 0.0  # list: an element counts half as much as the one this many places later; 0 for all alike
     zone: str = ""  # time: in which its hour and weekday are told
     written: str = ""  # time: how text or a number spells it
+
+    @property
+    def holds_ids(self) -> bool:
+        return self.kind in (Kind.CATEGORY, Kind.LIST, Kind.MAP)
 
     @property
     def hashed_as(self) -> str:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lsplm_spark.core.blocks import SessionBlock, SparseRows
 from lsplm_spark.core.compiled import compiled
 from lsplm_spark.core.layout import Role
-from lsplm_spark.errors import InputError, suggest
+from lsplm_spark.errors import InputError, MissingColumnError, suggest
 from lsplm_spark.features.column import Column, Kind
 from lsplm_spark.features.derived import cross, last, overlap
 from lsplm_spark.features.hashing import chain, hash_texts
@@ -64,7 +64,7 @@ class Encoder:
             return names | match_names(positions, present)
         except InputError as error:
             remedy = "To score relevance alone, pass --without-position, usePosition=False or use_position=False."
-            raise InputError(f"{error} {remedy}") from None
+            raise type(error)(f"{error} {remedy}") from None
 
     def encode_rows(self, arrays: Mapping[str, pa.Array], session: pa.Array) -> Encoded:
         """Encode columns with one value an impression. A session's common values are hashed once."""
@@ -129,18 +129,19 @@ class Encoder:
 
 def match_names(wanted: Iterable[str], present: list[str], where: str = "the input") -> dict[str, str]:
     """Each wanted column's name as `present` spells it. Letter case and outer spaces do not count."""
-    found, problems = {}, []
+    found, problems, is_repeated = {}, [], False
     for name in wanted:
         matches = [other for other in present if other == name]
         matches = matches or [other for other in present if str(other).strip().lower() == name.strip().lower()]
         if len(matches) == 1:
             found[name] = matches[0]
         elif matches:
+            is_repeated = True
             problems.append(f'Column "{name}" is in {where} {len(matches)} times. Rename or drop all but one.')
         else:
             problems.append(f'Column "{name}" is missing from {where}. {suggest(name, map(str, present))}')
     if problems:
-        raise InputError("\n".join(problems))
+        raise (InputError if is_repeated else MissingColumnError)("\n".join(problems))
     return found
 
 

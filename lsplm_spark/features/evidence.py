@@ -11,6 +11,7 @@ _BINS, _FOLDS = 16, 5
 _PRIORS = 1, 10, 100  # rows of the overall click rate that are mixed into each value's
 _CLEAR = 8.0  # a fall in the summed log loss that chance does not bring
 _GIVEN_AWAY, _FEWEST_OF_A_CLASS = 0.9, 20
+_DEFAULTS = 2  # values, such as 0 and null
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,9 @@ class Evidence:
             bins = np.where(np.isnan(numbers), 0, 1 + np.searchsorted(edges, numbers, "right"))
             as_bins, is_ragged = whole - _loss(bins, clicked), _is_ragged(values, counts)
         is_enough = min(clicked.sum(), (~clicked).sum()) >= _FEWEST_OF_A_CLASS
-        return cls(as_ids, as_bins, bool(is_enough and max(as_ids, as_bins) > _GIVEN_AWAY * whole), is_ragged)
+        predicts_all = bool(is_enough and max(as_ids, as_bins) > _GIVEN_AWAY * whole)
+        by_label = np.column_stack([np.bincount(codes, ~clicked), np.bincount(codes, clicked)])
+        return cls(as_ids, as_bins, predicts_all or is_set_only_on_clicks(by_label), is_ragged)
 
     @property
     def are_ids(self) -> bool:
@@ -49,6 +52,16 @@ class Evidence:
         return (
             self.as_ids > 2 * max(self.as_bins, 0) + _CLEAR if self.are_ids else self.as_bins > max(self.as_ids, _CLEAR)
         )
+
+
+def is_set_only_on_clicks(counts: NDArray, kept: float = 1.0) -> bool:
+    """Like a conversion: the rows without a click hold nothing but a default or null, and many clicks hold more.
+
+    `counts` is (values, 2), for rows without and with a click, and `kept` the share of the former that a sample has.
+    """
+    others, clicks = counts.T
+    beyond = clicks[others == 0].sum() * min(kept, others.sum() / max(clicks.sum(), 1), 1)
+    return bool(np.count_nonzero(others) <= _DEFAULTS and beyond >= _FEWEST_OF_A_CLASS)
 
 
 def _loss(codes: NDArray[np.int64], clicked: NDArray[np.bool_]) -> float:

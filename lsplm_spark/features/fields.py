@@ -1,10 +1,13 @@
 """Fields of structs, named with dots: `context.os`. A column whose own name holds the dots comes first."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from lsplm_spark.errors import InputError, suggest
+from lsplm_spark.features.casts import is_null
 
 
 def spelt(name: str, present: Iterable[Any]) -> Any | None:
@@ -25,6 +28,11 @@ def field_paths(wanted: Iterable[str], present: Iterable[Any]) -> dict[str, tupl
     return paths
 
 
+def no_such_field(name: str, keys: Collection[str]) -> InputError:
+    remedy = suggest(name.rpartition(".")[2], sorted(keys)) if keys else "Check its name."
+    return InputError(f'No row has the field "{name}". {remedy}')
+
+
 def arrow_field(values: pa.Array, steps: list[str]) -> pa.Array | None:
     """None if there is no such field."""
     for step in steps:
@@ -40,10 +48,20 @@ def arrow_field(values: pa.Array, steps: list[str]) -> pa.Array | None:
 def python_field(value: Any, steps: list[str]) -> Any:
     """As in JSON, an absent field is null."""
     for step in steps:
-        value = value.asDict() if hasattr(value, "asDict") else value  # one of Spark's rows
-        if not isinstance(value, Mapping):
-            if value is None or value != value:
-                return None
-            raise TypeError(f"{type(value).__name__} has no field {step}")
-        value = value.get(spelt(step, value))
+        if (fields := as_dict(value)) is None:
+            return None
+        value = fields.get(spelt(step, fields))
     return value
+
+
+def as_dict(value: Any) -> Mapping[Any, Any] | None:
+    """Of a dict, one of Spark's rows, or a map's pairs. None for null."""
+    if isinstance(value, Mapping):
+        return value
+    if is_null(value):
+        return None
+    if isinstance(value, list):
+        return dict(value)
+    if hasattr(value, "asDict"):
+        return value.asDict()
+    raise TypeError(f"{type(value).__name__} has no fields")

@@ -26,15 +26,14 @@ def chain(*parts: str) -> int:
 
 def hash_texts(texts: pa.StringArray, seeds: NDArray[np.int64]) -> NDArray[np.int64]:
     """Hash each text with its own seed. A null counts as the empty text."""
+    return _hash_all(*bytes_of(texts), seeds)
+
+
+def bytes_of(texts: pa.StringArray) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
+    """In place: all bytes, and where each text starts and the last one ends."""
     _, offsets, data = texts.buffers()
     starts = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset) if len(texts) else np.zeros(1, np.int32)
-    return _hash_all(read_only(np.frombuffer(data or b"", np.uint8)), read_only(starts), seeds)
-
-
-def hash_joined(joined: str, count: int, seed: int) -> NDArray[np.int64] | None:
-    """Hash `count` texts that NUL separates. None if one of them held a NUL itself."""
-    hashes, found = _hash_joined(np.frombuffer(joined.encode(), np.uint8), count, seed)
-    return hashes if found == count or not count else None
+    return read_only(np.frombuffer(data or b"", np.uint8)), read_only(starts)
 
 
 def read_only(array: NDArray) -> NDArray:
@@ -47,23 +46,12 @@ def read_only(array: NDArray) -> NDArray:
 def _hash_all(data: NDArray, starts: NDArray, seeds: NDArray) -> NDArray:
     hashes = np.empty(len(seeds), np.int64)
     for i in range(len(seeds)):
-        hashes[i] = _xxh64(data, np.int64(starts[i]), np.int64(starts[i + 1]), np.uint64(seeds[i]))
+        hashes[i] = xxh64(data, np.int64(starts[i]), np.int64(starts[i + 1]), np.uint64(seeds[i]))
     return hashes
 
 
 @compiled
-def _hash_joined(data: NDArray, count: int, seed: int) -> tuple[NDArray, int]:
-    hashes, found, start = np.empty(count, np.int64), 0, np.int64(0)
-    for at in range(len(data) + 1):
-        if at == len(data) or data[at] == 0:
-            if found < count:
-                hashes[found] = _xxh64(data, start, np.int64(at), np.uint64(seed))
-            found, start = found + 1, np.int64(at + 1)
-    return hashes, found
-
-
-@compiled
-def _xxh64(data: NDArray, at: int, stop: int, seed: np.uint64) -> np.uint64:
+def xxh64(data: NDArray, at: int, stop: int, seed: np.uint64) -> np.uint64:
     length, state = stop - at, seed + _P5
     if length >= 32:
         a, b, c, d = seed + _P1 + _P2, seed + _P2, seed, seed - _P1

@@ -10,8 +10,10 @@ import pyarrow as pa
 
 from lsplm_spark.core.layout import Role
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.column import Column, Kind
+from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.encoder import Encoder, match_names
+from lsplm_spark.features.ids import BOOLEAN, with_form
+from lsplm_spark.features.listed import split
 from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.features.survey import Numbers, Survey
 
@@ -34,7 +36,11 @@ class ColumnType:
 
     holds: Holds
     spelt: str
-    element: Holds | None = None  # of an array
+    element: Holds | None = None  # of an array, or a map's key
+
+    @property
+    def of_ids(self) -> Holds:
+        return self.element or self.holds
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,8 @@ class Planner:
     types: Mapping[str, ColumnType]  # of the spec's inputs
     # A column's first `SAMPLE` arrays that are not empty, as lists of text, or its first vector.
     first_rows: Callable[[str], list]
+    # The texts, elements or keys of some columns, in their first `TEXT_ROWS` rows and without nulls.
+    first_texts: Callable[[list[str]], dict[str, list[str]]]
     hints: Hints
 
     @property
@@ -73,6 +81,9 @@ class Planner:
         if self.hints.is_text:
             match_names(self.hints.ids, spec.inputs, "the features, but data.ids lists it")
         columns = [self._input(name, survey.numbers.get(name)) for name in self.types]
+        of_text = [each.name for each in columns if each.holds_ids and self.types[each.name].of_ids is Holds.TEXT]
+        texts = self.first_texts(of_text) if of_text else {}
+        columns = [self._with_form(each, texts.get(each.name), survey.numbers.get(each.name)) for each in columns]
         for name, source in spec.lasts.items():
             columns.append(Column(name, Kind.LAST, spec.is_common(name), spec.role_of(name), sources=(source,)))
         derived = [(Kind.CROSS, " & ".join(names), names) for names in spec.crosses]
@@ -87,18 +98,35 @@ class Planner:
         return Encoder(tuple(columns))
 
     def _input(self, name: str, numbers: Numbers | None) -> Column:
-        spec, holds = self.spec, self.types[name].holds
+        spec = self.spec
         is_ordered = name in spec.recency or name in spec.last
         is_id = is_ordered or name.lower() in map(str.lower, self.hints.ids)
         size = 0 if is_id else self._vector_size(name)
         kind = self._kind(name, not is_id and self._is_measure(name, numbers), size)
         if is_ordered and kind is not Kind.LIST:
             raise InputError(f'Column "{name}" is no list, so it has no recent or last element. For text, use split.')
-        whole = kind is Kind.CATEGORY and (numbers.are_whole if numbers else holds in (Holds.WHOLE, Holds.FRACTION))
         column = Column(name, kind, spec.is_common(name), spec.role_of(name), spec.split.get(name), size=size)
         if kind is Kind.TIME:
             return replace(column, zone=spec.time_zone, written=spec.times.get(name, "iso"))
-        return replace(column, whole_numbers=whole, half_life=spec.recency.get(name, 0.0))
+        return replace(column, half_life=spec.recency.get(name, 0.0))
+
+    def _with_form(self, column: Column, texts: list[str] | None, numbers: Numbers | None) -> Column:
+        """By its type, or else by its first texts. A survey has seen all rows, so it overrules them."""
+        holds = self.types[column.name].of_ids
+        if not column.holds_ids:
+            return column
+        if holds is Holds.FLAG:
+            return replace(column, form=Form.WHOLE, flag=BOOLEAN)
+        if texts is None:
+            return replace(column, form=Form.WHOLE if holds in (Holds.WHOLE, Holds.FRACTION) else Form.TEXT)
+        if column.separator and self.types[column.name].holds is Holds.TEXT:
+            texts = split(pa.array(texts, pa.string()), column.separator, column.name).flatten().drop_null().to_pylist()
+        column = with_form(column, texts)
+        if numbers and numbers.are_whole:
+            return replace(column, form=Form.WHOLE)
+        if numbers and numbers.fractions and column.form is Form.WHOLE:
+            return replace(column, form=Form.TEXT, flag=())
+        return column
 
     def _is_measure(self, name: str, numbers: Numbers | None) -> bool:
         """Whether a column is to be binned unasked. A null turns a data frame's integer ids into 7.0."""
@@ -124,7 +152,9 @@ class Planner:
         kind, is_text = self.types[name], self.hints.is_text
         if kind.holds is Holds.VECTOR:
             return sum(map(len, self.first_rows(name)))
-        if not (kind.element is Holds.FRACTION or (is_text and kind.element is Holds.TEXT)):
+        if kind.holds is not Holds.ARRAY or not (
+            kind.element is Holds.FRACTION or (is_text and kind.element is Holds.TEXT)
+        ):
             return 0
         rows = self.first_rows(name)
         numbers = Numbers.of(pa.array(rows, pa.list_(pa.string())).flatten(), name)

@@ -5,16 +5,19 @@ from datetime import UTC, datetime
 from math import floor
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.casts import as_text
-from lsplm_spark.features.column import Column, Kind
+from lsplm_spark.features.casts import is_null, text_of
+from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.fields import arrow_field, field_paths, python_field
+from lsplm_spark.features.layouts import in_plain_layout
 from lsplm_spark.features.times import as_seconds
 
 _BATCH = 10_000
+_PLAIN, _TIMES = {str, int, float, type(None)}, (datetime, np.datetime64)
 _TEXTS = pa.list_(pa.string())
 _VECTOR = pa.struct(
     {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
@@ -33,6 +36,17 @@ def in_batches(rows: Any) -> Iterator[Any]:
     return (getattr(rows, "iloc", rows)[first : first + _BATCH] for first in range(0, len(rows), _BATCH))
 
 
+def some_rows(rows: Any, places: Sequence[int]) -> Any:
+    """A copy of these rows of something `sliceable`, which keeps none of the others alive."""
+    if isinstance(rows, Sequence):
+        return [dict(rows[place]) for place in places]
+    if isinstance(rows, pa.Table):
+        chosen = pa.array(places, pa.int64())
+        return pa.table([as_array(column).take(chosen) for column in rows.columns], rows.schema.names)
+    rows = rows.take(list(places))
+    return rows.astype(dict.fromkeys(rows.select_dtypes("category").columns, object))
+
+
 def names_in(rows: Any) -> list[str]:
     """The columns of something `sliceable`. Of a list of dicts, those of the first."""
     if isinstance(rows, Sequence):
@@ -44,15 +58,20 @@ def arrays_of(rows: Any, encoder: Encoder) -> dict[str, pa.Array]:
     """The encoder's inputs, from a list of dicts, a pandas frame or an Arrow table."""
     if isinstance(rows, pa.Table):
         rows = with_fields(rows, encoder.by_name)
-        return {name: rows[found].combine_chunks() for name, found in encoder.input_names(rows.schema.names).items()}
+        return {name: as_array(rows[found]) for name, found in encoder.input_names(rows.schema.names).items()}
     lists = lists_of(rows, encoder)
     return {column.name: _array(column, lists[column.name]) for column in encoder.inputs}
+
+
+def as_array(column: pa.ChunkedArray) -> pa.Array:
+    chunks = [in_plain_layout(chunk) for chunk in column.chunks or [pa.array([], column.type)]]
+    return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
 
 
 def with_fields(table: pa.Table, wanted: Iterable[str]) -> pa.Table:
     """With a column for each wanted field of a struct."""
     for name, (column, steps) in field_paths(wanted, table.schema.names).items():
-        if (values := arrow_field(table[column].combine_chunks(), steps)) is not None:
+        if (values := arrow_field(as_array(table[column]), steps)) is not None:
             table = table.append_column(name, values)
     return table
 
@@ -89,20 +108,28 @@ def _field(name: str, value: Any, steps: list[str]) -> Any:
 def _array(column: Column, values: list[Any]) -> pa.Array:
     try:
         if column.kind is Kind.MAP:
-            entries = [None if _is_null(value) else _entries(column, value) for value in values]
+            entries = [None if is_null(value) else _entries(column, value) for value in values]
             return pa.array(entries, pa.map_(pa.string(), pa.string()))
-        if column.kind is Kind.VECTOR:
-            return pa.array([None if _is_null(value) else _vector(column, value) for value in values], _VECTOR)
+        if column.kind is Kind.VECTOR and str not in map(type, values):
+            return pa.array([None if is_null(value) else _vector(column, value) for value in values], _VECTOR)
         if column.kind is Kind.TIME and any(isinstance(value, datetime) for value in values):
             return pa.array([_moment(column, value) for value in values], pa.timestamp("s"))
+        if column.kind is Kind.CATEGORY and _are_mixed(values):
+            return pa.array([_as_texts(column, value) for value in values])
         try:
-            return pa.array(values, _likely_type(column, values), from_pandas=True)
+            return in_plain_layout(pa.array(values, _likely_type(column, values), from_pandas=True))
         except (pa.ArrowException, OverflowError, TypeError):  # mixed types, such as 7 and "7": each by itself
             return pa.array([_as_texts(column, value) for value in values])
     except InputError:
         raise
     except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
         raise InputError(f'Column "{column.name}" does not hold one {column.kind} a row: {error}') from None
+
+
+def _are_mixed(values: list[Any]) -> bool:
+    """Arrow would make all like the first: a number among dates a date, and any moment one of the first's zone."""
+    types = set(map(type, values))
+    return not types <= _PLAIN and (len(types - {type(None)}) > 1 or any(issubclass(each, _TIMES) for each in types))
 
 
 def _likely_type(column: Column, values: list[Any]) -> pa.DataType | None:
@@ -116,28 +143,28 @@ def _likely_type(column: Column, values: list[Any]) -> pa.DataType | None:
 
 
 def _as_texts(column: Column, value: Any) -> str | list | None:
-    if _is_null(value):
+    if is_null(value):
         return None
     if hasattr(value, "__len__") and not isinstance(value, str | bytes):
         return [_as_texts(column, element) for element in value]
     if column.kind in (Kind.BINNED, Kind.CONTINUOUS) and not isinstance(value, str):
         return repr(float(value))
-    return str(value) if type(value) in (int, str) else as_text(pa.array([value]), column.name)[0].as_py()
+    return text_of(value, column.name, column.form is Form.NUMBER)
 
 
 def _moment(column: Column, value: Any) -> int | None:
     """Each by itself, since Arrow would give all the zone of the first."""
-    if _is_null(value):
+    if is_null(value):
         return None
     if isinstance(value, datetime):
         return floor((value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp())
     seconds = as_seconds(column, pa.array([value]))[0]
-    return None if _is_null(seconds) else floor(seconds)
+    return None if is_null(seconds) else floor(seconds)
 
 
 def _entries(column: Column, value: Any) -> list[tuple[Any, str | None]]:
     pairs = dict(value).items()
-    return [(_as_texts(column, key), None if _is_null(number) else repr(float(number))) for key, number in pairs]
+    return [(_as_texts(column, key), None if is_null(number) else repr(float(number))) for key, number in pairs]
 
 
 def _vector(column: Column, value: Any) -> dict[str, Any]:
@@ -147,10 +174,3 @@ def _vector(column: Column, value: Any) -> dict[str, Any]:
     if hasattr(value, "indices"):
         return {"size": value.size, "indices": value.indices.tolist(), "values": value.values.tolist()}
     return {"values": list(map(float, value))}
-
-
-def _is_null(value: Any) -> bool:
-    """None, NaN, or one of pandas's own markers."""
-    return (
-        value is None or (isinstance(value, float) and value != value) or type(value).__name__ in ("NAType", "NaTType")
-    )

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.bins import bin_edges
-from lsplm_spark.features.column import Column, Kind
+from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.survey import Survey
 
@@ -31,15 +31,23 @@ def have_same_plan(first: Encoder, second: Encoder) -> bool:
     """Whether they differ in no more than what was measured, and in order."""
 
     def plan(encoder: Encoder) -> set[Column]:
-        return {replace(column, edges=(), mean=0.0, scale=1.0, whole_numbers=False) for column in encoder.columns}
+        return {
+            replace(column, edges=(), mean=0.0, scale=1.0, form=Form.TEXT, flag=(), verbatim=False)
+            for column in encoder.columns
+        }
 
     return plan(first) == plan(second)
 
 
 def inherited(parent: Encoder, planned: Encoder) -> Encoder:
-    """An earlier model's bins and scales, for the same plan."""
-    whole = {column.name for column in (*parent.columns, *planned.columns) if column.whole_numbers}
-    return Encoder(tuple(replace(column, whole_numbers=column.name in whole) for column in parent.columns))
+    """An earlier model's bins and scales, for the same plan. A flag keeps its ids, in whichever type it now arrives."""
+
+    def merged(earlier: Column) -> Column:
+        now = planned.by_name[earlier.name]
+        flag = earlier.flag if earlier.flag and now.form is Form.WHOLE else now.flag
+        return replace(earlier, form=now.form, flag=flag, verbatim=False)
+
+    return Encoder(tuple(map(merged, parent.columns)))
 
 
 def _standardised(column: Column, values: NDArray[np.float64], counts: NDArray[np.float64]) -> Column:

@@ -23,11 +23,11 @@ class FeatureSpec(Section):
     continuous: list[str] = Field(default=[], description="columns that enter as one standardised number")
     bins: int = Field(default=16, ge=2, le=256, description="the number of bins of a binned column")
     split: dict[str, str] = Field(
-        default={}, description="text columns that hold several values, each with its separator"
+        default={}, description='text columns that hold several values, each with its separator, or "[]" for [1, 7]'
     )
     times: dict[str, str] = Field(
         default={},
-        description='times in text or numbers, each with "iso", "seconds", "milliseconds" or a strptime pattern',
+        description='times in text or numbers, each with "iso", a unit such as "seconds", or a strptime pattern',
     )
     time_zone: str = Field(default="UTC", description="the zone in which a time's hour and weekday are told")
     recency: dict[str, PositiveFloat] = Field(
@@ -105,7 +105,8 @@ class FeatureSpec(Section):
     def _bad_times(self) -> Iterator[str]:
         for name, written in self.times.items():
             if written not in ("iso", *PER_SECOND) and "%" not in written:
-                yield f'times: "{name}" needs "iso", "seconds", "milliseconds" or a pattern such as "%y%m%d%H".'
+                units = ", ".join(f'"{unit}"' for unit in PER_SECOND)
+                yield f'times: "{name}" needs "iso", {units} or a pattern such as "%y%m%d%H".'
         if self.time_zone != "UTC":
             try:
                 ZoneInfo(self.time_zone)

@@ -14,7 +14,8 @@ from lsplm_spark.features.histogram import Histogram
 from lsplm_spark.features.merging import field_by_field, merged
 
 _PLAIN = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)"
-NUMBER = rf"(?i)^\s*({'|'.join([_PLAIN, *map(re.escape, UNKNOWN)])})\s*$"
+NUMBER = rf"(?i)^\s*({'|'.join([_PLAIN, 'true', 'false', *map(re.escape, UNKNOWN)])})\s*$"
+NO_NUMBER = rf"(?i)^({'|'.join(['nan', *map(re.escape, UNKNOWN)])})$"
 # Such as 3.5, $1,250.75, 1.250,75 € or 3.5 kg.
 _DECIMAL = r"^\s*[-+]?\p{Sc}?\p{Zs}*(\d{1,3}([\p{Zs},.]\d{3})+|\d*)[.,]\d+\p{Zs}*([\p{Sc}%]|\p{L}{1,3})?\s*$"
 _MOSTLY = 0.9

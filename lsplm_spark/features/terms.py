@@ -9,9 +9,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.casts import as_numbers, as_text, without_point_zero, wrong_type
-from lsplm_spark.features.column import MAX_ELEMENTS, Column, Kind
+from lsplm_spark.features.casts import as_numbers, as_text, wrong_type
+from lsplm_spark.features.column import BRACKETS, MAX_ELEMENTS, Column, Kind
 from lsplm_spark.features.hashing import read_only
+from lsplm_spark.features.ids import ids_of
+from lsplm_spark.features.listed import split
 from lsplm_spark.features.times import HOURS, WEEKDAYS, hours_and_weekdays
 
 CLIP = 10.0  # standard deviations; it keeps infinities and wild outliers from swamping a continuous column
@@ -76,8 +78,7 @@ def ranks_within(counts: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def _category(column: Column, values: pa.Array) -> Terms:
-    text = as_text(values, column.name)
-    return Terms.one_a_row(without_point_zero(text, column.name) if column.whole_numbers else text)
+    return Terms.one_a_row(ids_of(column, values))
 
 
 def _binned(column: Column, values: pa.Array) -> Terms:
@@ -93,12 +94,12 @@ def _continuous(column: Column, values: pa.Array) -> Terms:
 
 
 def _list(column: Column, values: pa.Array) -> Terms:
-    if column.separator and not isinstance(values, _LISTS):
-        values = _split(as_text(values, column.name), column.separator)
+    if not isinstance(values, _LISTS) and (column.separator or values.type == pa.string()):
+        values = split(as_text(values, column.name), column.separator or BRACKETS, column.name)
     if not isinstance(values, _LISTS):
         raise wrong_type(column.name, values.type, "arrays")
     counts = _lengths(column, values)
-    return _with_null_rows(values, Terms(counts, as_text(values.flatten(), column.name), _weights(column, counts)))
+    return _with_null_rows(values, Terms(counts, ids_of(column, values.flatten()), _weights(column, counts)))
 
 
 def _weights(column: Column, counts: NDArray[np.int64]) -> NDArray[np.float32]:
@@ -117,26 +118,19 @@ def _time(column: Column, values: pa.Array) -> Terms:
     return _with_null_rows(pa.array(hours, mask=unknown), terms)
 
 
-def _split(text: pa.StringArray, separator: str) -> pa.ListArray:
-    """Spaces around an element do not count, and nor do empty elements."""
-    pieces = pc.split_pattern(text, separator)
-    elements = pc.utf8_trim_whitespace(pieces.flatten())
-    kept = pc.not_equal(elements, "")
-    starts = np.concatenate([[0], np.cumsum(kept.to_numpy(zero_copy_only=False))])[pieces.offsets.to_numpy()]
-    return pa.ListArray.from_arrays(starts.astype(np.int32), elements.filter(kept), mask=text.is_null())
-
-
 def _map(column: Column, values: pa.Array) -> Terms:
     if not pa.types.is_map(values.type):
         raise wrong_type(column.name, values.type, "maps to numbers")
     entries = values.cast(pa.list_(pa.struct([values.type.key_field, values.type.item_field])))
     keys, numbers = entries.flatten().flatten()
-    text = as_text(keys, column.name)
+    text = ids_of(column, keys)
     return _with_null_rows(values, _numbered(column, _lengths(column, entries), text, as_numbers(numbers, column.name)))
 
 
 def _vector(column: Column, values: pa.Array) -> Terms:
     """An array of numbers, or Spark's layout, in which a dense vector has no `size` and no `indices`."""
+    if values.type == pa.string():
+        values = split(values, BRACKETS, column.name)
     if isinstance(values, _LISTS):
         size, indices, entries = pa.nulls(len(values), pa.int32()), pa.array([], pa.list_(pa.int32())), values
     elif pa.types.is_struct(values.type) and values.type.num_fields == 4:

@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.casts import UNKNOWN, as_numbers, as_text, without_point_zero
+from lsplm_spark.features.casts import UNKNOWN, as_numbers, as_text
 from lsplm_spark.features.column import Column
 
 HOURS = [f"hour {hour}" for hour in range(24)]
 WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 FIRST_WEEKDAY = 3  # of 1 January 1970
-PER_SECOND = {"seconds": 1, "milliseconds": 1000}
+PER_SECOND = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
 # As 26120113 for 13:00 on 1 December 2026. What starts with 19 or 20 has its century.
 DAY_AND_HOUR = r"^(0\d|1[0-8]|2[1-9]|[3-9]\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(?:[01]\d|2[0-3])$"
 _EPOCH, _TICKS = datetime(1970, 1, 1, tzinfo=UTC), {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -26,7 +26,7 @@ _EARLIEST, _LATEST = -2_208_988_800, 4_102_444_800  # the years 1900 and 2100
 _SHORTEST_SEASON = 5 * 86_400  # no zone has changed its clocks and changed them back sooner
 # To a form that Arrow reads: without fractions of a second, and with a time of day and a zone.
 _ISO = (r"(:\d\d)[.,]\d+", r"\1"), (r" ?UTC$", "Z"), (r"^(\d{4}-\d\d-\d\d)$", r"\1T00:00")
-_ISO_ZONE = (r" ([-+]\d\d:?\d\d)$", r"\1"), (r"([T ]\d\d(:\d\d)*)$", r"\1Z")
+_ISO_ZONE = (r" ([-+]\d\d(:?\d\d)?)$", r"\1"), (r"([T ]\d\d(:\d\d)*)$", r"\1Z")
 
 
 def hours_and_weekdays(column: Column, values: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray]:
@@ -83,7 +83,7 @@ def _parsed(column: Column, text: pa.StringArray) -> pa.TimestampArray:
     text = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(UNKNOWN)), None, text)
     try:
         if column.written != "iso":
-            return pc.strptime(without_point_zero(text, column.name), column.written, "s")
+            return pc.strptime(pc.replace_substring_regex(text, r"^(\d+)\.0+$", r"\1"), column.written, "s")
         for pattern, replacement in (*_ISO, *_ISO_ZONE):
             text = pc.replace_substring_regex(text, pattern, replacement)
         return text.cast(pa.timestamp("s", "UTC"))

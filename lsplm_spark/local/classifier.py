@@ -18,7 +18,8 @@ from lsplm_spark.core.settings import Settings
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.local import matrices, training
-from lsplm_spark.local.tables import Labelled, as_table, column_of
+from lsplm_spark.local.classes import click_among
+from lsplm_spark.local.tables import Labelled, as_table, column_of, require_keys
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.location import LocalLocation
 from lsplm_spark.model.ownership import new_name
@@ -35,7 +36,8 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
     """LS-PLM on an array, a SciPy matrix or, with `features`, the raw columns of a pandas, Polars or Arrow table.
 
     `features` is a dict with the keys of a configuration's `[features]` section, and `session` names the page view's
-    id. The other parameters are those of `[model]`. None leaves one unnamed, so with no penalty given all are learnt.
+    id. `positive` is the label that means a click, where the labels themselves do not say. The other parameters are
+    those of `[model]`. None leaves one unnamed, so with no penalty given all are learnt.
 
     After `fit`: `gate_` and `experts_` (features, regions), `gate_intercept_` and `experts_intercept_` (regions,),
     `shared_` (features,), `objective_`, `objective_history_`, `stop_reason_` and `n_iter_`.
@@ -46,7 +48,10 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
     max_kept: int | None = None
     features: dict[str, Any] | None = None
     session: str | None = None
+    positive: Any = None
     _model: Artifact | None = None  # of a table
+    _click: int = 1  # the place in `classes_` of the label whose probability the weights give
+    _knows_click: bool = True
 
     def __init__(
         self,
@@ -66,17 +71,18 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
         seed: int = _DEFAULT.seed,
         features: dict[str, Any] | None = None,
         session: str | None = None,
+        positive: Any = None,
     ) -> None:
         self.regions, self.l1, self.l21, self.l2 = regions, l1, l21, l2
         self.shared, self.shared_l1, self.shared_l2 = shared, shared_l1, shared_l2
         self.penalties, self.max_kept = penalties, max_kept
         self.max_iter, self.patience, self.tolerance, self.seed = max_iter, patience, tolerance, seed
-        self.features, self.session = features, session
+        self.features, self.session, self.positive = features, session, positive
 
     def fit(
         self, X: Any, y: ArrayLike | str, sample_weight: ArrayLike | None = None, validation: tuple | None = None
     ) -> "LocalClassifier":
-        """Train. With `validation=(X, y)`, stop early on those rows, and learn the penalties from them.
+        """Train. With `validation=(X, y)` or `(X, y, weights)`, stop early and learn the penalties on those rows.
 
         For a table, `y` may be the name of its label column.
         """
@@ -88,11 +94,14 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
         self.classes_ = np.unique(labels)
         if len(self.classes_) != 2:
             raise InputError(f"Only binary classification is supported, and y has {len(self.classes_)} class(es).")
+        is_told = self.features is not None or self.positive is not None  # a matrix follows scikit-learn's convention
+        click = click_among(self.classes_, self.positive) if is_told else None
+        self._click, self._knows_click = 1 if click is None else click, click is not None
         clicked, held = self._clicked(labels), None
         weights = _checked_weights(sample_weight, clicked)
         if validation is not None:
-            rows, labels = self._checked(validation[0], validation[1], False)
-            held = rows, self._clicked(labels)
+            typical = weights[clicked & (weights > 0)].mean() if settings.automatic else 1.0
+            held = self._held(validation, float(typical))
         if self.features is None:
             solution, found = matrices.train(X, clicked, weights, held, settings)
             self._keep(solution.layout, found)
@@ -112,7 +121,7 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
         else:
             X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=np.float32)
             probability = Kernel(self._layout, self._weights).predict(matrices.as_block(X)).probability
-        return np.column_stack([1 - probability, probability])
+        return np.column_stack([1 - probability, probability] if self._click else [probability, 1 - probability])
 
     def predict(self, X: Any) -> NDArray:
         likelier = self.predict_proba(X).argmax(axis=1)
@@ -130,6 +139,12 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
     def save(self, path: str | PathLike[str]) -> None:
         """Write a new folder that `Scorer` and `lsplm score` load."""
         model, target = self._of_a_table(), LocalLocation(Path(path).absolute())
+        if not self._knows_click:
+            first, second = self.classes_.tolist()
+            raise InputError(
+                f"A saved model serves the probability of a click, and it is not clear whether that is {first!r} or "
+                f"{second!r}. Name it, as in LocalClassifier(positive={first!r}), and fit again."
+            )
         staged = target.parent / f".{new_name()}"
         try:
             for name, content in self._files.items():
@@ -144,7 +159,7 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
     def load(cls, path: str | PathLike[str]) -> "LocalClassifier":
         """What `save` wrote, a store's live version, or one version's folder, with the parameters that trained it.
 
-        Its `classes_` are 0, and 1 for a click.
+        A model that a command trained has the `classes_` 0, and 1 for a click.
         """
         folder, model = open_model(LocalLocation(Path(path)))
         run = model.training.run or RunRecord({})
@@ -157,7 +172,11 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
         loaded = cls(
             **settings, **run.section("data", ["session"]), features=features.model_dump(exclude_defaults=True)
         )
-        loaded._model, loaded.classes_ = model, np.array([0, 1])
+        labels = run.classes or [0, 1]
+        loaded._model, loaded.classes_ = model, np.unique(labels)
+        loaded._click = loaded.classes_.tolist().index(labels[1])
+        if click_among(loaded.classes_, None) != loaded._click:
+            loaded.positive = labels[1]
         loaded._files = {
             name: (folder / name).read() for name in (REPORT, REPORT_PAGE, SEEN) if (folder / name).exists()
         }
@@ -171,15 +190,15 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
         if label and label.lower() in map(str.lower, spec.inputs):
             raise InputError(f'The label "{label}" is listed as a feature. Remove it from the features.')
         rows, validation = Labelled.of(X, spec, self.session, clicked, weights), None
+        require_keys(X, spec.inputs)
         if held:
             if held[1].all() or not held[1].any():
                 raise InputError("The validation rows have one class only. Give rows with and without a click.")
-            typical = weights[clicked & (weights > 0)].mean() if settings.automatic else 1
-            validation = Labelled.of(held[0], spec, self.session, held[1], np.full(len(held[1]), typical, np.float32))
-        classes = self.classes_.tolist()
+            validation = Labelled.of(held[0], spec, self.session, *held[1:])
+        classes = self.classes_[[1 - self._click, self._click]].tolist()
         data: dict[str, Any] = {"train": "(a table in memory)", "label": label or "label", "session": self.session}
         data |= {"negative": [str(classes[0])], "positive": [str(classes[1])]}
-        trained = training.train(rows, validation, spec, settings, data)
+        trained = training.train(rows, validation, spec, settings, data, classes)
         self._model, self._files = trained.model, trained.files
         self._keep(trained.model.layout, trained.model.weights)
         return trained.solution
@@ -198,7 +217,18 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
     def _clicked(self, labels: NDArray) -> NDArray[np.bool_]:
         if not np.isin(labels, self.classes_).all():
             raise InputError("The validation labels hold a class that the training labels lack.")
-        return labels == self.classes_[1]
+        return labels == self.classes_[self._click]
+
+    def _held(self, validation: tuple, typical_weight: float) -> tuple[Any, NDArray[np.bool_], NDArray[np.float32]]:
+        """The validation rows, whether each was clicked, and their weights."""
+        if len(validation) not in (2, 3):
+            raise InputError(f"validation has {len(validation)} elements. Pass (X, y) or (X, y, weights).")
+        rows, labels = self._checked(validation[0], validation[1], False)
+        clicked, given = self._clicked(labels), validation[2] if len(validation) == 3 else None
+        weights = (
+            np.full(len(clicked), typical_weight, np.float32) if given is None else _checked_weights(given, clicked)
+        )
+        return rows, clicked, weights
 
     def _keep(self, layout: Layout, weights: Weights) -> None:
         self._layout, self._weights = layout, weights

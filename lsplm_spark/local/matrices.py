@@ -19,14 +19,13 @@ from lsplm_spark.errors import InputError
 
 
 def train(
-    X: Any, clicked: NDArray, importance: NDArray, validation: tuple[Any, NDArray] | None, settings: Settings
+    X: Any, clicked: NDArray, importance: NDArray, validation: tuple[Any, NDArray, NDArray] | None, settings: Settings
 ) -> tuple[Solution, Weights]:
     """The weights have a row for the intercepts, and then one for each column of X."""
     whole, finish = LabelledBlock(as_block(X), clicked, importance), settings.automatic and validation is None
     blocks = [whole]
     if validation is not None:
-        weights = np.full(len(validation[1]), _typical_weight(whole) if settings.automatic else 1, np.float32)
-        blocks.append(LabelledBlock(as_block(validation[0]), validation[1], weights, validation=True))
+        blocks.append(LabelledBlock(as_block(validation[0]), *validation[1:], validation=True))
     elif finish:
         held = np.random.default_rng(0).random(len(clicked)) < STEERING_SHARE
         parts = (

@@ -50,9 +50,14 @@ class Trained:
 
 
 def train(
-    rows: Labelled, held: Labelled | None, spec: FeatureSpec, settings: Settings, data: dict[str, Any]
+    rows: Labelled,
+    held: Labelled | None,
+    spec: FeatureSpec,
+    settings: Settings,
+    data: dict[str, Any],
+    classes: list[Any],
 ) -> Trained:
-    """`data` is what the model is to remember as its `[data]` section."""
+    """The model is to remember `data` as its `[data]` section, and `classes`, of which the second is the click."""
     planner, finish = rows.planner(spec), settings.automatic and held is None
     rows = Labelled(rows.table.filter(rows.table[WEIGHT].to_numpy() > 0))
     survey = Survey(numbers={name: Numbers.of(rows.table[name].combine_chunks(), name) for name in planner.to_survey})
@@ -92,7 +97,7 @@ def train(
         fitted = Fit.of(encoder, census, text, settings, fit(objective, census, settings))
     configuration = {"data": data, "features": spec.model_dump(mode="json"), "model": settings.model_dump()}
     trained_on = extent.rows[[TRAINING, STOPPING] if finish else [TRAINING]]
-    run = RunRecord(configuration, rows=int(trained_on.sum()), ranges=usual_ranges(encoder, survey))
+    run = RunRecord(configuration, rows=int(trained_on.sum()), ranges=usual_ranges(encoder, survey), classes=classes)
     shown = anonymised(fitted.model, values, [data.get("user"), data.get("session")])
     in_sample = ValidationBatch.in_sample(chain(*hashed), stopping=bool(extent.rows[STOPPING].any()))
     found = _assess(replace(fitted, model=shown), seen, parcels[Kind.VALIDATION, 0] if held else in_sample)

@@ -18,7 +18,7 @@ from lsplm_spark.features.working_columns import DRAW, LABEL, PART, SESSION, STO
 from lsplm_spark.ml.model import LSPLMModel, TrainingSummary, require_classic
 from lsplm_spark.ml.params import LSPLMParams, optional, settings_of, spec_of
 from lsplm_spark.spark.failures import readable_failures
-from lsplm_spark.spark.names import find, find_all, hash_of, with_fields
+from lsplm_spark.spark.names import find, find_all, hash_of, require_keys, with_fields
 from lsplm_spark.spark.optimise.training import needs_of, optimise
 from lsplm_spark.spark.prepare.training_set import TrainingSet, prepare
 from lsplm_spark.spark.tables.holdout import (
@@ -56,6 +56,7 @@ def prepare_dataset(stage: LSPLMParams, dataset: DataFrame) -> Iterator[Training
         raise InputError(f'The label "{label}" is listed as a feature. Remove it from the features.')
     if flag and dict(dataset.dtypes)[match_names([flag], dataset.columns)[flag]] != "boolean":
         raise InputError(f'The validation indicator "{flag}" is not boolean. Cast it first.')
+    require_keys(dataset, spec.inputs)
     dataset = with_fields(dataset, [*spec.inputs, label, session])
     features, planner = find_all(dataset, spec.inputs), planner_of(dataset, spec, Hints())
     frame = dataset.withColumn(SESSION, (find(dataset, session) if session else F.lit(None)).cast("string"))

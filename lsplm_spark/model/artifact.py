@@ -16,16 +16,23 @@ from lsplm_spark.core.blocks import SessionBlock
 from lsplm_spark.core.kernel import Kernel, Prediction
 from lsplm_spark.core.layout import Layout, Role, Weights
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.column import Column, Kind
+from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.model.location import Location
+from lsplm_spark.model.migration import with_id_rules
 from lsplm_spark.model.training import TrainingRecord
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST, WEIGHTS = "model.json", "weights.parquet"
 _PARTS = "gate", "experts", "shared", "position"
-_ONLY_IF_SET = "half_life", "zone", "written"  # fields of a column; a reader may take 0 for a half-life
+_ONLY_IF_SET = (
+    "half_life",
+    "zone",
+    "written",
+    "flag",
+    "verbatim",
+)  # fields of a column; a reader may take 0 for a half-life
 _RESTORE = "Copy the model again, or roll back to an earlier version."
 
 
@@ -81,7 +88,6 @@ class Artifact:
             **asdict(self.layout),
             "intercepts": {part: self.weights[0, columns].tolist() for part, columns in _parts(self.layout).items()},
             "columns": list(map(_saved, self.encoder.columns)),
-            "whole_numbers": [column.name for column in self.encoder.columns if column.whole_numbers],
             "training": self.training.to_json(),
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
         }
@@ -95,7 +101,9 @@ class Artifact:
             raise InputError(f"{folder / WEIGHTS} is truncated or altered: its checksum differs. {_RESTORE}")
         table = pq.ParquetFile(pa.BufferReader(content)).read()
         layout = Layout(manifest["regions"], manifest["shared"], manifest["position"])
-        encoder = Encoder(tuple(_column(saved, manifest.get("whole_numbers", [])) for saved in manifest["columns"]))
+        encoder = Encoder(tuple(map(_column, manifest["columns"])))
+        if manifest["format_version"] < 3:
+            encoder = with_id_rules(encoder, manifest.get("whole_numbers", []), table)
         weights = np.empty((len(table) + 1, layout.width), np.float32)
         for part, columns in _parts(layout).items():
             weights[0, columns] = manifest["intercepts"][part]
@@ -139,16 +147,14 @@ def _parts(layout: Layout) -> dict[str, slice]:
 
 
 def _saved(column: Column) -> dict[str, Any]:
-    """The format lists the columns of whole numbers apart."""
-    left_out = {"whole_numbers", *(key for key in _ONLY_IF_SET if not getattr(column, key))}
-    fields = {key: value for key, value in asdict(column).items() if key not in left_out}
+    fields = {key: value for key, value in asdict(column).items() if value or key not in _ONLY_IF_SET}
     return fields | {"role": column.role.name.lower()}
 
 
-def _column(saved: dict[str, Any], whole_numbers: list[str]) -> Column:
-    fields: dict[str, Any] = saved | {"whole_numbers": saved["name"] in whole_numbers}
+def _column(saved: dict[str, Any]) -> Column:
+    fields: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in saved.items()}
     fields |= {"kind": Kind(saved["kind"]), "role": Role[saved["role"].upper()]}
-    fields.update(edges=tuple(saved["edges"]), sources=tuple(saved["sources"]))
+    fields["form"] = Form(saved.get("form", Form.TEXT))
     return Column(**fields)
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from lsplm_spark.features.day_counts import DayCounts
 from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.evidence import is_set_only_on_clicks
 
 UNDATED = "all"  # the one day of data without a date column
 
@@ -25,16 +26,20 @@ class ColumnDay:
     signal: float  # how far the values of clicked rows differ from the others', by Pearson's statistic for each click
     noise: float  # in the signal
     certain: float  # the share of the clicks that have a value which is always clicked
+    only_on_clicks: bool = False  # whether it is set on no other rows
 
     @classmethod
     def of(cls, values: NDArray[np.int64], rows: NDArray[np.int64], click_rate: float) -> Self:
         """`values` is (buckets, 2), and `rows` (2,)."""
         totals = values.sum(axis=0)
+        kept = rows[0] * click_rate / max(rows[1] * (1 - click_rate), 1)  # of the rows without a click
         if not totals[0]:  # nothing but empty arrays, or nothing but clicks
-            return cls(float(rows[0] > 0), 0.0, 0.0, 0.0, 0.0)
+            empty = np.vstack([values, [rows[0], 0]])
+            return cls(float(rows[0] > 0), 0.0, 0.0, 0.0, 0.0, is_set_only_on_clicks(empty, kept))
         missing, commonest = min(values[-1, 0] / rows[0], 1), values[:-1, 0].max() / totals[0]
         figures = missing, commonest, *_signal(values, totals), _certain(values, rows, click_rate)
-        return cls(*(float(f"{figure:.4g}") for figure in figures))
+        missing, commonest, signal, noise, certain = (float(f"{figure:.4g}") for figure in figures)
+        return cls(missing, commonest, signal, noise, certain, is_set_only_on_clicks(values, kept))
 
 
 @dataclass(frozen=True)

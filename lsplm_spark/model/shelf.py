@@ -14,10 +14,11 @@ from lsplm_spark.core.pairs import BLOCK, estimate, factors_of, shortlist
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.fields import field_paths, spelt
-from lsplm_spark.features.records import arrays_of, in_batches
+from lsplm_spark.features.records import arrays_of, in_batches, some_rows
 from lsplm_spark.features.terms import Terms, terms_of
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.sides import Logits, Sides
+from lsplm_spark.model.watch import Watch
 
 Places = NDArray[np.int64]
 _PAIRS_AT_ONCE = 2**19
@@ -47,7 +48,7 @@ class Shelf:
     replaced: Places = field(default_factory=lambda: np.empty(0, np.int64))
 
     @classmethod
-    def empty(cls, model: Artifact, columns: list[str], key_type: pa.DataType) -> "Shelf":
+    def empty(cls, model: Artifact, columns: list[str], key_type: pa.DataType, watch: Watch | None = None) -> "Shelf":
         """For items that have these columns."""
         own = [column.name for column in model.encoder.inputs if not column.common]
         inputs = frozenset(name for name in own if spelt(name, columns) is not None) | set(field_paths(own, columns))
@@ -55,7 +56,7 @@ class Shelf:
             raise InputError(f"The items have none of the model's own columns ({', '.join(own)}). Add them.")
         factors = np.zeros((0, 2 * model.layout.regions, BLOCK), np.float32)
         logits = np.zeros((0, model.layout.padded_width))
-        return cls(model, inputs, Sides(model, inputs), pa.array([], key_type), logits, factors)
+        return cls(model, inputs, Sides(model, inputs, watch=watch), pa.array([], key_type), logits, factors)
 
     def extended(self, keys: pa.Array, items: Any, replaced: list[int]) -> "Shelf":
         """`items` are `sliceable`, and `replaced` holds the places of those that they succeed."""
@@ -100,7 +101,7 @@ class Shelf:
             stop = min(first + step, len(users))
             if self.sides.pair:
                 exact = np.array(
-                    [self.score(users[at : at + 1], np.arange(count), self.sides) for at in range(first, stop)]
+                    [self.score(some_rows(users, [at]), np.arange(count), self.sides) for at in range(first, stop)]
                 )
             estimates = (
                 exact.astype(np.float32) if self.sides.pair else estimate(factors[first:stop], self.factors, count)
@@ -130,14 +131,3 @@ class Shelf:
         if any(self.model.encoder.by_name[name].role is Role.POSITION for name in self.inputs):
             factors[:] = np.nan  # estimates leave the position's factor out, so it must be the same for all items
         self.logits[places], self.factors[places // BLOCK, :, places % BLOCK] = logits, factors
-
-
-def check_keys(keys: pa.Array, name: str) -> None:
-    if pa.types.is_nested(keys.type):
-        raise InputError(f'The key "{name}" holds {keys.type}. Name a column of integers or text.')
-    if keys.null_count:
-        raise InputError(f'The key "{name}" is null in {keys.null_count:,} items. Give each item one.')
-    values, counts = keys.value_counts().flatten()
-    if len(values) < len(keys):
-        repeated = values.filter(pc.greater(counts, 1))[0]
-        raise InputError(f'The key "{name}" holds {repeated} more than once. Keep one row for each item.')

@@ -16,6 +16,7 @@ from lsplm_spark.features.plain import is_plain, plain_features
 from lsplm_spark.features.records import arrays_of, lists_of
 from lsplm_spark.features.terms import Terms
 from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.watch import Watch
 
 Logits = NDArray[np.float64]  # (rows, padded width)
 
@@ -23,7 +24,10 @@ Logits = NDArray[np.float64]  # (rows, padded width)
 class Part:
     """Some of a model's columns. Its encoder also has those that they are made from, whose features do not count."""
 
-    def __init__(self, model: Artifact, counted: Sequence[Column], of_user: Collection[str] = ()) -> None:
+    def __init__(
+        self, model: Artifact, counted: Sequence[Column], of_user: Collection[str] = (), watch: Watch | None = None
+    ) -> None:
+        self._watch = watch
         needed = {column.name for column in counted}
         for column in reversed(model.encoder.columns):
             needed |= set(column.sources if column.name in needed else ())
@@ -43,6 +47,8 @@ class Part:
             own = {name: arrays[name][piece] for name in self.own.by_name} if size < len(logits) else {}
             offsets = np.array([0, size], np.int32) if self.common.columns else np.arange(size + 1, dtype=np.int32)
             encoded, kernel = self.encoder.encode({**arrays, **own}, offsets), self._model.kernel
+            if self._watch and self._watch.is_due():
+                self._watch.note_encoded(self.encoder, encoded)
             rows = np.where(self._counts[encoded.columns], self._model.index.rows_of(encoded.ids), np.int32(-1))
             logits[piece] += kernel.logits(encoded.block.renumber(rows)) - kernel.weights[0]
 
@@ -50,12 +56,13 @@ class Part:
 class Side:
     """The columns that are made from some inputs alone."""
 
-    def __init__(self, model: Artifact, inputs: Collection[str]) -> None:
+    def __init__(self, model: Artifact, inputs: Collection[str], watch: Watch | None) -> None:
         self.columns = [
             column for column in model.encoder.columns if model.encoder.inputs_of(column.name) <= set(inputs)
         ]
         self._model, self._plain = model, Encoder(tuple(filter(is_plain, self.columns)))
-        self._all, self._rest = Part(model, self.columns), Part(model, [c for c in self.columns if not is_plain(c)])
+        self._all, self._watch = Part(model, self.columns, watch=watch), watch
+        self._rest = Part(model, [column for column in self.columns if not is_plain(column)], watch=watch)
 
     def add(self, rows: Any, logits: Logits) -> None:
         """`rows` are `sliceable`."""
@@ -66,7 +73,10 @@ class Side:
             and (found := plain_features(self._plain, lists_of(rows, self._plain)))
         ):
             (counts, ids, values), rest = found, self._rest
-            add_weights(kernel.weights, counts, self._model.index.rows_of(ids), values, logits, kernel.lanes)
+            if self._watch and self._watch.is_due():
+                self._watch.note(self._plain, ids)
+            places = self._model.index.rows_of(np.concatenate(ids))
+            add_weights(kernel.weights, counts, places, values, logits, kernel.lanes)
         if rest.encoder.columns:
             rest.add(arrays_of(rows, rest.encoder), logits)
 
@@ -74,9 +84,12 @@ class Side:
 class Sides:
     """An input is the item's, or is given for each candidate with the request, or else is the user's."""
 
-    def __init__(self, model: Artifact, of_item: Collection[str], given: Collection[str] = ()) -> None:
+    def __init__(
+        self, model: Artifact, of_item: Collection[str], given: Collection[str] = (), watch: Watch | None = None
+    ) -> None:
+        self.watch = watch
         self.of_user = [column.name for column in model.encoder.inputs if column.name not in {*of_item, *given}]
-        self.user, self.item, self.given = (Side(model, inputs) for inputs in (self.of_user, of_item, given))
+        self.user, self.item, self.given = (Side(model, inputs, watch) for inputs in (self.of_user, of_item, given))
         alone = {column.name for side in (self.user, self.item, self.given) for column in side.columns}
         paired = [column for column in model.encoder.columns if column.name not in alone]
         self.pair = Part(model, paired, self.of_user) if paired else None

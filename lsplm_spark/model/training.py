@@ -88,6 +88,7 @@ class RunRecord:
     reliance: dict[str, float] = field(default_factory=dict)  # the share of its lead over a constant that each gives
     days: dict[str, Day] = field(default_factory=dict)  # of its window, and recent ones of the models before it
     click_rate: float | None = None
+    classes: list[Any] = field(default_factory=list)  # the labels of a `LocalClassifier`: the other one, then the click
 
     @property
     def recorded_gain(self) -> float | None:

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,12 +10,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.column import Column, Kind
+from lsplm_spark.features.casts import is_null
+from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.encoder import Encoder, match_names
-from lsplm_spark.features.records import arrays_of, names_in, sliceable
-from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.shelf import Shelf, check_keys
+from lsplm_spark.features.ids import ids_of
+from lsplm_spark.features.records import arrays_of, names_in, sliceable, some_rows
+from lsplm_spark.model.keys import as_type, checked_ids, id_of_key, key_column, widest
+from lsplm_spark.model.shelf import Places, Shelf
 from lsplm_spark.model.sides import Sides
+from lsplm_spark.serving.version import Version, newest_answer
 
 log = logging.getLogger(__name__)
 
@@ -27,14 +29,18 @@ class Catalogue:
     The user brings the model's common columns, and any of its own columns that the items lack.
     """
 
-    def __init__(self, model: Artifact, items: Any, key: str, leader: object | None) -> None:
+    def __init__(self, versions: list[Version], items: Any, key: str, leader: object | None) -> None:
         self._leader = leader  # a scorer that follows its store, which it does only while something refers to it
         if not len(items := sliceable(items)):
             raise InputError("A catalogue needs at least one item, to know the items' columns.")
-        self._key, self._columns = Encoder((Column(key, Kind.CATEGORY),)), names_in(items)
-        self._shelf, self._places = Shelf.empty(model, self._columns, self._keys_of(items).type), dict[Any, int]()
+        keys = _keys_of(items, key)
+        self._key, self._key_type = key_column(key, keys), widest(keys.type)
+        self._versions, self._columns = versions, names_in(items)
+        # A shelf for each version, newest first. All hold the same items, in the same places.
+        self._shelves = [self._empty_shelf(version, self._columns) for version in versions]
+        self._places: dict[Any, int] = {}  # by id, which for integer keys is the integer
+        self._batches: list[Any] = []  # with a leader, the shelves' items as they came, to encode for another version
         self._sides: dict[tuple[Sides, frozenset[str]], Sides] = {}  # for requests that give columns by candidate
-        self._raw: dict[Any, tuple[Any, int]] | None = {} if leader else None  # to encode for another version
         self._writing, self._reading = threading.Lock(), threading.Lock()
         self.add(items)
 
@@ -46,19 +52,20 @@ class Catalogue:
         if not len(items := sliceable(items)):
             return
         with self._writing:
-            keys = self._keys_of(items, self._shelf.keys.type)
-            check_keys(keys, self._key.columns[0].name)
-            names, first = keys.to_pylist(), len(self._shelf.keys)
-            shelf = self._shelf.extended(keys, items, [self._places[name] for name in names if name in self._places])
-            if 2 * len(shelf.replaced) > len(shelf.keys):
-                self._swap(shelf.compacted())
-            else:
-                with self._reading:
-                    self._shelf = shelf
-                    self._places.update(zip(names, range(first, len(shelf.keys)), strict=True))
-            if self._raw is not None:
-                items = list(map(dict, items)) if isinstance(items, Sequence) else _take(items, range(len(items)))
-                self._raw.update((name, (items, place)) for place, name in enumerate(names))
+            keys = _keys_of(items, self._key.name)
+            keys = as_type(self._key, keys, checked_ids(self._key, keys), self._key_type)
+            ids, first = self._ids(keys), len(self._shelves[0].keys)
+            replaced = [self._places[each] for each in ids if each in self._places]
+            shelves = [shelf.extended(keys, items, replaced) for shelf in self._shelves]
+            if self._leader:
+                self._batches.append(some_rows(items, range(len(items))))
+            with self._reading:
+                self._shelves = shelves
+                self._places.update(zip(ids, range(first, first + len(keys)), strict=True))
+            if 2 * len(shelves[0].replaced) >= len(shelves[0].keys):
+                self._compact()
+                if self._leader and set(self._shared_columns()) != set(self._columns):
+                    self._encode_for(self._versions)
 
     def score(
         self, user: Mapping[str, Any], keys: Iterable[Any], given: Mapping[str, Sequence[Any]] | None = None
@@ -66,19 +73,22 @@ class Catalogue:
         """Click probabilities of these items. `given` has further columns, such as position, with a value for each."""
         keys = _listed(keys)
         with self._reading:
-            shelf = self._shelf
+            shelves = self._shelves
             try:
                 places = np.fromiter(map(self._places.__getitem__, keys), np.int64, len(keys))
             except KeyError:
                 places = self._find(keys)
                 if (places < 0).any():
                     raise InputError(f"The catalogue has no item {keys[places.argmin()]!r}. Add it first.") from None
-        if not (keys and given):
-            return shelf.score([user], places, shelf.sides) if keys else np.empty(0)
+        if not keys:
+            return np.empty(0)
+        if not given:
+            return newest_answer(shelves, lambda shelf: shelf.score([user], places, shelf.sides))
         if any(len(values) != len(keys) for values in given.values()):
             raise InputError(f"Each column in `given` needs {len(keys)} values, one for each key.")
         rows = [dict(zip(given, values, strict=True)) for values in zip(*map(_listed, given.values()), strict=True)]
-        return shelf.score([user], places, self._sides_for(shelf, frozenset(given)), rows)
+        names = frozenset(given)
+        return newest_answer(shelves, lambda shelf: shelf.score([user], places, self._sides_for(shelf, names), rows))
 
     def top(
         self, user: Mapping[str, Any], k: int, exclude: Iterable[Any] | None = None
@@ -87,51 +97,69 @@ class Catalogue:
         if k < 1:
             raise InputError(f"k is {k}. Ask for 1 item or more.")
         with self._reading:
-            shelf, places = self._shelf, self._find([] if exclude is None else _listed(exclude))
+            shelves, places = self._shelves, self._find([] if is_null(exclude) else _listed(exclude))
         places = places[places >= 0]
-        (best,) = shelf.best([user], k, (np.zeros_like(places), places))
-        return shelf.keys.take(best.items).to_pylist(), best.scores
+        best = newest_answer(shelves, lambda shelf: next(shelf.best([user], k, (np.zeros_like(places), places))))
+        return shelves[0].keys.take(best.items).to_pylist(), best.scores
 
-    def _follow(self, model: Artifact) -> None:
-        """Encode the items for another version, while the present one answers."""
+    def _follow(self, versions: list[Version]) -> None:
+        """Encode the items for other versions, while the present ones answer."""
         with self._writing:
-            assert self._raw is not None
-            batches: defaultdict[int, list[tuple[Any, int]]] = defaultdict(list)
-            for items, place in self._raw.values():
-                batches[id(items)].append((items, place))
-            try:
-                shelf = Shelf.empty(model, self._columns, self._shelf.keys.type)
-                if lacking := set(shelf.sides.of_user) - set(self._shelf.sides.of_user):
-                    raise InputError(f"It needs the further columns {', '.join(sorted(lacking))}.")
-                for batch in batches.values():
-                    items = _take(batch[0][0], [place for _, place in batch])
-                    shelf = shelf.extended(self._keys_of(items, shelf.keys.type), items, [])
-            except InputError as error:
-                log.warning("A catalogue keeps its model, since the new version does not fit its items: %s", error)
-                return
-            self._swap(shelf)
+            self._versions = versions
+            self._compact()
+            self._encode_for(versions)
 
-    def _swap(self, shelf: Shelf) -> None:
-        places = dict(zip(shelf.keys.to_pylist(), range(len(shelf.keys)), strict=True))
+    def _encode_for(self, versions: list[Version]) -> None:
+        columns, keys, shelves = self._shared_columns(), self._shelves[0].keys, []
+        try:
+            for version in versions:
+                shelf, first = self._empty_shelf(version, columns), 0
+                for batch in self._batches:
+                    shelf = shelf.extended(keys[first : first + len(batch)], batch, [])
+                    first += len(batch)
+                shelves.append(shelf)
+        except InputError as error:
+            log.warning("A catalogue keeps its model, since the new version does not fit its items: %s", error)
+            return
         with self._reading:
-            self._shelf, self._places, self._sides = shelf, places, {}
+            self._shelves, self._columns, self._sides = shelves, columns, {}
 
-    def _find(self, keys: list[Any]) -> NDArray[np.int64]:
-        """-1 for an unknown key. As with ids, 7 and "7" are the same."""
+    def _compact(self) -> None:
+        """Let go of the replaced items."""
+        if not len(replaced := self._shelves[0].replaced):
+            return
+        stays = np.ones(len(self._shelves[0].keys), bool)
+        stays[replaced] = False
+        parts = zip(self._batches, np.split(stays, np.cumsum(list(map(len, self._batches)), dtype=int)), strict=False)
+        self._batches = [some_rows(batch, np.flatnonzero(kept).tolist()) for batch, kept in parts if kept.any()]
+        shelves = [shelf.compacted() for shelf in self._shelves]
+        places = {each: place for place, each in enumerate(self._ids(shelves[0].keys))}
+        with self._reading:
+            self._shelves, self._places = shelves, places
+
+    def _shared_columns(self) -> list[str]:
+        """Those that all items have."""
+        names = [{str(name).strip().lower() for name in names_in(batch)} for batch in self._batches]
+        return [name for name in names_in(self._batches[0]) if all(str(name).strip().lower() in each for each in names)]
+
+    def _empty_shelf(self, version: Version, columns: list[str]) -> Shelf:
+        return Shelf.empty(version.model, columns, self._key_type, version.watch)
+
+    def _ids(self, keys: pa.Array) -> list[Any]:
+        return (keys if pa.types.is_integer(self._key_type) else ids_of(self._key, keys)).to_pylist()
+
+    def _find(self, keys: list[Any]) -> Places:
+        """-1 for an unknown key."""
+        are_integers = pa.types.is_integer(self._key_type)
 
         def find(key: Any) -> int:
-            is_number = isinstance(key, str) and key.removeprefix("-").isdecimal()
-            return self._places.get(key, self._places.get(int(key) if is_number else str(key), -1))
+            if key in self._places or (are_integers and type(key) is int):
+                return self._places.get(key, -1)
+            text = id_of_key(self._key, key) or ""
+            is_integer = are_integers and text.removeprefix("-").isdecimal() and str(int(text)) == text
+            return self._places.get(int(text) if is_integer else text, -1)
 
         return np.array(list(map(find, keys)), np.int64)
-
-    def _keys_of(self, items: Any, kind: pa.DataType | None = None) -> pa.Array:
-        ((name, keys),) = arrays_of(items, self._key).items()
-        keys = keys.dictionary_decode() if pa.types.is_dictionary(keys.type) else keys
-        try:
-            return keys.cast(kind or (pa.string() if keys.type == pa.string_view() else keys.type))
-        except pa.ArrowException:
-            raise InputError(f'The key "{name}" holds {keys.type}, and earlier items had {kind}. Convert it.') from None
 
     def _sides_for(self, shelf: Shelf, given: frozenset[str]) -> Sides:
         if (sides := self._sides.get((shelf.sides, given))) is None:
@@ -139,8 +167,12 @@ class Catalogue:
             names = set(match_names(given, own, "the model's own columns").values())
             if twice := names & shelf.inputs:
                 raise InputError(f'The items have "{min(twice)}" already. Leave it out of them to give it by request.')
-            sides = self._sides[shelf.sides, given] = Sides(shelf.model, shelf.inputs, names)
+            sides = self._sides[shelf.sides, given] = Sides(shelf.model, shelf.inputs, names, shelf.sides.watch)
         return sides
+
+
+def _keys_of(items: Any, name: str) -> pa.Array:
+    return arrays_of(items, Encoder((Column(name, Kind.CATEGORY, form=Form.NUMBER),)))[name]
 
 
 def _listed(values: Any) -> list[Any]:
@@ -149,7 +181,3 @@ def _listed(values: Any) -> list[Any]:
     if isinstance(values, str):
         raise InputError(f"{values!r} is one text, where a list is needed. Put it in one.")
     return values.to_pylist() if hasattr(values, "to_pylist") else getattr(values, "tolist", lambda: list(values))()
-
-
-def _take(items: Any, places: Iterable[int]) -> Any:
-    return [items[place] for place in places] if isinstance(items, Sequence) else items.take(list(places))

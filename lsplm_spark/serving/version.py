@@ -1,25 +1,30 @@
 """One version of a model, ready for requests."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lsplm_spark.errors import MissingColumnError
 from lsplm_spark.features.pieces import in_pieces
 from lsplm_spark.features.records import arrays_of, in_batches
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.explanation import Explanation, explain
 from lsplm_spark.model.sides import Sides
+from lsplm_spark.model.watch import Watch
+
+Asked = TypeVar("Asked")
+Answer = TypeVar("Answer")
 
 
 class Version:
     """It never changes, so threads can share it. Rows are `sliceable`."""
 
-    def __init__(self, model: Artifact, name: str | None) -> None:
-        self.model, self.name = model, name
+    def __init__(self, model: Artifact, name: str | None = None, watch: Watch | None = None) -> None:
+        self.model, self.name, self.watch = model, name, watch
         self.columns = [column.name for column in model.encoder.inputs]
-        self._sides = Sides(model, [column.name for column in model.encoder.inputs if not column.common])
+        self._sides = Sides(model, [column.name for column in model.encoder.inputs if not column.common], watch=watch)
 
     def compile(self) -> None:
         row = dict.fromkeys(self.columns)
@@ -33,6 +38,8 @@ class Version:
             for piece in in_pieces(encoder, arrays):
                 offsets = np.arange(piece.stop - piece.start + 1, dtype=np.int32)
                 encoded = encoder.encode({name: values[piece] for name, values in arrays.items()}, offsets)
+                if self.watch and self.watch.is_due():
+                    self.watch.note_encoded(encoder, encoded)
                 scores.append(self.model.predict(encoded.block, encoded.ids).probability)
         return np.concatenate(scores)
 
@@ -50,3 +57,18 @@ class Version:
         encoder = self.model.encoder
         encoded = encoder.encode(arrays_of([row], encoder), np.arange(2, dtype=np.int32))
         return next(explain(self.model, encoded.block, encoded.ids, [0], top))
+
+
+def newest_answer(versions: Sequence[Asked], ask: Callable[..., Answer], *request: Any) -> Answer:
+    """Newest first. An earlier version answers only a request that lacks a column which later ones added."""
+    for version in versions[:-1]:
+        try:
+            return ask(version, *request)
+        except MissingColumnError:
+            continue
+    return ask(versions[-1], *request)
+
+
+def is_superseded(earlier: Version, newest: Version) -> bool:
+    """Whether the newest can answer every request that the earlier one can."""
+    return set(newest.columns) <= set(earlier.columns)

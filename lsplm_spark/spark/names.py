@@ -8,7 +8,7 @@ from pyspark.sql import types as T
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
-from lsplm_spark.features.fields import field_paths
+from lsplm_spark.features.fields import field_paths, no_such_field
 
 
 def named(name: str) -> Column:
@@ -41,6 +41,17 @@ def with_fields(frame: DataFrame, wanted: Iterable[str | None]) -> DataFrame:
                 raise InputError(f'"{name}" names a field, but "{found}" holds {kind.simpleString()}. Check the name.')
         fields[name] = column
     return frame.withColumns(fields) if fields else frame
+
+
+def require_keys(frame: DataFrame, wanted: Iterable[str]) -> None:
+    """An absent key of a map is null, so one that no row has must be misspelt."""
+    for name in field_paths(wanted, frame.columns):
+        parent, _, key = name.rpartition(".")
+        rows = with_fields(frame, [parent])
+        maps = rows.select(find(rows, parent).alias("map"))
+        if isinstance(maps.schema[0].dataType, T.MapType) and maps.where(F.map_contains_key("map", key)).isEmpty():
+            keys = {row[0] for row in maps.select(F.explode(F.map_keys("map"))).take(1000)}
+            raise no_such_field(name, keys)
 
 
 def as_double(name: str) -> Column:

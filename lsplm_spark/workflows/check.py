@@ -59,7 +59,8 @@ class Checked:
 
 
 def check(spark: SparkSession, config: Config, day: date | None) -> Checked:
-    data, spec, window = config.data, config.features, window_of(config.data, day)
+    spec, window = config.features, window_of(config.data, day)
+    data = config.data.with_lists(spec.split)
     open_store(spark, config)
     with ExitStack() as cleanup:
         source = _first_rows(open_source(spark, data.train, data, window), config, data.train, cleanup)

@@ -50,7 +50,7 @@ def test_an_id_is_the_same_in_any_type(values):
 
 def test_array_elements_share_a_unit_norm():
     found = features([Column("a", Kind.LIST)], a=[["x", "y", None, "x"], None, [], [""]])
-    assert found == [{"a=x": 1.0, "a=y": 0.5, "a=(missing)": 0.5}, {"a=(missing)": 1}, {}, {"a=": 1}]
+    assert found == [{"a=x": 1.0, "a=y": 0.5, "a=(missing)": 0.5}, {"a=(missing)": 1}, {}, {"a=(missing)": 1}]
 
 
 def test_text_splits_into_elements():

@@ -3,7 +3,7 @@
 import logging
 import pickle
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -15,13 +15,15 @@ from pyspark.sql import types as T
 
 from lsplm_spark.core.layout import Role
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.casts import as_text
 from lsplm_spark.features.column import Column, Kind
 from lsplm_spark.features.encoder import Encoder, match_names
 from lsplm_spark.features.fields import field_paths, spelt
+from lsplm_spark.features.ids import ids_of
+from lsplm_spark.features.records import as_array
 from lsplm_spark.features.terms import terms_of
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.shelf import Places, Shelf, check_keys
+from lsplm_spark.model.keys import checked_ids, key_column
+from lsplm_spark.model.shelf import Places, Shelf
 from lsplm_spark.spark.evaluate.scoring import refuse_clashes
 from lsplm_spark.spark.names import by_place, find, find_all, with_fields
 
@@ -37,7 +39,7 @@ class _Task:
     inputs: list[str]  # the first columns of a batch. Those to keep follow, and the one to exclude is last.
     kept: int
     top: int
-    exclude: Column | None
+    exclude: Column | None  # whose ids have the form of the keys
 
 
 def recommend(
@@ -69,7 +71,9 @@ def recommend(
     ]
     fields += [T.StructField("rank", T.IntegerType()), T.StructField("score", T.DoubleType())]
     separator = getattr(model.encoder.by_name.get(spelt(exclude or "", model.encoder.by_name) or ""), "separator", None)
-    listed = Column(exclude, Kind.LIST, separator=separator) if exclude else None
+    listed = (
+        replace(key_column(key, shelf.keys), name=exclude, kind=Kind.LIST, separator=separator) if exclude else None
+    )
     task = _Task(context.broadcast(shelf), inputs, len(kept), top, listed)
     return narrow.mapInArrow(partial(_recommend, task), T.StructType(fields)).toDF(*kept, key, "rank", "score")
 
@@ -104,7 +108,8 @@ def _shelve(items: DataFrame, model: Artifact, key: str) -> Shelf:
     table = pa.Table.from_batches(pickle.loads(part[0]) for part in parts)
     if len(table) > MAX_ITEMS:
         raise InputError(f"There are more than {MAX_ITEMS:,} items, which is the limit. Choose candidates first.")
-    check_keys(keys := table.column(0).combine_chunks(), key)
+    keys = as_array(table.column(0))
+    checked_ids(key_column(key, keys), keys)
     return Shelf.empty(model, inputs, keys.type).extended(keys, table.remove_column(0).rename_columns(inputs), [])
 
 
@@ -129,5 +134,5 @@ def _excluded(shelf: Shelf, column: Column | None, batch: pa.RecordBatch) -> tup
     if column is None:
         return np.empty(0, np.int64), np.empty(0, np.int64)
     terms = terms_of(column, batch.columns[-1])
-    places = pc.index_in(terms.text, as_text(shelf.keys, column.name)).fill_null(-1).to_numpy().astype(np.int64)
+    places = pc.index_in(terms.text, ids_of(column, shelf.keys)).fill_null(-1).to_numpy().astype(np.int64)
     return np.repeat(np.arange(len(batch)), terms.counts)[places >= 0], places[places >= 0]

@@ -23,6 +23,7 @@ class Header:
     cells: list[str]
     titles: list[list[str]]  # the rows above it
     fit: float  # the share of the rows below it that have as many cells
+    is_above_another: bool  # whether a row in one piece soon follows, such as the real header with its own separator
 
     @classmethod
     def of(cls, text: str, options: Mapping[str, str], file: str) -> "Header":
@@ -32,9 +33,7 @@ class Header:
         for separators in (filter(None, [named]), declared, _USUAL):
             headers = [_split(text, separator, options) for separator in separators]
             if wide := [header for header in headers if sum(map(bool, header.cells)) > 1]:
-                return max(
-                    wide, key=lambda header: (header.fit > _MOSTLY, -len(header.titles), header.fit, len(header.cells))
-                )
+                return max(wide, key=_likelihood)
         header = _split(text, named or ",", options)
         if not re.fullmatch(r"[^\s,;|=]+", "".join(header.cells)):
             raise InputError(
@@ -51,6 +50,10 @@ class Header:
             f"{cell or '_c'}{place}" if not cell or uses[cell.lower()] > 1 else cell
             for place, cell in enumerate(self.cells)
         ]
+
+
+def _likelihood(header: Header) -> tuple:
+    return header.fit > _MOSTLY, not header.is_above_another, -len(header.titles), header.fit, len(header.cells)
 
 
 def shape_of(text: str, options: Mapping[str, str], expected: int) -> tuple[str, int]:
@@ -80,7 +83,8 @@ def _split(text: str, separator: str, options: Mapping[str, str]) -> Header:
     width = median_high(_used(row) for row in rows if len(row) == usual)
     titles = list(takewhile(lambda row: _used(row) <= width // 2, rows[: min(_MOST_TITLES, len(rows) - 1)]))
     cells, *below = rows[len(titles) :]
-    return Header(separator, cells, titles, sum(len(row) == len(cells) for row in below) / max(len(below), 1))
+    fit = sum(len(row) == len(cells) for row in below) / max(len(below), 1)
+    return Header(separator, cells, titles, fit, any(len(row) == 1 for row in below[:_MOST_TITLES]))
 
 
 def _used(row: list[str]) -> int:

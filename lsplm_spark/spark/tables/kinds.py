@@ -1,17 +1,20 @@
 """A frame's columns, described for the planner."""
 
 from pyspark.ml.linalg import VectorUDT
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from lsplm_spark.features.encoder import match_names
+from lsplm_spark.features.ids import TEXT_ELEMENTS, TEXT_ROWS
 from lsplm_spark.features.plan import SAMPLE, ColumnType, Hints, Holds, Planner
 from lsplm_spark.features.spec import FeatureSpec
-from lsplm_spark.spark.names import find
+from lsplm_spark.spark.names import by_place, find
 
 _HOLDS = {
     T.StringType: Holds.TEXT,
+    T.CharType: Holds.TEXT,
+    T.VarcharType: Holds.TEXT,
     T.NumericType: Holds.WHOLE,
     T.BooleanType: Holds.FLAG,
     T.NullType: Holds.NOTHING,
@@ -34,13 +37,24 @@ def planner_of(frame: DataFrame, spec: FeatureSpec, hints: Hints) -> Planner:
             return [row[0] for row in frame.select(column).where(column.isNotNull()).take(1)]
         return [row[0] for row in frame.where(F.size(column) > 0).select(column.cast("array<string>")).take(SAMPLE)]
 
-    described = {
-        name: ColumnType(
-            holds(kind), kind.simpleString(), holds(kind.elementType) if isinstance(kind, T.ArrayType) else None
-        )
-        for name, kind in types.items()
-    }
-    return Planner(spec, described, first_rows, hints)
+    def some_texts(name: str) -> Column:
+        column = find(frame, name)
+        if isinstance(types[name], T.MapType):
+            column = F.map_keys(column)
+        return F.slice(column, 1, TEXT_ELEMENTS) if _element(types[name]) else F.array(column)
+
+    def first_texts(names: list[str]) -> dict[str, list[str]]:
+        rows = by_place(frame.select(list(map(some_texts, names)))).take(TEXT_ROWS)
+        return {name: [text for row in rows for text in row[at] or () if text] for at, name in enumerate(names)}
+
+    described = {name: ColumnType(holds(kind), kind.simpleString(), _element(kind)) for name, kind in types.items()}
+    return Planner(spec, described, first_rows, first_texts, hints)
+
+
+def _element(kind: T.DataType) -> Holds | None:
+    if isinstance(kind, T.MapType):
+        return holds(kind.keyType)
+    return holds(kind.elementType) if isinstance(kind, T.ArrayType) else None
 
 
 def holds(kind: T.DataType) -> Holds:

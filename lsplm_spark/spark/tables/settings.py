@@ -1,9 +1,10 @@
 """The `[data]` section of a configuration. docs/configuration.md explains each key."""
 
 import datetime
+from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from lsplm_spark.core.settings import Section
 from lsplm_spark.spark.tables.labels import Classes, canonical
@@ -32,6 +33,16 @@ class Reading(Section):
     options: dict[str, str | bool | int | float] = Field(default_factory=dict)
     columns: list[str] = Field(default_factory=list)
     skip_malformed: bool = False
+    _lists: frozenset[str] = PrivateAttr(frozenset())
+
+    def with_lists(self, names: Iterable[str]) -> Self:
+        """For data in which these columns hold lists, so that 1,7 is no number there."""
+        reading = self.model_copy()
+        reading._lists = frozenset(map(str.lower, names))
+        return reading
+
+    def holds_lists(self, name: str) -> bool:
+        return name.lower() in self._lists
 
     @property
     def is_headless(self) -> bool:

@@ -201,4 +201,5 @@ def _format_of(location: Location, reading: Reading) -> str:
     named = format_named(location.name)
     if reading.format and (named is None or {named, reading.format} <= _DELIMITED):
         return reading.format
-    return named or ("csv" if reading.columns or reading.is_headless else "parquet")
+    is_text = reading.columns or reading.is_headless or location.name.lower().endswith(".txt")
+    return named or ("csv" if is_text else "parquet")

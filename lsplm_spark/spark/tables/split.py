@@ -31,7 +31,7 @@ from lsplm_spark.features.working_columns import (
     WEIGHT,
 )
 from lsplm_spark.model.days import Day
-from lsplm_spark.spark.names import find_all, with_fields
+from lsplm_spark.spark.names import find_all, require_keys, with_fields
 from lsplm_spark.spark.tables.days import DayRange, day_of
 from lsplm_spark.spark.tables.holdout import (
     content_of,
@@ -98,9 +98,11 @@ def read_window(
     """`automatic` penalties need validation rows."""
     carried = list({name.lower(): name for name in [*(each.name for each in live.inputs), *live.drawn_by]}.values())
     earlier_ids = [column.name for column in live.inputs if column.kind is Kind.CATEGORY]
+    data = data.with_lists(spec.split)
     with ExitStack() as cleanup:
         source = open_source(spark, data.train, data, window_of(data, day), cleanup)
         data = data.model_copy(update={"columns": source.frame.columns}) if source.is_headless else data
+        require_keys(source.frame, [name for name in spec.inputs if name not in carried])
         source = with_inputs(source, data, spec, data.train, carried)
         hints = Hints(source.is_text, data.ids, earlier_ids)
         labelled = label_rows(source, data, data.classes, data.train, planner_of(source.frame, spec, hints).to_survey)

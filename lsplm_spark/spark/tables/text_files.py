@@ -1,6 +1,5 @@
 """CSV and JSON Lines. Every value is read as text, so ids keep their spelling and no type is guessed."""
 
-import codecs
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -12,15 +11,15 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from lsplm_spark.errors import InputError
-from lsplm_spark.spark.hadoop import first_bytes
 from lsplm_spark.spark.names import named
+from lsplm_spark.spark.tables.decimal_commas import may_have_decimal_commas, with_decimal_points
+from lsplm_spark.spark.tables.encodings import encoding_of, first_lines, is_wide, not_text, with_encoding
 from lsplm_spark.spark.tables.header import Header, shape_of
 from lsplm_spark.spark.tables.settings import Reading
 
 log = logging.getLogger(__name__)
 
 _MALFORMED, _FILE = "__lsplm_malformed", "__lsplm_file"
-_HEAD = 2**17 - 1  # bytes; Python's CSV reader takes no longer field
 _CSV = {"escape": '"', "ignoreleadingwhitespace": "true", "ignoretrailingwhitespace": "true"}
 _DEFAULTS = {"csv": _CSV, "tsv": _CSV, "json": {"primitivesasstring": "true"}}
 TEXT_FORMATS = set(_DEFAULTS)
@@ -43,7 +42,10 @@ def read_text(
     if kind == "tsv" and "delimiter" not in options:
         options.setdefault("sep", "\t")
     lines = spark.read.load(paths, "text", **options)
-    if spans_lines := _check_lines(lines, options, kind != "json", reading.skip_malformed):
+    options = with_encoding(spark, options)
+    # Spark finds the ends of lines by their byte, unless it reads a file whole.
+    is_csv = kind != "json"
+    if spans_lines := (is_csv and is_wide(options)) or _check_lines(lines, options, is_csv, reading.skip_malformed):
         options["multiline"] = "true"
     heading = F.lit(False)
     if kind == "json":
@@ -71,23 +73,15 @@ def read_text(
         _check_no_row_is_swallowed(rows, [field.name for field in fields], options.get("sep", ","))
     hint = _JSON_HINT if kind == "json" else _CSV_HINT.format(count=len(fields))
     sound, malformed = _count_lines(rows, reading.skip_malformed, hint)
-    return TextRows(rows.where(F.col(_MALFORMED).isNull()).drop(_MALFORMED, _FILE), sound, malformed)
-
-
-def _encoding(options: dict[str, str]) -> str:
-    try:
-        return codecs.lookup(options.get("encoding", options.get("charset", "utf-8"))).name
-    except LookupError as error:
-        raise InputError(f"data.options: {error}. Name one such as UTF-8 or ISO-8859-1.") from None
-
-
-def _not_text(file: str, encoding: str) -> InputError:
-    return InputError(f"{file} is not {encoding.upper()} text. Save it as UTF-8, or set data.options.encoding.")
+    rows = rows.where(F.col(_MALFORMED).isNull()).drop(_MALFORMED, _FILE)
+    if is_csv and may_have_decimal_commas(first_lines(spark, files[-1], options), options.get("sep", ",")):
+        rows = with_decimal_points(rows, [field.name for field in fields if not reading.holds_lists(field.name)])
+    return TextRows(rows, sound, malformed)
 
 
 def _check_lines(lines: DataFrame, options: dict[str, str], is_csv: bool, skip: bool) -> bool:
     """Whether a quoted field goes on past the end of its line. Spark would put U+FFFD for bad bytes in silence."""
-    line, is_utf8 = F.col("value"), _encoding(options) == "utf-8"
+    line, is_utf8 = F.col("value"), encoding_of(options) == "utf-8"
     garbled = (F.regexp_replace(line, "\ufffd", "\ufffd").cast("binary") != line.cast("binary")) & F.lit(is_utf8)
     # A quote inside an unquoted field, as in 5" screen, neither opens a field nor follows a line that did.
     odd = F.lit(is_csv and not {"quote", "multiline"} & set(options) and options["escape"] == '"')
@@ -97,7 +91,7 @@ def _check_lines(lines: DataFrame, options: dict[str, str], is_csv: bool, skip: 
     files = sorted(unusual.agg(F.max(garbled), F.count(F.when(odd, 1)), F.max(F.when(opens, line))).collect())
     for file, is_garbled, odd_lines, opening in files:
         if is_garbled:
-            raise _not_text(file, "utf-8")
+            raise not_text(file, "utf-8")
         if opening and odd_lines % 2 and not skip:
             raise InputError(
                 f"{file} has a quote that is never closed, as in {opening[:200]!r}. Mend it, or if quotes mean "
@@ -106,22 +100,11 @@ def _check_lines(lines: DataFrame, options: dict[str, str], is_csv: bool, skip: 
     return any(opening and odd_lines % 2 == 0 for *_, odd_lines, opening in files)
 
 
-def _first_lines(spark: SparkSession, file: str, options: dict[str, str]) -> str:
-    head, encoding = first_bytes(spark, file, _HEAD), _encoding(options)
-    try:
-        text = codecs.getincrementaldecoder(encoding)().decode(head).lstrip("\ufeff")
-    except UnicodeError:
-        raise _not_text(file, encoding) from None
-    if "\0" in text[:100]:
-        raise _not_text(file, encoding)
-    return (text.rpartition("\n")[0] or text) if len(head) == _HEAD else text  # without the row that was cut
-
-
 def _without_header(
     spark: SparkSession, files: list[str], options: dict[str, str], reading: Reading, source: str
 ) -> tuple[str, list[str]]:
     """The separator and the columns' names."""
-    text = next((text for file in files if (text := _first_lines(spark, file, options)).strip()), None)
+    text = next((text for file in files if (text := first_lines(spark, file, options)).strip()), None)
     if text is None:
         raise InputError(f"{source} has no rows. Load the data first.")
     separator, width = shape_of(text, options, len(reading.columns))
@@ -136,7 +119,7 @@ def _read_headers(spark: SparkSession, files: list[str], options: dict[str, str]
     """Spark reads every file's columns by place, so all must have the same header."""
 
     def read(file: str) -> Header | None:
-        text = _first_lines(spark, file, options)
+        text = first_lines(spark, file, options)
         return Header.of(text, options, file) if text.strip() else None
 
     with ThreadPoolExecutor(16) as pool:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from functools import reduce
-from typing import Any
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -11,15 +10,26 @@ from pyspark.sql import types as T
 from lsplm_spark.errors import InputError
 from lsplm_spark.spark.hadoop import hadoop_file
 from lsplm_spark.spark.names import named
+from lsplm_spark.spark.tables.parquet_types import is_about_a_type, read_field_by_field, with_timestamps
 
 _VALUE = "__lsplm_value"
 _TIMES = T.TimestampType, T.TimestampNTZType, T.DateType
 
 
 def read_typed(spark: SparkSession, paths: list[str], kind: str, options: dict[str, str]) -> DataFrame:
-    """Files that Spark can merge are read as one. Others are read in groups, which are then given common types."""
     spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")  # or one such column makes the file unreadable
-    options = {"mergeschema": "true"} | options
+    try:
+        return _read_merged(spark, paths, kind, {"mergeschema": "true"} | options)
+    except Exception as error:
+        if not is_about_a_type(error):
+            raise
+    files = sorted(spark.read.load(paths, "text", **options).inputFiles())
+    base = {"basepath": _root(hadoop_file(spark, files[0])[0].getParent().toString())} if "=" in files[0] else {}
+    return _united(read_field_by_field(spark, files, base | options))
+
+
+def _read_merged(spark: SparkSession, paths: list[str], kind: str, options: dict[str, str]) -> DataFrame:
+    """Files that Spark can merge are read as one. Others are read in groups, which are then given common types."""
 
     def load(files: list[str], **more: str) -> DataFrame | None:
         try:
@@ -28,7 +38,7 @@ def read_typed(spark: SparkSession, paths: list[str], kind: str, options: dict[s
             if "CANNOT_MERGE" in str(error) or "Failed merging schema" in str(error):
                 return None
             raise
-        return _with_timestamps(frame) if kind == "parquet" else frame
+        return with_timestamps(frame) if kind == "parquet" else frame
 
     if (whole := load(paths)) is not None:
         return whole
@@ -47,21 +57,6 @@ def _root(folder: str) -> str:
     while "=" in folder.rpartition("/")[2]:
         folder = folder.rpartition("/")[0]
     return folder
-
-
-def _with_timestamps(frame: DataFrame) -> DataFrame:
-    """Spark reads nanoseconds, which pandas writes by default, as plain integers."""
-    spark, longs = frame.sparkSession, {name for name, kind in frame.dtypes if kind == "bigint"}
-    if not (longs and (files := frame.inputFiles())):
-        return frame
-    jvm: Any = spark.sparkContext._jvm
-    path, settings = hadoop_file(spark, max(files))
-    schema = jvm.org.apache.parquet.hadoop.ParquetFileReader.readFooter(settings, path).getFileMetaData().getSchema()
-    if "TIMESTAMP(NANOS" not in schema.toString():
-        return frame
-    nanos = [field.getName() for field in schema.getFields() if "TIMESTAMP(NANOS" in field.toString()]
-    micros = {name: (named(name).cast("decimal(19,0)") / 1000).cast("long") for name in nanos if name in longs}
-    return frame.withColumns({name: F.timestamp_micros(value) for name, value in micros.items()})
 
 
 def _united(parts: dict[str, DataFrame]) -> DataFrame:

@@ -11,8 +11,17 @@ from lsplm_spark.model.location import Location
 from lsplm_spark.model.ownership import replace_file
 from lsplm_spark.spark.names import named
 from lsplm_spark.spark.tables.days import DayRange, with_one_day
-from lsplm_spark.spark.tables.sources import format_named, visible
-from lsplm_spark.spark.targets.path_mark import NOTE, WHOLE, Note, is_one_file, note_beside, partitions_of
+from lsplm_spark.spark.tables.sources import visible
+from lsplm_spark.spark.targets.formulas import without_formulas
+from lsplm_spark.spark.targets.path_mark import (
+    NOTE,
+    WHOLE,
+    Note,
+    format_of_target,
+    is_one_file,
+    note_beside,
+    partitions_of,
+)
 from lsplm_spark.spark.targets.swapping import Aside, aside_in
 
 log = logging.getLogger(__name__)
@@ -22,10 +31,13 @@ _MOMENT = "yyyy-MM-dd'T'HH:mm:ss.SSSSSS"
 _TIMES = {"timestampFormat": f"{_MOMENT}XXX", "timestampNTZFormat": _MOMENT}
 
 
-def write_path(scores: DataFrame, target: Location, day: DayRange | None, version: str) -> None:
-    """The target has passed `require_own_path`."""
-    kind, note = format_named(target.name) or "parquet", Note.of(version, day)
+def write_path(scores: DataFrame, target: Location, day: DayRange | None, version: str) -> int:
+    """The target has passed `require_own_path`. The result counts the cells that were kept from being formulas."""
+    guarded = 0
+    kind, note = format_of_target(target.name), Note.of(version, day)
     if is_one_file(target.name):
+        if kind != "json":
+            scores, guarded = without_formulas(scores)
         with aside_in(target.parent, target.name) as aside:
             _write_text(scores, aside.new, kind, packed=target.name.lower().endswith(".gz"))
             _publish_file(aside, target, note)
@@ -39,6 +51,7 @@ def write_path(scores: DataFrame, target: Location, day: DayRange | None, versio
         with aside_in(target.parent, target.name) as aside:
             scores.write.format(kind).save(str(aside.new))
             _publish_folder(aside, aside.new, target, note)
+    return guarded
 
 
 def _publish_folder(aside: Aside, new: Location, target: Location, note: Note) -> None:

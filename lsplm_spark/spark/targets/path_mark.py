@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import asdict, dataclass, field
+from pathlib import PurePosixPath
 from typing import Self
 
 from lsplm_spark.errors import InputError
@@ -47,8 +48,15 @@ def note_beside(file: Location) -> Location:
     return file.parent / f"_{file.name}{NOTE}"
 
 
+def format_of_target(name: str) -> str:
+    """By how the name ends. Only text is packed."""
+    suffix = PurePosixPath(name.lower().removesuffix(".gz")).suffix
+    kind = format_named(suffix)
+    return kind if kind and kind in (*TEXT_FORMATS, "orc") else "parquet"
+
+
 def is_one_file(name: str) -> bool:
-    return format_named(name) in TEXT_FORMATS
+    return format_of_target(name) in TEXT_FORMATS
 
 
 def partitions_of(target: Location, day: DayRange) -> list[str]:

@@ -31,14 +31,17 @@ class Staged:
     address: str
     day: DayRange | None
 
-    def write(self, version: str) -> None:
-        """Replace the target, or with a day that one partition of it, and note the model's `version` there."""
+    def write(self, version: str) -> int:
+        """Replace the target, or with a day that one partition of it, and note the model's `version` there.
+
+        The result counts the cells that were kept from being formulas.
+        """
         spark = self.scores.sparkSession
         check_target(spark, self.address, self.day)  # the work may have taken hours
         if name := table_name(self.address):
             write_table(self.scores, self.rows, name, self.day, version)
-        else:
-            write_path(self.scores, locate(spark, self.address).real, self.day, version)
+            return 0
+        return write_path(self.scores, locate(spark, self.address).real, self.day, version)
 
 
 def written_apart(address: str, window: DayRange | None) -> list[DayRange | None]:

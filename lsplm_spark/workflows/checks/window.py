@@ -128,10 +128,11 @@ def _of_the_values(name: str, now: ColumnDay, usual: list[ColumnDay], sessions: 
 
 
 def _leak(name: str, now: ColumnDay, accepted: list[ColumnDay], limits: Promotion) -> list[tuple[Fault, str]]:
-    is_known = any(day.certain >= _GIVEN_AWAY / 2 for day in accepted)
-    if now.certain < _GIVEN_AWAY or is_known or limits.max_gain == 1:
+    is_known = any(day.only_on_clicks or day.certain >= _GIVEN_AWAY / 2 for day in accepted)
+    if not (now.only_on_clicks or now.certain >= _GIVEN_AWAY) or is_known or limits.max_gain == 1:
         return []
     text = f'some values of "{name}" are nearly always clicked, and account for {now.certain:.0%} of the clicks'
+    text = f'"{name}" is set only on clicked rows' if now.only_on_clicks else text
     return [(Fault.LEAK, f"{text}, so the column may give the label away (gate.max_gain)")]
 
 

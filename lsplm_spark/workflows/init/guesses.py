@@ -28,6 +28,8 @@ from lsplm_spark.spark.tables.settings import Data
 _ROWS, _CELLS = 200_000, 20_000_000
 _FEW_VALUES = 20  # whole numbers with no more distinct values than this are categories
 _MOST_KEYS = 50  # of a JSON object whose keys are taken for fields
+_MOST_SLOTS = 1000
+_POSITION_NAME = re.compile(r"(?i)((ad|item|slot|list|display|show)[\W_]?)?position|pos")
 _NESTED = Holds.ARRAY, Holds.MAP, Holds.VECTOR
 _TIME_NAME = re.compile(r"(?i)time|stamp|(^|[\W_])(ts|at|date|epoch|hour)($|[\W_])")
 
@@ -72,8 +74,13 @@ class Guess:
         return bool(ID_NAME.search(self.name)) and self.profile.filled == self.profile.rows
 
     @property
+    def is_position(self) -> bool:
+        is_slot = self._has_numbers and self.profile.numbers.are_whole and 1 < self.profile.distinct <= _MOST_SLOTS
+        return bool(is_slot and _POSITION_NAME.fullmatch(self.name))
+
+    @property
     def is_split(self) -> bool:
-        return self.profile.piped and self.holds is Holds.TEXT
+        return bool(self.profile.separator) and self.holds is Holds.TEXT and not self.written
 
     @property
     def why_left_out(self) -> str | None:

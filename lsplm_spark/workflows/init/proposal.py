@@ -13,11 +13,11 @@ from pyspark.sql import functions as F
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
-from lsplm_spark.features.working_columns import LABEL, PART, PROMOTION, STOPPING, TRAINING, WEIGHT
+from lsplm_spark.features.working_columns import LABEL, PART, PROMOTION, SESSION, STOPPING, TRAINING, WEIGHT
 from lsplm_spark.model.days import Day
 from lsplm_spark.spark.names import find, with_fields
 from lsplm_spark.spark.tables.days import day_of
-from lsplm_spark.spark.tables.labelled import label_rows
+from lsplm_spark.spark.tables.labelled import condition, label_rows
 from lsplm_spark.spark.tables.labels import Classes
 from lsplm_spark.spark.tables.settings import Data
 from lsplm_spark.spark.tables.sources import read_source
@@ -45,22 +45,30 @@ def propose_config(spark: SparkSession, data: Data) -> str:
     classes = data.classes if data.positive or data.impressions else _guess_classes(frame, data.label)
     labelled = label_rows(replace(source, frame=frame), data, classes, data.train, [])
     labelled.require_both_classes(data.train)
-    guesses = look_at(
-        labelled.frame, [name for name in source.frame.columns if name not in roles], data, source.is_text
-    )
+    rows = _one_of_each(frame, data) if data.impressions else labelled.frame
+    guesses = look_at(rows, [name for name in source.frame.columns if name not in roles], data, source.is_text)
     if all(guess.why_left_out for guess in guesses):
         raise InputError(f"{data.train} has no column that could be a feature. Add some that repeat across rows.")
     given = tomlkit.table()
     given.update({key: _inline(value) for key, value in data.model_dump(exclude_unset=True).items()})
     if classes.positive and not data.positive:
         given["positive"] = _noted(classes.positive[0], "the rarer value; check that it means a click")
-    if not data.date and (dated := [guess.name for guess in guesses if guess.has_days and "." not in guess.name]):
-        _propose_date(given, labelled.frame, min(dated, key=lambda name: not _DAY_NAME.match(name)))
+    if not data.date and (dated := [guess for guess in guesses if guess.has_days and "." not in guess.name]):
+        day = min(dated, key=lambda guess: (not _DAY_NAME.match(guess.name), bool(guess.written)))  # days before times
+        _propose_date(given, labelled.frame, day.name)
     model = {"regions": _noted(12, "the penalties are learnt; `lsplm tune` searches this")}
     sections = {"data": given, "features": _features(guesses), "model": model, "output": {"models": "models"}}
     if not _can_hold_out(spark, Config.model_validate(tomlkit.loads(tomlkit.dumps(sections)).unwrap())):
         given["holdout"] = _noted(0, "too few rows to hold any out for validation")
     return tomlkit.dumps(sections).strip()
+
+
+def _one_of_each(frame: DataFrame, data: Data) -> DataFrame:
+    """One impression at random from each aggregated row. Among all of them, every value would repeat like an id."""
+    clicks, shown = (find(frame, name or "").cast("double") for name in (data.label, data.impressions))
+    session = find(frame, data.session) if data.session else F.lit(None)
+    rows = frame.where(condition(frame, data, data.train)).where(shown > 0)
+    return rows.withColumns({LABEL: F.rand(0) * shown < clicks, SESSION: session.cast("string")})
 
 
 def _propose_date(given: Any, frame: DataFrame, name: str) -> None:
@@ -112,7 +120,10 @@ def _features(guesses: list[Guess]) -> Any:
     table["common"] = _noted([each.name for each in usable if each.profile.common], "the same in all rows of a session")
     table["own"] = [guess.name for guess in usable if not guess.profile.common]
     table["binned"] = _noted([guess.name for guess in usable if guess.is_number], "numbers; the others are ids")
-    table["split"] = _noted({guess.name: "|" for guess in usable if guess.is_split}, "text that holds several values")
+    separators = {guess.name: guess.profile.separator for guess in usable if guess.is_split}
+    table["split"] = _noted(separators, "text that holds several values")
+    if (positions := [guess.name for guess in usable if guess.is_position]) and len(positions) < len(usable):
+        table["position"] = _noted(positions, "where the item was shown; remove it here if it means something else")
     if times := {guess.name: guess.written for guess in usable if guess.written}:
         table["times"] = _noted(times, "read as hour of day and day of week")
         table["time_zone"] = _noted("UTC", 'a guess; name your users\' zone, such as "Europe/Berlin"')

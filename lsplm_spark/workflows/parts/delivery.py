@@ -44,8 +44,11 @@ def yardstick_of(folder: Location, model: Artifact) -> tuple[Seen, RunRecord]:
 def deliver(parts: list[Staged], output: Output, version: str, verdict: Verdict, left_out: LeftOut) -> Delivery:
     reason, warnings = "; ".join(verdict.refusals), verdict.warnings + describe_left_out(left_out.to_json())
     if written := output.force or not reason:
-        for part in parts:
-            part.write(version)
+        if guarded := sum(part.write(version) for part in parts):
+            warnings.append(
+                f"A spreadsheet would run the text in {guarded:,} of the cells as a formula, so it now starts with an "
+                "apostrophe. Parquet and JSON are exact."
+            )
         warnings += [f"The scores were written although {reason}."] if reason else []
     return Delivery(
         output=without_secrets(output.address),

@@ -38,6 +38,7 @@ def open_request(spark: SparkSession, request: Request) -> tuple[Location, Artif
         remembered = remembered | {"label": saved.get("labelCol", "label")}
     given = request.data or {}
     data = validated(Data, remembered | given, "--conf, [data]")
+    data = data.with_lists(column.name for column in model.encoder.inputs if column.separator)
     if "negative" not in given and data.positive != remembered.get("positive", []):
         data = data.model_copy(update={"negative": []})
     if request.day and not data.date:

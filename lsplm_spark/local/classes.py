@@ -1,0 +1,31 @@
+"""Which of two labels means a click."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.ids import NO, YES
+
+_CLICK_WORDS = "click", "clicked"
+
+
+def click_among(classes: NDArray, positive: Any) -> int | None:
+    """Its place, or None where the labels do not tell."""
+    labels = classes.tolist()
+    words = list(map(_word, labels))
+    if positive is not None:
+        if positive not in labels and words.count(_word(positive)) != 1:
+            raise InputError(
+                f"positive is {positive!r}, and y holds {labels[0]!r} and {labels[1]!r}. Name one of them."
+            )
+        return labels.index(positive) if positive in labels else words.index(_word(positive))
+    for place, other in ((1, 0), (0, 1)):
+        is_yes = words[place] in YES and words[other] in (*NO, "-1")
+        if is_yes or (words[place] in _CLICK_WORDS and words[other] not in _CLICK_WORDS):
+            return place
+    return None
+
+
+def _word(label: Any) -> str:
+    return str(label).strip().lower().removesuffix(".0").removeprefix("+")

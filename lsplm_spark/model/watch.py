@@ -1,0 +1,69 @@
+"""How many of the values that a server is asked about were unseen in training."""
+
+import logging
+from collections import deque
+from collections.abc import Iterable
+from itertools import count
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.features.encoder import Encoded, Encoder
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.seen import Seen
+
+log = logging.getLogger(__name__)
+
+_SAMPLES, _VALUES = 128, 200  # the latest samples that are kept of a column, and the most values in one
+_ONE_IN = 11  # encodings, after the first ones. It is prime, as a request may make several.
+_LOOK_EVERY = 64  # samples
+_ENOUGH, _EVIDENCE = 100, 2000  # values: the fewest for a warning, and the most that it looks at
+_NEARLY_ALL, _USUALLY_NEW = 0.95, 0.5  # shares
+
+
+class Watch:
+    """It keeps a thin sample of ids, so a request pays next to nothing. Threads can share it."""
+
+    def __init__(self, model: Artifact, seen: Seen) -> None:
+        encoder, run = model.encoder, model.training.run
+        self._seen, self._missing = seen, dict(zip(encoder.by_name, encoder.missing_ids, strict=True))
+        self._recent = {column.name: deque[NDArray](maxlen=_SAMPLES) for column in encoder.inputs if column.holds_ids}
+        usual = run.unseen | run.unseen_next_day if run else {}
+        self._silent = {name for name, share in usual.items() if share > _USUALLY_NEW}
+        self._encodings, self._samples = count(), count()
+        seen.holds(model.ids[:1])  # builds its index
+
+    def is_due(self) -> bool:
+        number = next(self._encodings)
+        return number < 2 * _SAMPLES or number % _ONE_IN == 0
+
+    def note(self, encoder: Encoder, ids: Iterable[NDArray[np.int64]]) -> None:
+        """`ids` holds an array for each of the encoder's columns."""
+        for name, found in zip(encoder.by_name, ids, strict=True):
+            if name in self._recent:
+                self._recent[name].append(found[:: len(found) // _VALUES + 1].copy())
+        number = next(self._samples)
+        if number % _LOOK_EVERY == 0 or number < 3:
+            self._warn()
+
+    def note_encoded(self, encoder: Encoder, encoded: Encoded) -> None:
+        self.note(encoder, np.split(encoded.ids, np.searchsorted(encoded.columns, range(1, len(encoder.columns)))))
+
+    def shares(self) -> dict[str, float]:
+        return {name: float(unseen.mean()) for name in self._recent if len(unseen := self._unseen(name))}
+
+    def _unseen(self, name: str, latest: int = _SAMPLES * _VALUES) -> NDArray[np.bool_]:
+        """For each of the sampled values that is not missing."""
+        ids = np.concatenate([np.empty(0, np.int64), *self._recent[name]])[-latest:]
+        return ~self._seen.holds(ids[ids != self._missing[name]])
+
+    def _warn(self) -> None:
+        for name in self._recent.keys() - self._silent:
+            unseen = self._unseen(name, _EVIDENCE)
+            if len(unseen) >= _ENOUGH and unseen.mean() >= _NEARLY_ALL:
+                self._silent.add(name)
+                log.warning(
+                    '%.0f%% of the recent values in "%s" were unseen in training. Check how they are written.',
+                    100 * unseen.mean(),
+                    name,
+                )
