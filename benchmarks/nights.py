@@ -89,6 +89,8 @@ def damaged(folder: Path) -> None:
         "video_id is recoded": [on(rows, [last], "video_id", lambda ids: ids + 10**6)],
         "labels shuffled, six days back": [on(rows, [old], "clicked", shuffled)],
         "a join repeats the last day's rows": [pd.concat([rows, *[rows[rows["dt"] == last]] * 9])],
+        "the last day is loaded twice": [pd.concat([rows, rows[rows["dt"] == last]])],
+        "a tenth of the last day's rows come twice": [pd.concat([rows, rows[rows["dt"] == last].iloc[::10]])],
         "another label": [rows, "data.label=is_like"],
         "tab is gone": [rows.drop(columns="tab"), f"features.own={[*VIDEO, 'shown_at']}"],
         "a leaked column": [rows, f"features.own={[*KUAIRAND['own'], 'long_view']}"],

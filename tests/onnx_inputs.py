@@ -12,6 +12,7 @@ def text(value):
 
 
 def number(value):
+    value = {"True": 1, "False": 0}.get(value, value)
     return math.nan if value is None else value.timestamp() if hasattr(value, "timestamp") else float(value)
 
 

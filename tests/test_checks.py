@@ -71,6 +71,17 @@ def test_volumes_are_in_impressions_although_some_stored_days_know_only_their_ro
     assert faults({"08": day(impressions=150)}, accepted) == [("08", Fault.VOLUME)]
 
 
+@pytest.mark.parametrize(
+    ("single", "times", "is_repeated"), [(0.0, 2, True), (0.0, 10, True), (0.6, 1.4, True), (0.75, 5, False)]
+)
+def test_repeated_rows_are_told_from_more_traffic(single, times, is_repeated):
+    week = {name: replace(each, single=0.95) for name, each in WEEK.items()}
+    busy = replace(week["01"], rows=int(times * week["01"].rows), single=single)
+    assert faults(week | {"08": busy}, week) == [("08", Fault.REPEATED)] * is_repeated
+    assert faults(week | {"03": busy}, week) == [("03", Fault.REPEATED)] * is_repeated
+    assert faults(week | {"08": busy, "09": busy}, week | {"08": busy}) == []
+
+
 def test_a_difference_that_chance_explains_is_no_finding():
     small = {name: day(rate=0.1, rows=100) for name in WEEK}
     assert faults(small | {"08": day(rate=0.05, rows=100, noise=0.5, signal=0.0)}, small) == []

@@ -49,6 +49,7 @@ class Day:
     impressions: float | None = None  # the rows' weight
     sessions: int = 0
     columns: dict[str, ColumnDay] = field(default_factory=dict)
+    single: float | None = None  # the share of its distinct rows that occur once
     gain: float | None = None  # over a constant prediction, of a model that was trained on earlier days
 
     def with_columns(self, counts: DayCounts, encoder: Encoder) -> Self:
@@ -57,7 +58,8 @@ class Day:
             for column, values in zip(encoder.columns, counts.values, strict=True)
             if not column.sources
         }
-        return replace(self, sessions=counts.sessions, columns=columns)
+        single = round(float(np.mean(counts.repeats.counts == 1)), 4)
+        return replace(self, sessions=counts.sessions, columns=columns, single=single)
 
 
 def _signal(values: NDArray[np.int64], totals: NDArray[np.int64]) -> tuple[float, float]:

@@ -37,6 +37,7 @@ def replaced(table, name, values):
             ["click rate"],
         ),
         (lambda rows: replaced(rows, "price", pa.nulls(len(rows))), ['"price" has become empty']),
+        (lambda rows: pa.concat_tables([rows, rows]), ["100% of the rows are there more than once"]),
     ],
 )
 def test_an_unusual_day_does_not_go_live(night, tmp_path, change, causes):

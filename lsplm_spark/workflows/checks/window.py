@@ -12,7 +12,7 @@ from lsplm_spark.workflows.checks import CHANCE
 from lsplm_spark.workflows.parts.config import Promotion
 
 _THIN = 2 / 3  # of the smallest usual day
-_RISE = 0.2  # in the share of missing values
+_RISE = 0.2  # in the share of missing values, or of repeated rows
 _NEARLY_ALL, _MOST = 0.98, 0.9
 _NARROWING = 0.35  # of the commonest value's share, on the arcsine scale: from 5% to 30%, 50% to 82%, or 75% to 97%
 _CLEAR_SIGNAL, _LOST_SIGNAL = 12, 0.15  # times its noise, and times the usual one
@@ -21,6 +21,7 @@ _GIVEN_AWAY = 1 / 3  # of the clicks
 
 class Fault(Enum):
     VOLUME = auto()
+    REPEATED = auto()
     CLICK_RATE = auto()
     EMPTY = auto()
     MISSING = auto()
@@ -59,7 +60,26 @@ def unusual_days(window: Mapping[str, Day], accepted: Mapping[str, Day], limits:
             faults += _leak(column, now, _of_column(column, precedents), limits)
             found += [(column, *each) for each in faults[:1]]  # type: ignore[misc]
         findings += [Finding(name, *each) for each in found]
-    return findings
+    return findings + list(_repeated(window, accepted))
+
+
+def _repeated(window: Mapping[str, Day], accepted: Mapping[str, Day]) -> Iterator[Finding]:
+    """A row's twins land on both sides of the validation draw, so learning it by heart would look like skill.
+
+    What counts as a twin depends on the features, so days are compared by tonight's figures alone.
+    """
+    settled = {name for name, day in window.items() if name in accepted and day.rows <= accepted[name].rows}
+    for name, now in window.items():
+        others = [window[other] for other in settled or window if other != name]
+        # With k times the rows, chance alone leaves about the k-th power of the usual share single.
+        usual = [day.single ** max(now.rows / day.rows, 1) for day in others if day.single is not None]
+        if name not in settled and usual and now.single is not None:
+            chance = CHANCE / math.sqrt(2 * max(now.sessions, 1))
+            if now.single < min(usual) - max(_RISE, chance):
+                text = (
+                    f"{1 - now.single:.0%} of the rows are there more than once, as after a second load or a bad join"
+                )
+                yield Finding(name, None, Fault.REPEATED, text)
 
 
 def usual_days(accepted: Mapping[str, Day], judged: str, limits: Promotion) -> list[Day]:
