@@ -100,3 +100,13 @@ def test_the_commands_take_a_model_with_another_training_record(lsplm, days, tmp
     command = "score", "--model", model, "--input", days / "dt=2026-12-04", "--output", tmp_path / "out", "--json"
     assert lsplm(*command).json["rows"] == 15_000
     assert "brand" in lsplm("inspect", model).out
+
+
+def test_a_model_of_format_2_keeps_the_spellings_that_it_learnt_and_its_flags_take_any():
+    saved = json.loads((RICH_SAMPLE / "spellings.json").read_text())
+    scorer, rows = Scorer.load(RICH_SAMPLE / "spellings"), saved["rows"]
+    retyped = [row | {"flag": row["flag"] == "True", "count": bool(row["count"])} for row in rows]
+    for each in (rows, retyped):
+        np.testing.assert_allclose(
+            [scorer.score(each), scorer.score_session({}, each)], [saved["scores"]] * 2, atol=1e-9
+        )

@@ -45,6 +45,7 @@ class Column:
     size: int = 0  # vector
     form: Form = Form.TEXT  # category, list, map
     flag: tuple[str, ...] = ()  # the same: of a yes-or-no column, the ids of no and of yes
+    width: int = 0  # the same: to which training's texts were padded with spaces, as in Hive's CHAR
     verbatim: bool = False  # the same: whether it was learnt with format 1 or 2, where each spelling is an id
     sources: tuple[str, ...] = ()  # last, cross, overlap: the columns that it is made from
     half_life: float = 0.0  # list: an element counts half as much as the one this many places later; 0 for all alike

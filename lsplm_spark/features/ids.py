@@ -26,6 +26,7 @@ NO, YES = ("0", "false", "no", "n", "f"), ("1", "true", "yes", "y", "t")
 _NO_NUMBER = {*UNKNOWN, "nan"}
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _MIDNIGHT = re.compile(r"(\d{4}-\d\d-\d\d)[T ]00:00(:00(\.0+)?)?( ?(Z|UTC|[-+]\d\d(:?\d\d)?))?")
+_INTERVAL = re.compile(r"[(\[](-inf|-?[\d.]+), (inf|-?[\d.]+)[)\]]")
 _WHOLE = re.compile(r"(-?\d+)(\.0+)?")
 _FRACTION = re.compile(r"-?(0|[1-9]\d*)\.\d*[1-9]")
 _SCIENTIFIC = re.compile(
@@ -48,6 +49,8 @@ def id_of(column: Column, text: str) -> str | None:
         return lower
     if day := _MIDNIGHT.fullmatch(text):
         return day[1]
+    if _INTERVAL.fullmatch(text):  # pandas makes its bounds floats where the column has a null
+        return re.sub(r"\.0\b", "", text)
     if column.form is Form.TEXT:
         return text or None
     if lower in _NO_NUMBER:
@@ -78,13 +81,18 @@ def usual_spellings(column: Column, text: str | None) -> list[str]:
         guesses = ["0", "1", "0.0", "1.0", *BOOLEAN, *map(str.title, BOOLEAN), *map(str.upper, BOOLEAN)]
     elif column.form is Form.NUMBER:
         guesses = [f"{text}.0"]
+    elif _INTERVAL.fullmatch(text):
+        guesses = [re.sub(r"(?<![.\d])(\d+)(?=[,)\]])", r"\1.0", text)]
     else:
         guesses = [text.upper()] if _UUID.fullmatch(text) else []
+    guesses += [each.ljust(column.width) for each in [text or "", *guesses] if len(each) < column.width]
     return [guess for guess in guesses if guess != text and id_of(column, guess) == text]
 
 
 def with_form(column: Column, sample: Collection[str]) -> Column:
     """The column, with the form of ids that a sample of its texts shows."""
+    if len(widths := set(map(len, sample))) == 1 and any(text.endswith(" ") for text in sample):
+        column = replace(column, width=min(widths))
     known = {text.strip(" ") for text in sample if text.strip(" ").lower() not in _NO_NUMBER}
     words = {text.lower(): text for text in sorted(known)}
     if words.keys() & BOOLEAN and words.keys() <= {*BOOLEAN, "0", "1", "0.0", "1.0"}:
@@ -137,6 +145,8 @@ def is_in_doubt(data: NDArray, start: int, stop: int, are_numbers: bool) -> bool
     """A quick look at a text's bytes. Where it says no, `id_of` leaves the text as it is, unless it is a flag's."""
     length = stop - start
     if not length or data[start] == ord(" ") or data[stop - 1] == ord(" "):
+        return True
+    if data[start] == ord("(") or data[start] == ord("["):
         return True
     if are_numbers:
         for at in range(start, stop):

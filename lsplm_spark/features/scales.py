@@ -32,7 +32,7 @@ def have_same_plan(first: Encoder, second: Encoder) -> bool:
 
     def plan(encoder: Encoder) -> set[Column]:
         return {
-            replace(column, edges=(), mean=0.0, scale=1.0, form=Form.TEXT, flag=(), verbatim=False)
+            replace(column, edges=(), mean=0.0, scale=1.0, form=Form.TEXT, flag=(), width=0, verbatim=False)
             for column in encoder.columns
         }
 
@@ -45,7 +45,7 @@ def inherited(parent: Encoder, planned: Encoder) -> Encoder:
     def merged(earlier: Column) -> Column:
         now = planned.by_name[earlier.name]
         flag = earlier.flag if earlier.flag and now.form is Form.WHOLE else now.flag
-        return replace(earlier, form=now.form, flag=flag, verbatim=False)
+        return replace(earlier, form=now.form, flag=flag, width=now.width, verbatim=False)
 
     return Encoder(tuple(map(merged, parent.columns)))
 

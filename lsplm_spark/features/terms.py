@@ -96,6 +96,8 @@ def _continuous(column: Column, values: pa.Array) -> Terms:
 def _list(column: Column, values: pa.Array) -> Terms:
     if not isinstance(values, _LISTS) and (column.separator or values.type == pa.string()):
         values = split(as_text(values, column.name), column.separator or BRACKETS, column.name)
+    if pa.types.is_floating(values.type) and np.isnan(as_numbers(values, column.name)).all():  # as pandas has no lists
+        return terms_of(column, pa.nulls(len(values)))
     if not isinstance(values, _LISTS):
         raise wrong_type(column.name, values.type, "arrays")
     counts = _lengths(column, values)

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 _SAMPLES, _VALUES = 128, 200  # the latest samples that are kept of a column, and the most values in one
 _ONE_IN = 11  # encodings, after the first ones. It is prime, as a request may make several.
-_LOOK_EVERY = 64  # samples
+_LOOK_EVERY, _FIRST = 64, 16  # samples; of the first ones, each that is large enough by itself too
 _ENOUGH, _EVIDENCE = 100, 2000  # values: the fewest for a warning, and the most that it looks at
 _NEARLY_ALL, _USUALLY_NEW = 0.95, 0.5  # shares
 
@@ -39,11 +39,13 @@ class Watch:
 
     def note(self, encoder: Encoder, ids: Iterable[NDArray[np.int64]]) -> None:
         """`ids` holds an array for each of the encoder's columns."""
+        most = 0
         for name, found in zip(encoder.by_name, ids, strict=True):
             if name in self._recent:
                 self._recent[name].append(found[:: len(found) // _VALUES + 1].copy())
+                most = max(most, len(found))
         number = next(self._samples)
-        if number % _LOOK_EVERY == 0 or number < 3:
+        if number % _LOOK_EVERY == 0 or (number < _FIRST and most >= _ENOUGH):
             self._warn()
 
     def note_encoded(self, encoder: Encoder, encoded: Encoded) -> None:

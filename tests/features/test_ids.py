@@ -40,6 +40,7 @@ def ids(column, values):
         (NUMBER, "1.5", [1.5, "1.5"]),
         (NUMBER, "2", [2, 2.0, "2.0"]),
         (TEXT, "ab", ["ab", "ab  ", " ab", b"ab"]),
+        (TEXT, "(0, 2.5]", [pd.Interval(0, 2.5), "(0, 2.5]"]),
         (TEXT, None, [None, "", "    "]),
         (TEXT, KEY, [KEY, KEY.upper(), UUID(KEY), UUID(KEY).bytes]),
         (TEXT, "2026-12-01", [DAY, dt.datetime(2026, 12, 1), np.datetime64(DAY), np.datetime64(DAY, "ns")]),

@@ -93,3 +93,28 @@ def test_bad_items_and_requests_are_named(tmp_path):
         with pytest.raises(InputError, match=cause):
             fault()
     assert len(catalogue.top(USERS[0], 10)[0]) == 3
+
+
+def keyed(keys):
+    return pd.DataFrame(ITEMS[: len(keys)]).assign(key=keys)
+
+
+@pytest.mark.parametrize("keys", [[1, 2, 3], ["1", "2", "3"], [1.0, 2.0, 3.0], ["1 ", "2 ", "3 "]])
+def test_a_key_is_excluded_in_any_spelling_and_handed_back_as_it_came(tmp_path, keys):
+    catalogue = Scorer.load(variant(tmp_path)).catalogue(keyed(keys), "key")
+    for exclude in (["2.0"], np.array([2, np.nan]), pd.array([2, None]), [2], {"2"}, ["2  ", "002", "x"]):
+        assert sorted(catalogue.top(USERS[0], 3, exclude)[0]) == [keys[0], keys[2]]
+    for missing in (None, np.nan, pd.NA):
+        assert sorted(catalogue.top(USERS[0], 3, missing)[0]) == keys
+    with pytest.raises(InputError, match="lost its last digits"):
+        catalogue.top(USERS[0], 3, ["1.23457E+17"])
+
+
+def test_later_keys_may_be_larger_but_never_change_their_meaning(tmp_path):
+    catalogue = Scorer.load(variant(tmp_path)).catalogue(keyed(np.array([7, 8], np.int32)), "key")
+    before = catalogue.score(USERS[0], [7])
+    catalogue.add([ITEMS[3] | {"key": 2**40}, ITEMS[4] | {"key": "9"}])
+    with pytest.raises(InputError, match="'007'"):
+        catalogue.add([ITEMS[5] | {"key": "007"}])
+    assert sorted(catalogue.top(USERS[0], 9)[0]) == [7, 8, 9, 2**40]
+    assert catalogue.score(USERS[0], [7]) == before

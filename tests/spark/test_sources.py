@@ -1,5 +1,5 @@
 import gzip
-from datetime import date, datetime
+from datetime import date, datetime, time
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -83,6 +83,18 @@ def test_an_unclear_file_gets_a_message_that_names_the_cause(spark, tmp_path, na
         ('a,y\n5" screen,0\nb,1', {}, [{"a": '5" screen', "y": "0"}, {"a": "b", "y": "1"}]),
         ("a::y\nb::1", {"sep": "::"}, [{"a": "b", "y": "1"}]),
         ("a,y\né,1".encode("latin-1"), {"encoding": "ISO-8859-1"}, [{"a": "é", "y": "1"}]),
+        ("a;y\n€;1".encode("cp1252"), {"encoding": "cp1252"}, [{"a": "€", "y": "1"}]),
+        ("a\ty\r\n上\t1\r\n".encode("utf-16"), {"encoding": "UTF-16"}, [{"a": "上", "y": "1"}]),
+        ("\ufeffa,y\né,1\n".encode("utf-16-le"), {"encoding": "UTF-16LE"}, [{"a": "é", "y": "1"}]),
+        ("a,y\né,1".encode("utf-8-sig"), {"encoding": "utf-8-sig"}, [{"a": "é", "y": "1"}]),
+        (
+            "Clicks, May\na;y\n1,5;0\n2,5;1\n3,5;1",
+            {},
+            [{"a": f"{n}.5", "y": y} for n, y in zip("123", "011", strict=True)],
+        ),
+        ("a;b;c;d\n1.250,5;1,250;1.250;1,2,3", {}, [{"a": "1250.5", "b": "1.250", "c": "1250", "d": "1,2,3"}]),
+        ('a,y\n"-0,125",1', {}, [{"a": "-0.125", "y": "1"}]),
+        ("a;b\n1,250;1.5", {}, [{"a": "1,250", "b": "1.5"}]),  # it may be English, and is refused as a number
     ],
 )
 def test_awkward_text_is_read_as_written(spark, tmp_path, content, options, expected):
@@ -230,3 +242,23 @@ def test_labels_in_any_usual_form(spark, values, positive):
 def test_an_unclear_label_is_never_a_silent_negative(spark, values, classes, cause):
     with pytest.raises(InputError, match=cause):
         read_labels(spark.createDataFrame([(value,) for value in values], "y string"), "y", None, classes, "t")
+
+
+def test_a_short_list_is_not_taken_for_a_decimal_number(spark, tmp_path):
+    (tmp_path / "a.csv").write_text("tags;price\n1,7;1,7")
+    rows = read_source(spark, str(tmp_path / "a.csv"), Reading().with_lists(["Tags"])).frame.collect()
+    assert list(map(tuple, rows)) == [("1,7", "1.7")]
+
+
+def test_parquet_times_of_day_are_text(spark, tmp_path):
+    times = {
+        unit: pa.array([time(13, 30, 5)], pa.time32(unit) if unit == "ms" else pa.time64(unit))
+        for unit in ("ms", "us", "ns")
+    }
+    at = pa.array([datetime(2026, 12, 1)], pa.timestamp("ns"))
+    for day, columns in enumerate([times | {"id": [7], "at": at}, {"id": [8.0]}], 1):
+        (tmp_path / f"dt={day}").mkdir()
+        pq.write_table(pa.table(columns), tmp_path / f"dt={day}/a.parquet")
+    frame = read_source(spark, str(tmp_path), Reading()).frame
+    found = frame.sort("dt").selectExpr("dt", "id", "year(at)", *times).collect()
+    assert list(map(tuple, found)) == [(1, 7, 2026, *["13:30:05"] * 3), (2, 8, *[None] * 4)]

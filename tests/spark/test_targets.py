@@ -161,3 +161,9 @@ def test_the_store_works_through_a_hadoop_file_system(spark):
     assert isinstance(store.root, HadoopLocation)
     assert (store.versions(), store.live()) == (versions, versions[0])
     assert (Artifact.load(find_model(store.root)).weights == model.weights).all()
+
+
+@pytest.mark.parametrize("name", ["scores.csv.bak", "my.json.scores"])
+def test_a_target_is_text_only_if_its_name_ends_so(spark, tmp_path, name):
+    write_target(spark.range(2), str(tmp_path / name), None, "v")
+    assert sorted(pd.read_parquet(tmp_path / name)["id"]) == [0, 1]

@@ -4,9 +4,12 @@ import sys
 import tomllib
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 
 from lsplm_spark import Scorer
+from tests.logs import write_toml
 
 
 def write_csv(file, rows):
@@ -72,3 +75,54 @@ def test_missing_java_gets_one_line(tmp_path):
     assert done.stderr.splitlines() == [
         "lsplm: Java was not found. Install Java 17 or later, and put it on PATH or point JAVA_HOME at it."
     ]
+
+
+def test_init_knows_leaks_lists_times_the_day_and_the_position(lsplm, tmp_path):
+    random, size = np.random.default_rng(0), 6000
+    at = pd.Timestamp("2026-12-01") + pd.to_timedelta(np.arange(size) * 172_800 // size, "s")
+    lists = [random.integers(30, size=count).tolist() for count in random.integers(1, 5, size=size)]
+    clicked = random.random(size) < 0.1 + 0.3 * np.array([min(each) < 5 for each in lists])
+    converted = clicked & (random.random(size) < 0.1)
+    columns = {
+        "timestamp": at.strftime("%Y-%m-%d %H:%M:%S+02"),
+        "event_time": at.astype("int64") // 1000,
+        "dt": at.strftime("%Y-%m-%d"),
+        "printed": list(map(str, lists)),
+        **{name: [mark.join(map(str, each)) for each in lists] for name, mark in (("spaced", " "), ("capped", "^"))},
+        "phone": random.choice(["Pixel 8", "Galaxy S24 5G"], size),
+        "position": np.arange(size) % 30,
+        "converted": converted.astype(int),
+        "revenue": np.where(converted, random.random(size), np.nan),
+    }
+    pd.DataFrame(columns).assign(y=clicked).to_csv(tmp_path / "a.csv", index=False)
+    printed = lsplm("init", tmp_path / "a.csv", "--label", "y").out
+    data, features = (tomllib.loads(printed)[name] for name in ("data", "features"))
+    assert (data["date"], features["position"]) == ("dt", ["position"])
+    assert features["split"] == {"printed": "[]", "spaced": " ", "capped": "^"}
+    assert features["times"] == {"timestamp": "iso", "event_time": "microseconds"}
+    assert all(f'"{name}" (it gives the label away' in printed for name in ("converted", "revenue"))
+    (tmp_path / "c.toml").write_text(printed)
+    command = "train", tmp_path / "c.toml", "--json", f"--set=output.models={tmp_path}/models", "--set=model.max_iter=3"
+    leaked = lsplm(*command, f"--set=features.own={[*features['own'], 'converted']}").json
+    assert '"converted" is set only on clicked rows' in leaked["reason"]
+    assert lsplm(*command).json["promoted"]
+
+
+def test_in_aggregated_rows_a_row_number_is_left_out_and_a_measure_is_binned(lsplm, tmp_path):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"n": range(600), "age": random.integers(18, 400, 600), "shown": random.integers(20, 200, 600)})
+    rates = 0.05 * np.exp(rows["age"] / 400 + random.normal(0, 0.4, 600))
+    rows.assign(clicks=random.binomial(rows["shown"], rates)).to_csv(tmp_path / "a.csv", index=False)
+    printed = lsplm("init", tmp_path / "a.csv", "--label", "clicks", "--set", "data.impressions=shown").out
+    assert tomllib.loads(printed)["features"]["binned"] == tomllib.loads(printed)["features"]["own"] == ["age"]
+
+
+def test_a_misspelt_field_of_a_json_object_is_refused(lsplm, tmp_path):
+    (tmp_path / "a.json").write_text('{"y": 1, "context": {"os": "ios"}}\n{"y": 0, "context": null}')
+    config = write_toml(
+        tmp_path / "c.toml",
+        data={"train": tmp_path / "a.json", "label": "y"},
+        features={"own": ["context.oss"]},
+        output={"models": tmp_path / "models"},
+    )
+    lsplm("train", config).refuses('No row has the field "context.oss"', 'Did you mean "os"?')

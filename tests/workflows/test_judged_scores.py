@@ -191,3 +191,16 @@ def test_a_kept_timestamp_keeps_its_microseconds(score, tmp_path, name):
     rows = shop(3, 1).assign(zoned=moment.replace(tzinfo=UTC), local=moment, listed=[[moment]] * 3)
     assert score(rows, "--keep", "zoned,local,listed", target=tmp_path / name).code == 0
     assert (tmp_path / name).read_text().count("10:00:00.123456") == 9
+
+
+def test_text_that_a_spreadsheet_would_run_stays_text(lsplm, first_night, tmp_path):
+    notes = ["=1+1", "+cmd", "-2+3", "@SUM(A1)", "\tx", "-5", "+1.5e-3", "-", "a=b"]
+    LOG.table(0, 5).to_pandas()[: len(notes)].assign(note=notes, change=-1.5).to_parquet(tmp_path / "in.parquet")
+    command = "score", "--model", first_night, "--input", tmp_path / "in.parquet", "--keep", "note,change", "--output"
+    outcome = lsplm(*command, tmp_path / "out.csv")
+    found = pd.read_csv(tmp_path / "out.csv", dtype=str)
+    assert found["note"].tolist() == ["'" + note for note in notes[:5]] + notes[5:]
+    assert set(found["change"]) == {"-1.5"}
+    assert "5 of the cells" in outcome.out + outcome.err
+    assert lsplm(*command, tmp_path / "out.json").code == 0
+    assert pd.read_json(tmp_path / "out.json", lines=True)["note"].tolist() == notes

@@ -68,3 +68,18 @@ def test_recommend_writes_one_day_and_leaves_the_others(lsplm, first_night, tmp_
     lsplm(*command, "--top", 1, "--output", tmp_path / "items.parquet").refuses("overlaps")
     items.drop(columns="brand").to_parquet(tmp_path / "items.parquet")
     lsplm(*command, "--top", 1).refuses('"brand" is missing from the users and from the items')
+
+
+def test_exclusions_count_in_any_type_and_a_missing_history_excludes_nothing(spark, tmp_path):
+    model = LSPLMModel.load(str(variant(tmp_path, paired=False)))
+    frame = spark.createDataFrame(every_type.rich_rows(2, 1)[:1], every_type.RICH_SCHEMA)
+    items = frame.select(*every_type.PARAMS["ownCols"][:-1], "shape", F.explode(F.lit([1, 2, 7])).alias("key"))
+    histories = {
+        "array('2.0', '007')": [1, 7],
+        "array(2d, double('nan'))": [1, 7],
+        "'[2]'": [1, 7],
+        "double('nan')": [1, 2, 7],
+    }
+    for history, left in histories.items():
+        users = frame.select("user", "liked", "context", "at", "slot", F.expr(history).alias("bought"))
+        assert sorted(row.key for row in model.recommend(users, items, "key", 3, exclude="bought").collect()) == left

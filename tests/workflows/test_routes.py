@@ -97,10 +97,17 @@ def train(lsplm, file, folder, locally):
 
 
 ROUTES = ["arrow.parquet", "pandas.parquet", "pandas.csv", "hive.orc", "log.jsonl", "r.csv"]
+ON_SPARK = "arrow.parquet", "pandas.csv", "r.csv"  # in the quick run; the others are trained locally there
 
 
-@pytest.mark.parametrize("locally", [True, False], ids=["local", "spark"])
-@pytest.mark.parametrize("name", ROUTES)
+@pytest.mark.parametrize(
+    ("name", "locally"),
+    [
+        pytest.param(name, locally, marks=[pytest.mark.slow] * (locally == (name in ON_SPARK)))
+        for name in ROUTES
+        for locally in (True, False)
+    ],
+)
 def test_a_model_of_one_route_scores_all_others_alike(lsplm, tmp_path, name, locally):
     seed = ROUTES.index(name)
     rows, data = draw_rows(seed), tmp_path / "data"
@@ -127,6 +134,7 @@ def test_a_model_of_one_route_scores_all_others_alike(lsplm, tmp_path, name, loc
     np.testing.assert_allclose(found["score"], expected, atol=1e-6)
     assert main(["export", str(model), "--onnx", str(tmp_path / "m.onnx")]) == 0
     columns = json.loads((model / "model.json").read_text())["columns"]
-    for spelt in (rows, changed(rows, flag=int, key=str.upper), changed(rows, flag=str)):
+    padded = changed(rows, flag=str, code=lambda code: code.ljust(4 * (name == "hive.orc")))
+    for spelt in (rows, changed(rows, flag=int, key=str.upper), padded):
         (scores,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, feed(columns, spelt, spelt))
         np.testing.assert_allclose(scores, expected, atol=1e-5)
