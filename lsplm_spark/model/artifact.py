@@ -26,13 +26,8 @@ from lsplm_spark.model.training import TrainingRecord
 FORMAT_VERSION = 3
 MANIFEST, WEIGHTS = "model.json", "weights.parquet"
 _PARTS = "gate", "experts", "shared", "position"
-_ONLY_IF_SET = (
-    "half_life",
-    "zone",
-    "written",
-    "flag",
-    "verbatim",
-)  # fields of a column; a reader may take 0 for a half-life
+# Fields of a column. A reader may take 0 for a half-life.
+_ONLY_IF_SET = "half_life", "zone", "written", "flag", "width", "verbatim"
 _RESTORE = "Copy the model again, or roll back to an earlier version."
 
 
