@@ -118,3 +118,9 @@ def test_validation_rows_of_a_matrix_with_no_weight_change_nothing():
         X, CLICKED, validation=(np.vstack([X, X]), flipped, np.repeat([1, 0], 3000))
     )
     np.testing.assert_allclose(padded.predict_proba(X), plain.predict_proba(X), atol=1e-4)
+
+
+def test_a_flag_that_the_first_rows_lack_is_still_a_flag():
+    words = pd.Series(np.where(GROUP == 1, "True", "False")).where(np.arange(3000) >= 1500)
+    fitted = classifier().fit(pd.DataFrame({"x": words}), CLICKED)
+    np.testing.assert_allclose(fitted.predict_proba([{"x": 1.0}])[0, 1], CLICKED[words == "True"].mean(), atol=2e-3)

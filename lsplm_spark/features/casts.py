@@ -88,15 +88,24 @@ def wrong_type(name: str, found: pa.DataType | str, wanted: str) -> InputError:
 def _numerals(values: pa.Array, name: str, fractions: bool) -> pa.StringArray:
     numbers = as_numbers(values, name)
     missing = np.isnan(numbers)
-    is_fraction = ~missing & (numbers != np.rint(numbers))
-    is_inexact = np.abs(numbers) >= _EXACT_BELOW.get(values.type.bit_width, 2**53)
+    is_fraction = ~missing & ((numbers != np.rint(numbers)) | np.isinf(numbers))
+    is_inexact = ~is_fraction & (np.abs(numbers) >= _EXACT_BELOW.get(values.type.bit_width, 2**53))
     if len(unclear := numbers[is_inexact | (is_fraction & (not fractions))]):
         raise InputError(
             f'Column "{name}" is read as ids but holds {unclear[0]}, a fraction or too large a number for '
             f"{values.type} to keep exact. Pass ids as integers or text."
         )
-    whole = pa.array(np.where(missing, 0, numbers).astype(np.int64), mask=missing).cast(pa.string())
-    return pc.if_else(is_fraction, pa.array(numbers).cast(pa.string()), whole) if is_fraction.any() else whole
+    whole = pa.array(np.where(missing | is_fraction, 0, numbers).astype(np.int64), mask=missing).cast(pa.string())
+    if not is_fraction.any():
+        return whole
+    distinct, places = np.unique(numbers[is_fraction], return_inverse=True)
+    return pc.replace_with_mask(whole, is_fraction, pa.array(list(map(_shortest, distinct.tolist()))).take(places))
+
+
+def _shortest(number: float) -> str:
+    """A float32 arrives widened, with digits that nobody wrote."""
+    narrow = np.float32(number)
+    return str(narrow) if float(narrow) == number and len(repr(number)) > 15 else repr(number)
 
 
 def _days(moments: pa.TimestampArray, name: str) -> pa.Array:

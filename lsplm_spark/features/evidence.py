@@ -20,7 +20,8 @@ class Evidence:
 
     as_ids: float
     as_bins: float
-    gives_label_away: bool
+    predicts_all: bool  # whether it alone tells nearly every label
+    only_on_clicks: bool
     is_ragged: bool  # whether its numbers' frequencies or gaps jump about, as those of codes do
 
     @classmethod
@@ -38,7 +39,7 @@ class Evidence:
         is_enough = min(clicked.sum(), (~clicked).sum()) >= _FEWEST_OF_A_CLASS
         predicts_all = bool(is_enough and max(as_ids, as_bins) > _GIVEN_AWAY * whole)
         by_label = np.column_stack([np.bincount(codes, ~clicked), np.bincount(codes, clicked)])
-        return cls(as_ids, as_bins, predicts_all or is_set_only_on_clicks(by_label), is_ragged)
+        return cls(as_ids, as_bins, predicts_all, is_set_only_on_clicks(by_label), is_ragged)
 
     @property
     def are_ids(self) -> bool:
@@ -60,6 +61,7 @@ def is_set_only_on_clicks(counts: NDArray, kept: float = 1.0) -> bool:
     `counts` is (values, 2), for rows without and with a click, and `kept` the share of the former that a sample has.
     """
     others, clicks = counts.T
+    # A sample that has few of the rows without a click could miss their other values by chance.
     beyond = clicks[others == 0].sum() * min(kept, others.sum() / max(clicks.sum(), 1), 1)
     return bool(np.count_nonzero(others) <= _DEFAULTS and beyond >= _FEWEST_OF_A_CLASS)
 

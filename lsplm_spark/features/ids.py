@@ -19,7 +19,7 @@ from lsplm_spark.features.casts import UNKNOWN, as_text
 from lsplm_spark.features.column import Column, Form
 from lsplm_spark.features.hashing import bytes_of
 
-TEXT_ROWS, TEXT_ELEMENTS = 1000, 10  # the first rows, and the elements of each, that tell a column's form
+TEXT_ROWS, TEXT_ELEMENTS = 1000, 10  # the first filled rows, and the elements of each, that tell a column's form
 BOOLEAN = "false", "true"
 NO, YES = ("0", "false", "no", "n", "f"), ("1", "true", "yes", "y", "t")
 
@@ -28,12 +28,11 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _MIDNIGHT = re.compile(r"(\d{4}-\d\d-\d\d)[T ]00:00(:00(\.0+)?)?( ?(Z|UTC|[-+]\d\d(:?\d\d)?))?")
 _INTERVAL = re.compile(r"[(\[](-inf|-?[\d.]+), (inf|-?[\d.]+)[)\]]")
 _WHOLE = re.compile(r"(-?\d+)(\.0+)?")
-_FRACTION = re.compile(r"-?(0|[1-9]\d*)\.\d*[1-9]")
+_FRACTION = re.compile(r"-?((0|[1-9]\d*)\.\d*[1-9]|\d(\.\d+)?e-\d+|inf)")  # as Python writes one
 _SCIENTIFIC = re.compile(
-    r"-?\d(\.\d+[eE]|(\.\d+|,\d+)?[eE]\+)\d\d?"
+    r"-?\d(\.\d+[eE]|(\.\d+|,\d+)?[eE]\+)\d{1,3}"
 )  # without a point or a plus, as 1e5, it may be hex
-# Spreadsheets shorten numbers of twelve digits or more, and printf those of seven or more, to six digits.
-_ROUNDED = re.compile(r"-?\d(([.,]\d{1,5})?E\+(1[1-9]|[2-9]\d)|[.,]\d{5}[eE]\+(0[6-9]|[1-9]\d))")
+_LONG = re.compile(r"\d{12,}|\d[.,]\d{5}E\+\d\d")  # an id that a spreadsheet would round, or has rounded
 _EXACT_BELOW = 10**15  # in a double
 
 
@@ -74,7 +73,7 @@ def ids_of(column: Column, values: pa.Array) -> pa.StringArray:
 
 
 def usual_spellings(column: Column, text: str | None) -> list[str]:
-    """The other texts that programs commonly write for an id, or for a missing one."""
+    """The other texts that programs commonly write for an id, or for a missing one. `id_of` checks each guess."""
     if text is None:
         guesses = ["", "NA"]
     elif text in (*column.flag, *BOOLEAN, "0", "1"):
@@ -101,7 +100,7 @@ def with_form(column: Column, sample: Collection[str]) -> Column:
         if words.keys() == {no, yes}:
             return replace(column, form=Form.WHOLE, flag=(words[no], words[yes]))
     others = {text for text in known if not (_WHOLE.fullmatch(text) or _SCIENTIFIC.fullmatch(text))}
-    if (known and not others) or any(map(_ROUNDED.fullmatch, known)):
+    if (known and not others) or any(map(_LONG.fullmatch, known)):
         return replace(column, form=Form.WHOLE)
     are_distinct = known and all(map(_FRACTION.fullmatch, others)) and _are_distinct_numbers(known)
     return replace(column, form=Form.NUMBER if are_distinct else Form.TEXT)
@@ -119,12 +118,20 @@ def _plain_number(column: Column, text: str) -> str:
     if not _SCIENTIFIC.fullmatch(text):
         return text
     number = Decimal(text.replace(",", "."))
-    if _ROUNDED.fullmatch(text) or abs(number) >= _EXACT_BELOW:
+    if _is_rounded(text, number):
         raise InputError(
             f'Column "{column.name}" is read as ids but holds {text}, which has lost its last digits. '
             "Export ids as integers or text."
         )
     return text if number % 1 else str(int(number))
+
+
+def _is_rounded(text: str, number: Decimal) -> bool:
+    """R and Java also write exact numbers with an exponent, so it goes by who wrote the text."""
+    digits, places = len(number.as_tuple().digits), number.adjusted() + 1
+    by_a_spreadsheet = "E+" in text and places >= 12
+    by_printf = "+" in text and digits == 6
+    return abs(number) >= _EXACT_BELOW or (digits < places and (by_a_spreadsheet or by_printf))
 
 
 def _verbatim(column: Column, text: str) -> str:
@@ -144,18 +151,19 @@ def _in_doubt(data: NDArray, starts: NDArray, are_numbers: bool) -> NDArray:
 def is_in_doubt(data: NDArray, start: int, stop: int, are_numbers: bool) -> bool:
     """A quick look at a text's bytes. Where it says no, `id_of` leaves the text as it is, unless it is a flag's."""
     length = stop - start
-    if not length or data[start] == ord(" ") or data[stop - 1] == ord(" "):
+    if not length or data[start] == ord(" ") or data[stop - 1] == ord(" "):  # empty or padded
         return True
-    if data[start] == ord("(") or data[start] == ord("["):
+    if data[start] == ord("(") or data[start] == ord("["):  # an interval
         return True
-    if are_numbers:
+    if are_numbers:  # a short word, a point or an exponent
         for at in range(start, stop):
             is_digit = ord("0") <= data[at] <= ord("9") or (at == start and data[at] == ord("-") and length > 1)
             if not is_digit and (length <= len("false") or data[at] == ord(".") or data[at] == ord("+")):
                 return True
     may_be_boolean = 4 <= length <= 5 and data[start] | 32 in (ord("t"), ord("f")) and data[stop - 1] | 32 == ord("e")
-    if may_be_boolean or (length == 36 and data[start + 8] == ord("-")):
+    may_be_uuid = length == 36 and data[start + 8] == ord("-")
+    if may_be_boolean or may_be_uuid:
         for at in range(start, stop):
             if ord("A") <= data[at] <= ord("Z"):
                 return True
-    return length >= 16 and data[start + 4] == ord("-") and data[start + 13] == ord(":")
+    return length >= 16 and data[start + 4] == ord("-") and data[start + 13] == ord(":")  # a midnight

@@ -82,6 +82,7 @@ def _separator(texts: pa.StringArray) -> str | None:
         return pc.mean(pc.match_substring_regex(texts, pattern)).as_py() or 0.0
 
     texts = texts.filter(pc.not_equal(texts, ""))
+    are_amounts = share(_AMOUNT) == 1 and share(r"^-?\d\d?\D") > 0  # ids of three digits never start so
     if share(r"(?s)^\s*\[[^{]*\]\s*$") == 1 and not share(r"\.\.\."):
         return BRACKETS
     for mark in "|\x02":
@@ -91,6 +92,6 @@ def _separator(texts: pa.StringArray) -> str | None:
         return "^"
     for mark in ",; ":
         has_three = share(rf"{_ID}{mark} *{_ID}{mark} *{_ID}")
-        if has_three and share(rf"^ *{_ID}({mark} *{_ID})*{mark}? *$") == 1 and share(_AMOUNT) < 1:
+        if has_three and share(rf"^ *{_ID}({mark} *{_ID})*{mark}? *$") == 1 and not are_amounts:
             return mark
     return None

@@ -17,7 +17,7 @@ from lsplm_spark.features.layouts import in_plain_layout
 from lsplm_spark.features.times import as_seconds
 
 _BATCH = 10_000
-_PLAIN, _TIMES = {str, int, float, type(None)}, (datetime, np.datetime64)
+_PLAIN = {str, int, float, type(None)}
 _TEXTS = pa.list_(pa.string())
 _VECTOR = pa.struct(
     {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
@@ -129,7 +129,10 @@ def _array(column: Column, values: list[Any]) -> pa.Array:
 def _are_mixed(values: list[Any]) -> bool:
     """Arrow would make all like the first: a number among dates a date, and any moment one of the first's zone."""
     types = set(map(type, values))
-    return not types <= _PLAIN and (len(types - {type(None)}) > 1 or any(issubclass(each, _TIMES) for each in types))
+    if types <= _PLAIN:
+        return False
+    zones = {value.tzinfo for value in values if isinstance(value, datetime)}
+    return len(types - {type(None)}) > 1 or len(zones) > 1 or np.datetime64 in types
 
 
 def _likely_type(column: Column, values: list[Any]) -> pa.DataType | None:

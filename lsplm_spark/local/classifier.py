@@ -143,7 +143,7 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
             first, second = self.classes_.tolist()
             raise InputError(
                 f"A saved model serves the probability of a click, and it is not clear whether that is {first!r} or "
-                f"{second!r}. Name it, as in LocalClassifier(positive={first!r}), and fit again."
+                f"{second!r}. Fit again with positive={first!r} or positive={second!r}."
             )
         staged = target.parent / f".{new_name()}"
         try:

@@ -58,7 +58,7 @@ class Labelled:
             return [[None if each is None else str(each) for each in row] for row in filled[:SAMPLE].to_pylist()]
 
         def first_texts(name: str) -> list[str]:
-            rows = self.table[name][:TEXT_ROWS].drop_null().to_pylist()
+            rows = self.table[name].drop_null()[:TEXT_ROWS].to_pylist()
             if pa.types.is_map(types[name]):
                 rows = [list(dict(row)) for row in rows]
             return [text for row in rows for text in (row[:TEXT_ELEMENTS] if type(row) is list else [row]) if text]
@@ -78,7 +78,7 @@ def as_table(rows: Any) -> Any:
 
 
 def column_of(rows: Any, name: str) -> pa.Array:
-    """Of a pandas frame or an Arrow table. A category holds ids, even if they are floats."""
+    """Of a pandas frame or an Arrow table. A category holds ids, even if they are floats or midnights."""
     anything = Encoder((Column(name, Kind.CATEGORY, form=Form.NUMBER),))
     if field_paths([name], names_in(rows)):
         return arrays_of(rows, anything)[name]
@@ -91,7 +91,7 @@ def column_of(rows: Any, name: str) -> pa.Array:
         except (pa.ArrowException, OverflowError):  # mixed types
             return arrays_of(rows, anything)[name]
     values = as_array(column)
-    is_category = pa.types.is_dictionary(column.type) and pa.types.is_floating(values.type)
+    is_category = pa.types.is_dictionary(column.type) and _holds(values.type) in (Holds.FRACTION, Holds.TIME)
     is_bytes = pa.types.is_binary(values.type) or pa.types.is_fixed_size_binary(values.type)
     return as_text(values, name, fractions=True) if is_category or is_bytes else values
 

@@ -50,9 +50,8 @@ class Shelf:
     @classmethod
     def empty(cls, model: Artifact, columns: list[str], key_type: pa.DataType, watch: Watch | None = None) -> "Shelf":
         """For items that have these columns."""
-        own = [column.name for column in model.encoder.inputs if not column.common]
-        inputs = frozenset(name for name in own if spelt(name, columns) is not None) | set(field_paths(own, columns))
-        if not inputs:
+        if not (inputs := inputs_among(model, columns)):
+            own = [column.name for column in model.encoder.inputs if not column.common]
             raise InputError(f"The items have none of the model's own columns ({', '.join(own)}). Add them.")
         factors = np.zeros((0, 2 * model.layout.regions, BLOCK), np.float32)
         logits = np.zeros((0, model.layout.padded_width))
@@ -131,3 +130,9 @@ class Shelf:
         if any(self.model.encoder.by_name[name].role is Role.POSITION for name in self.inputs):
             factors[:] = np.nan  # estimates leave the position's factor out, so it must be the same for all items
         self.logits[places], self.factors[places // BLOCK, :, places % BLOCK] = logits, factors
+
+
+def inputs_among(model: Artifact, columns: list[str]) -> frozenset[str]:
+    """The model's own inputs that items with these columns bring."""
+    own = [column.name for column in model.encoder.inputs if not column.common]
+    return frozenset(name for name in own if spelt(name, columns) is not None) | set(field_paths(own, columns))

@@ -13,10 +13,9 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.features.casts import is_null
 from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.encoder import Encoder, match_names
-from lsplm_spark.features.ids import ids_of
 from lsplm_spark.features.records import arrays_of, names_in, sliceable, some_rows
-from lsplm_spark.model.keys import as_type, checked_ids, id_of_key, key_column, widest
-from lsplm_spark.model.shelf import Places, Shelf
+from lsplm_spark.model.keys import as_type, checked_ids, id_of_key, ids_of_keys, key_column, widest
+from lsplm_spark.model.shelf import Places, Shelf, inputs_among
 from lsplm_spark.model.sides import Sides
 from lsplm_spark.serving.version import Version, newest_answer
 
@@ -35,9 +34,10 @@ class Catalogue:
             raise InputError("A catalogue needs at least one item, to know the items' columns.")
         keys = _keys_of(items, key)
         self._key, self._key_type = key_column(key, keys), widest(keys.type)
-        self._versions, self._columns = versions, names_in(items)
+        self._versions = versions
+        self._misfit: str | None = None  # why the items could not be encoded for those
         # A shelf for each version, newest first. All hold the same items, in the same places.
-        self._shelves = [self._empty_shelf(version, self._columns) for version in versions]
+        self._shelves = [self._empty_shelf(version, names_in(items)) for version in versions]
         self._places: dict[Any, int] = {}  # by id, which for integer keys is the integer
         self._batches: list[Any] = []  # with a leader, the shelves' items as they came, to encode for another version
         self._sides: dict[tuple[Sides, frozenset[str]], Sides] = {}  # for requests that give columns by candidate
@@ -62,10 +62,11 @@ class Catalogue:
             with self._reading:
                 self._shelves = shelves
                 self._places.update(zip(ids, range(first, first + len(keys)), strict=True))
-            if 2 * len(shelves[0].replaced) >= len(shelves[0].keys):
+            may_catch_up = self._leader and (self._misfit or not self._inputs(names_in(items)) <= shelves[0].inputs)
+            if may_catch_up or 2 * len(shelves[0].replaced) > len(shelves[0].keys):
                 self._compact()
-                if self._leader and set(self._shared_columns()) != set(self._columns):
-                    self._encode_for(self._versions)
+            if may_catch_up and (self._misfit or self._inputs(self._shared_columns()) != shelves[0].inputs):
+                self._encode_for(self._versions)
 
     def score(
         self, user: Mapping[str, Any], keys: Iterable[Any], given: Mapping[str, Sequence[Any]] | None = None
@@ -119,10 +120,12 @@ class Catalogue:
                     first += len(batch)
                 shelves.append(shelf)
         except InputError as error:
-            log.warning("A catalogue keeps its model, since the new version does not fit its items: %s", error)
+            if str(error) != self._misfit:
+                log.warning("A catalogue keeps its model, since the new version does not fit its items: %s", error)
+            self._misfit = str(error)
             return
         with self._reading:
-            self._shelves, self._columns, self._sides = shelves, columns, {}
+            self._shelves, self._sides, self._misfit = shelves, {}, None
 
     def _compact(self) -> None:
         """Let go of the replaced items."""
@@ -142,11 +145,14 @@ class Catalogue:
         names = [{str(name).strip().lower() for name in names_in(batch)} for batch in self._batches]
         return [name for name in names_in(self._batches[0]) if all(str(name).strip().lower() in each for each in names)]
 
+    def _inputs(self, columns: list[str]) -> frozenset[str]:
+        return inputs_among(self._versions[0].model, columns)
+
     def _empty_shelf(self, version: Version, columns: list[str]) -> Shelf:
         return Shelf.empty(version.model, columns, self._key_type, version.watch)
 
     def _ids(self, keys: pa.Array) -> list[Any]:
-        return (keys if pa.types.is_integer(self._key_type) else ids_of(self._key, keys)).to_pylist()
+        return (keys if pa.types.is_integer(self._key_type) else ids_of_keys(self._key, keys)).to_pylist()
 
     def _find(self, keys: list[Any]) -> Places:
         """-1 for an unknown key."""
@@ -178,6 +184,6 @@ def _keys_of(items: Any, name: str) -> pa.Array:
 def _listed(values: Any) -> list[Any]:
     if type(values) is list:
         return values
-    if isinstance(values, str):
-        raise InputError(f"{values!r} is one text, where a list is needed. Put it in one.")
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise InputError(f"{values!r} is one value, where a list is needed. Put it in one.")
     return values.to_pylist() if hasattr(values, "to_pylist") else getattr(values, "tolist", lambda: list(values))()

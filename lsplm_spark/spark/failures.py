@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
 from lsplm_spark.errors import InputError, SetupError
 
 _OURS = re.compile(r"lsplm_spark\.errors\.InputError: (.*?)(?: SQLSTATE.*)?$", re.MULTILINE)
@@ -37,3 +40,8 @@ def first_line(error: Exception) -> str:
     causes = re.findall(r"^(?:Caused by)?: ([\w.$]+(?:Exception|Error)\b.*)", str(error), re.MULTILINE)
     line = causes[-1] if causes else next(iter(str(error).strip().splitlines()), type(error).__name__)
     return line.partition(" SQLSTATE")[0][:500]
+
+
+def error_when_read(message: str) -> Column:
+    """A column of text that fails only if something reads it."""
+    return F.raise_error(f"{InputError.__module__}.InputError: {message}").cast("string")

@@ -38,6 +38,8 @@ def ids(column, values):
         (WHOLE, "12345700", ["1.23457E7"]),  # as Java writes it, with no digit lost
         (WHOLE, None, [None, np.nan, pd.NA, "", "NA", "nan", "\\N"]),
         (NUMBER, "1.5", [1.5, "1.5"]),
+        (NUMBER, "0.2", [0.2, np.float32(0.2), float(np.float32(0.2)), "0.2"]),
+        (NUMBER, "1e-05", [1e-5, "1e-05"]),
         (NUMBER, "2", [2, 2.0, "2.0"]),
         (TEXT, "ab", ["ab", "ab  ", " ab", b"ab"]),
         (TEXT, "(0, 2.5]", [pd.Interval(0, 2.5), "(0, 2.5]"]),
@@ -60,13 +62,16 @@ def test_different_values_stay_as_they_are(column, values):
     assert ids(column, values) == values
 
 
-@pytest.mark.parametrize("value", ["1.23457E+17", "1,23457E+17", "1.2E+11", "1E+17", "1.23457e+08", 1.23457e17])
+@pytest.mark.parametrize(
+    "value",
+    ["1.23457E+17", "1,23457E+17", "1.2E+11", "1E+17", "1.23457e+08", "1.234568E+11", "1.23457E+017", 1.23457e17],
+)
 def test_a_rounded_id_is_refused(value):
     with pytest.raises(InputError, match="as integers or text"):
         ids(with_form(TEXT, ["12", str(value)]), [value])
 
 
-@pytest.mark.parametrize("sample", [["1", "1.0", "1.5"], ["1.1", "1.10"], ["F"], ["7", "a"], []])
+@pytest.mark.parametrize("sample", [["1", "1.0", "1.5"], ["1.1", "1.10"], ["F"], ["7", "a"], ["a1", "1.5E+20"], []])
 def test_versions_and_words_are_text(sample):
     assert with_form(TEXT, sample) == TEXT
 

@@ -118,3 +118,12 @@ def test_later_keys_may_be_larger_but_never_change_their_meaning(tmp_path):
         catalogue.add([ITEMS[5] | {"key": "007"}])
     assert sorted(catalogue.top(USERS[0], 9)[0]) == [7, 8, 9, 2**40]
     assert catalogue.score(USERS[0], [7]) == before
+
+
+@pytest.mark.parametrize(
+    "keys", [["n", "y", "t"], ["1", "NA", "-"], [1.0, 2.0, 2.5], list(pd.date_range("2026-12-01", periods=3, freq="h"))]
+)
+def test_keys_that_differ_stay_apart(tmp_path, keys):
+    catalogue = Scorer.load(variant(tmp_path)).catalogue(keyed(keys)[:2], "key")
+    catalogue.add(keyed(keys)[2:])
+    assert sorted(catalogue.top(USERS[0], 9, exclude=[keys[1], 7.5])[0]) == sorted(keys[::2])

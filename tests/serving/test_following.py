@@ -90,7 +90,10 @@ def test_a_catalogue_takes_a_version_with_further_columns_as_the_scorer_does(tmp
     np.testing.assert_allclose(whole.score(USERS[0], KEYS[:9]), after)
     np.testing.assert_allclose(whole.score(without(USERS[0], "at"), KEYS[:9]), before)
     np.testing.assert_allclose(lacking.score(USERS[0], KEYS[:9]), before)
-    lacking.add(items)
+    for some in (items[:5], items[:5], [item | {"shape": [1.5]} for item in items[5:6]], items[6:]):
+        lacking.add(some)
+    np.testing.assert_allclose(lacking.score(USERS[0], KEYS[:9]), before)
+    lacking.add(items[5:6])
     np.testing.assert_allclose(lacking.score(USERS[0], KEYS[:9]), after)
     for ask in (lambda user: whole.top(user, 1), lambda user: scorer.score_session(user, items)):
         with pytest.raises(InputError, match='"at" must hold times'):

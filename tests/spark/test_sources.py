@@ -93,7 +93,10 @@ def test_an_unclear_file_gets_a_message_that_names_the_cause(spark, tmp_path, na
             [{"a": f"{n}.5", "y": y} for n, y in zip("123", "011", strict=True)],
         ),
         ("a;b;c;d\n1.250,5;1,250;1.250;1,2,3", {}, [{"a": "1250.5", "b": "1.250", "c": "1250", "d": "1,2,3"}]),
-        ('a,y\n"-0,125",1', {}, [{"a": "-0.125", "y": "1"}]),
+        ("a\tb\n-0,125\t1.125", {}, [{"a": "-0.125", "b": "1.125"}]),
+        ('a,b\n"3,17",1.125', {}, [{"a": "3,17", "b": "1.125"}]),
+        ("a,y\n①,1".encode("cp932"), {"encoding": "MS932"}, [{"a": "①", "y": "1"}]),
+        ("a,y\né,1".encode("mac-roman"), {"encoding": "MacRoman"}, [{"a": "é", "y": "1"}]),
         ("a;b\n1,250;1.5", {}, [{"a": "1,250", "b": "1.5"}]),  # it may be English, and is refused as a number
     ],
 )
@@ -262,3 +265,10 @@ def test_parquet_times_of_day_are_text(spark, tmp_path):
     frame = read_source(spark, str(tmp_path), Reading()).frame
     found = frame.sort("dt").selectExpr("dt", "id", "year(at)", *times).collect()
     assert list(map(tuple, found)) == [(1, 7, 2026, *["13:30:05"] * 3), (2, 8, *[None] * 4)]
+
+
+def test_a_point_that_may_mark_thousands_is_refused_where_it_is_read(spark, tmp_path):
+    frame = read(spark, tmp_path / "a.csv", "x;id\n1.500;a\n900;b")
+    assert len(frame.select("id").collect()) == 2
+    with pytest.raises(InputError, match="which mark is decimal"), readable_failures():
+        frame.collect()

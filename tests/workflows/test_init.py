@@ -98,6 +98,7 @@ def test_init_knows_leaks_lists_times_the_day_and_the_position(lsplm, tmp_path):
     printed = lsplm("init", tmp_path / "a.csv", "--label", "y").out
     data, features = (tomllib.loads(printed)[name] for name in ("data", "features"))
     assert (data["date"], features["position"]) == ("dt", ["position"])
+    assert "position" not in features.get("binned", [])
     assert features["split"] == {"printed": "[]", "spaced": " ", "capped": "^"}
     assert features["times"] == {"timestamp": "iso", "event_time": "microseconds"}
     assert all(f'"{name}" (it gives the label away' in printed for name in ("converted", "revenue"))
@@ -108,11 +109,12 @@ def test_init_knows_leaks_lists_times_the_day_and_the_position(lsplm, tmp_path):
     assert lsplm(*command).json["promoted"]
 
 
-def test_in_aggregated_rows_a_row_number_is_left_out_and_a_measure_is_binned(lsplm, tmp_path):
+def test_in_aggregated_rows_a_row_number_and_a_leak_are_left_out_and_a_measure_is_binned(lsplm, tmp_path):
     random = np.random.default_rng(0)
     rows = pd.DataFrame({"n": range(600), "age": random.integers(18, 400, 600), "shown": random.integers(20, 200, 600)})
-    rates = 0.05 * np.exp(rows["age"] / 400 + random.normal(0, 0.4, 600))
-    rows.assign(clicks=random.binomial(rows["shown"], rates)).to_csv(tmp_path / "a.csv", index=False)
+    rates = 0.01 * np.exp(rows["age"] / 400 + random.normal(0, 0.4, 600))
+    clicks = random.binomial(rows["shown"], rates)
+    rows.assign(clicks=clicks, sales=random.binomial(clicks, 0.3)).to_csv(tmp_path / "a.csv", index=False)
     printed = lsplm("init", tmp_path / "a.csv", "--label", "clicks", "--set", "data.impressions=shown").out
     assert tomllib.loads(printed)["features"]["binned"] == tomllib.loads(printed)["features"]["own"] == ["age"]
 

@@ -18,11 +18,10 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import Column, Kind
 from lsplm_spark.features.encoder import Encoder, match_names
 from lsplm_spark.features.fields import field_paths, spelt
-from lsplm_spark.features.ids import ids_of
 from lsplm_spark.features.records import as_array
 from lsplm_spark.features.terms import terms_of
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.keys import checked_ids, key_column
+from lsplm_spark.model.keys import checked_ids, ids_of_keys, key_column
 from lsplm_spark.model.shelf import Places, Shelf
 from lsplm_spark.spark.evaluate.scoring import refuse_clashes
 from lsplm_spark.spark.names import by_place, find, find_all, with_fields
@@ -134,5 +133,5 @@ def _excluded(shelf: Shelf, column: Column | None, batch: pa.RecordBatch) -> tup
     if column is None:
         return np.empty(0, np.int64), np.empty(0, np.int64)
     terms = terms_of(column, batch.columns[-1])
-    places = pc.index_in(terms.text, ids_of(column, shelf.keys)).fill_null(-1).to_numpy().astype(np.int64)
+    places = pc.index_in(terms.text, ids_of_keys(column, shelf.keys)).fill_null(-1).to_numpy().astype(np.int64)
     return np.repeat(np.arange(len(batch)), terms.counts)[places >= 0], places[places >= 0]

@@ -9,6 +9,7 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.spark.hadoop import first_bytes
 
 _HEAD = 2**17 - 1  # bytes; Python's CSV reader takes no longer field
+_IN_JAVA = {f"cp{page}": f"MS{page}" for page in (874, 932, 949, 950)}  # Python means Microsoft's pages, Java IBM's
 
 
 def encoding_of(options: dict[str, str]) -> str:
@@ -24,7 +25,8 @@ def with_encoding(spark: SparkSession, options: dict[str, str]) -> dict[str, str
     if not {"encoding", "charset"} & set(options):
         return options
     spark.conf.set("spark.sql.legacy.javaCharsets", "true")  # or Spark 4 takes seven encodings only
-    in_java = re.sub(r"-sig$|-(?=[lb]e$)", "", encoding_of(options))
+    name = encoding_of(options)
+    in_java = _IN_JAVA.get(name) or re.sub(r"-sig$|-(?=[lb]e$)|(?<=^mac)-", "", name)
     return {key: value for key, value in options.items() if key != "charset"} | {"encoding": in_java}
 
 

@@ -1,5 +1,8 @@
 """A frame's columns, described for the planner."""
 
+from functools import reduce
+from operator import or_
+
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -44,8 +47,12 @@ def planner_of(frame: DataFrame, spec: FeatureSpec, hints: Hints) -> Planner:
         return F.slice(column, 1, TEXT_ELEMENTS) if _element(types[name]) else F.array(column)
 
     def first_texts(names: list[str]) -> dict[str, list[str]]:
-        rows = by_place(frame.select(list(map(some_texts, names)))).take(TEXT_ROWS)
-        return {name: [text for row in rows for text in row[at] or () if text] for at, name in enumerate(names)}
+        """A column that the first rows leave empty gets another look, among the rows that have it."""
+        filled = frame.where(reduce(or_, (find(frame, name).isNotNull() for name in names)))
+        rows = by_place(filled.select(list(map(some_texts, names)))).take(TEXT_ROWS)
+        found = {name: [text for row in rows for text in row[at] or () if text] for at, name in enumerate(names)}
+        empty = [name for name in names if not found[name]]
+        return found | (first_texts(empty) if 0 < len(empty) < len(names) and len(rows) == TEXT_ROWS else {})
 
     described = {name: ColumnType(holds(kind), kind.simpleString(), _element(kind)) for name, kind in types.items()}
     return Planner(spec, described, first_rows, first_texts, hints)

@@ -45,6 +45,8 @@ def read_text(
     options = with_encoding(spark, options)
     # Spark finds the ends of lines by their byte, unless it reads a file whole.
     is_csv = kind != "json"
+    if not is_csv and is_wide(options) and not {"multiline", "linesep"} & set(options):
+        raise InputError(f"Spark cannot read JSON lines in {options['encoding'].upper()}. Save {paths[0]} as UTF-8.")
     if spans_lines := (is_csv and is_wide(options)) or _check_lines(lines, options, is_csv, reading.skip_malformed):
         options["multiline"] = "true"
     heading = F.lit(False)
@@ -74,8 +76,11 @@ def read_text(
     hint = _JSON_HINT if kind == "json" else _CSV_HINT.format(count=len(fields))
     sound, malformed = _count_lines(rows, reading.skip_malformed, hint)
     rows = rows.where(F.col(_MALFORMED).isNull()).drop(_MALFORMED, _FILE)
-    if is_csv and may_have_decimal_commas(first_lines(spark, files[-1], options), options.get("sep", ",")):
-        rows = with_decimal_points(rows, [field.name for field in fields if not reading.holds_lists(field.name)])
+    separator = options.get("sep", options.get("delimiter", ","))
+    if is_csv and may_have_decimal_commas(first_lines(spark, files[-1], options), separator):
+        rows = with_decimal_points(
+            rows, [field.name for field in fields if not reading.holds_lists(field.name)], separator
+        )
     return TextRows(rows, sound, malformed)
 
 

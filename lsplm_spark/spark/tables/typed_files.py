@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from lsplm_spark.errors import InputError
+from lsplm_spark.spark.failures import error_when_read
 from lsplm_spark.spark.hadoop import hadoop_file
 from lsplm_spark.spark.names import named
 from lsplm_spark.spark.tables.parquet_types import is_about_a_type, read_field_by_field, with_timestamps
@@ -70,8 +71,8 @@ def _united(parts: dict[str, DataFrame]) -> DataFrame:
             filled = {place: frame for place, frame in values.items() if not frame.isEmpty()}
             try:
                 kind, failure = _common_type(name, filled) if filled else T.StringType(), None
-            except InputError as error:  # it is raised only if the column is read
-                kind, failure = T.StringType(), F.raise_error(f"{InputError.__module__}.InputError: {error}")
+            except InputError as error:
+                kind, failure = T.StringType(), error_when_read(str(error))
             for place in by_place:
                 spelt = next(column for column in parts[place].columns if column.lower() == name)
                 value = _without_nan(parts[place], spelt) if place in filled else F.lit(None)

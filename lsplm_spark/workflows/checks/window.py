@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from enum import Enum, auto
-from statistics import median
+from statistics import median, median_high
 
 from lsplm_spark.model.days import UNDATED, ColumnDay, Day
 from lsplm_spark.workflows.checks import CHANCE
@@ -70,16 +70,15 @@ def _repeated(window: Mapping[str, Day], accepted: Mapping[str, Day]) -> Iterato
     """
     settled = {name for name, day in window.items() if name in accepted and day.rows <= accepted[name].rows}
     for name, now in window.items():
-        others = [window[other] for other in settled or window if other != name]
-        # With k times the rows, chance alone leaves about the k-th power of the usual share single.
-        usual = [day.single ** max(now.rows / day.rows, 1) for day in others if day.single is not None]
-        if name not in settled and usual and now.single is not None:
-            chance = CHANCE / math.sqrt(2 * max(now.sessions, 1))
-            if now.single < min(usual) - max(_RISE, chance):
-                text = (
-                    f"{1 - now.single:.0%} of the rows are there more than once, as after a second load or a bad join"
-                )
-                yield Finding(name, None, Fault.REPEATED, text)
+        others = [day for other, day in window.items() if other != name and (other in settled or not settled)]
+        # More traffic brings more twins too: a row that has none among n rows with chance p has none among 2n with p².
+        expected = [day.single ** max(now.rows / day.rows, 1) for day in others if day.single is not None]
+        if name in settled or not expected or now.single is None:
+            continue
+        usual = min(expected) if settled else median_high(expected)  # unsettled days must not vouch for each other
+        if now.single < usual - max(_RISE, CHANCE / math.sqrt(2 * max(now.sessions, 1))):
+            text = f"{1 - now.single:.0%} of the rows are there more than once, as after a second load or a bad join"
+            yield Finding(name, None, Fault.REPEATED, text)
 
 
 def usual_days(accepted: Mapping[str, Day], judged: str, limits: Promotion) -> list[Day]:

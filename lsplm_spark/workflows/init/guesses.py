@@ -58,7 +58,9 @@ class Guess:
     def may_be_either(self) -> bool:
         """Whole numbers of which neither the name nor the spelling says whether they are ids."""
         profile = self.profile
-        is_plain = not (profile.numbers.decimals or profile.spelt_as_id or ID_NAME.search(self.name))
+        is_plain = not (
+            profile.numbers.decimals or profile.spelt_as_id or ID_NAME.search(self.name) or self.is_position
+        )
         return self._has_numbers and profile.numbers.are_whole and is_plain and profile.distinct > _FEW_VALUES
 
     @property

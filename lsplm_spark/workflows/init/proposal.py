@@ -45,8 +45,13 @@ def propose_config(spark: SparkSession, data: Data) -> str:
     classes = data.classes if data.positive or data.impressions else _guess_classes(frame, data.label)
     labelled = label_rows(replace(source, frame=frame), data, classes, data.train, [])
     labelled.require_both_classes(data.train)
-    rows = _one_of_each(frame, data) if data.impressions else labelled.frame
-    guesses = look_at(rows, [name for name in source.frame.columns if name not in roles], data, source.is_text)
+    names = [name for name in source.frame.columns if name not in roles]
+    guesses = look_at(_one_of_each(frame, data) if data.impressions else labelled.frame, names, data, source.is_text)
+    leaks = {guess.name for guess in guesses if guess.profile.evidence.predicts_all}
+    by_any_click = (
+        look_at(_one_of_each(frame, data, True), names, data, source.is_text) if data.impressions else guesses
+    )
+    leaks |= {guess.name for guess in by_any_click if guess.profile.evidence.only_on_clicks}
     if all(guess.why_left_out for guess in guesses):
         raise InputError(f"{data.train} has no column that could be a feature. Add some that repeat across rows.")
     given = tomlkit.table()
@@ -57,18 +62,20 @@ def propose_config(spark: SparkSession, data: Data) -> str:
         day = min(dated, key=lambda guess: (not _DAY_NAME.match(guess.name), bool(guess.written)))  # days before times
         _propose_date(given, labelled.frame, day.name)
     model = {"regions": _noted(12, "the penalties are learnt; `lsplm tune` searches this")}
-    sections = {"data": given, "features": _features(guesses), "model": model, "output": {"models": "models"}}
+    sections = {"data": given, "features": _features(guesses, leaks), "model": model, "output": {"models": "models"}}
     if not _can_hold_out(spark, Config.model_validate(tomlkit.loads(tomlkit.dumps(sections)).unwrap())):
         given["holdout"] = _noted(0, "too few rows to hold any out for validation")
     return tomlkit.dumps(sections).strip()
 
 
-def _one_of_each(frame: DataFrame, data: Data) -> DataFrame:
+def _one_of_each(frame: DataFrame, data: Data, prefer_a_click: bool = False) -> DataFrame:
     """One impression at random from each aggregated row. Among all of them, every value would repeat like an id."""
     clicks, shown = (find(frame, name or "").cast("double") for name in (data.label, data.impressions))
     session = find(frame, data.session) if data.session else F.lit(None)
     rows = frame.where(condition(frame, data, data.train)).where(shown > 0)
-    return rows.withColumns({LABEL: F.rand(0) * shown < clicks, SESSION: session.cast("string")})
+    return rows.withColumns(
+        {LABEL: (F.lit(0) if prefer_a_click else F.rand(0) * shown) < clicks, SESSION: session.cast("string")}
+    )
 
 
 def _propose_date(given: Any, frame: DataFrame, name: str) -> None:
@@ -107,9 +114,9 @@ def _can_hold_out(spark: SparkSession, config: Config) -> bool:
     return not split.rows.validation or (is_enough and bool(rows[[TRAINING, STOPPING, PROMOTION]].all()))
 
 
-def _features(guesses: list[Guess]) -> Any:
+def _features(guesses: list[Guess], giving_away: set[str]) -> Any:
     reasons, table = {guess.name: guess.why_left_out for guess in guesses}, tomlkit.table()
-    leaks = [guess.name for guess in guesses if guess.profile.evidence.gives_label_away and not guess.why_left_out]
+    leaks = [guess.name for guess in guesses if guess.name in giving_away and not guess.why_left_out]
     for name in leaks:
         log.warning('Warning: "%s" gives the label away. Use it only if it is known before the click.', name)
     leaks = [guess.name for guess in guesses if guess.name in leaks and not guess.is_an_id_of_every_row]
