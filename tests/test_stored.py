@@ -102,9 +102,10 @@ def test_the_commands_take_a_model_with_another_training_record(lsplm, days, tmp
     assert "brand" in lsplm("inspect", model).out
 
 
-def test_a_model_of_format_2_keeps_the_spellings_that_it_learnt_and_its_flags_take_any():
-    saved = json.loads((RICH_SAMPLE / "spellings.json").read_text())
-    scorer, rows = Scorer.load(RICH_SAMPLE / "spellings"), saved["rows"]
+@pytest.mark.parametrize("sample", [RICH_SAMPLE, RICH_SAMPLE.with_name("format-3")], ids=["format_2", "format_3"])
+def test_a_stored_model_keeps_its_scores_for_odd_spellings_and_its_flags_take_any(sample):
+    saved = json.loads((sample / "spellings.json").read_text())
+    scorer, rows = Scorer.load(sample / "spellings"), saved["rows"]
     retyped = [row | {"flag": row["flag"] == "True", "count": bool(row["count"])} for row in rows]
     for each in (rows, retyped):
         np.testing.assert_allclose(

@@ -109,6 +109,16 @@ class _Cache(caching.FunctionCache):
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first call. Sums may be reordered; NaN and infinity keep their meaning."""
-    dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"})(function)
+    return _cached(function)
+
+
+def compiled_step(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a small function that a loop calls, and that makes no array. Counting references would cost more than it."""
+    return _cached(function, _nrt=False)
+
+
+def _cached(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    fastmath = {"contract", "reassoc", "nsz"}
+    dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, **options)(function)
     dispatcher._cache = _Cache(function)
     return dispatcher

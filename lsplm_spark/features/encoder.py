@@ -119,8 +119,8 @@ class Encoder:
         return cross(column.name, parts)
 
     @cached_property
-    def seeds(self) -> NDArray[np.int64]:
-        return np.array([chain(column.name, column.hashed_as) for column in self.columns])
+    def seeds(self) -> list[int]:
+        return [chain(column.name, column.hashed_as) for column in self.columns]
 
     @cached_property
     def missing_ids(self) -> NDArray[np.int64]:

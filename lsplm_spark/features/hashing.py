@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lsplm_spark.core.compiled import compiled
+from lsplm_spark.core.compiled import compiled, compiled_step
 
 _SPARK_SEED = 42
 _P1, _P2, _P3 = np.uint64(0x9E3779B185EBCA87), np.uint64(0xC2B2AE3D27D4EB4F), np.uint64(0x165667B19E3779F9)
@@ -50,7 +50,7 @@ def _hash_all(data: NDArray, starts: NDArray, seeds: NDArray) -> NDArray:
     return hashes
 
 
-@compiled
+@compiled_step
 def xxh64(data: NDArray, at: int, stop: int, seed: np.uint64) -> np.uint64:
     length, state = stop - at, seed + _P5
     if length >= 32:
@@ -76,7 +76,7 @@ def xxh64(data: NDArray, at: int, stop: int, seed: np.uint64) -> np.uint64:
     return state ^ (state >> np.uint64(32))
 
 
-@compiled
+@compiled_step
 def _word(data: NDArray, at: int, size: int) -> np.uint64:
     word = _ZERO
     for i in range(size):

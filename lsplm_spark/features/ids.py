@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lsplm_spark.core.compiled import compiled
+from lsplm_spark.core.compiled import compiled, compiled_step
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.casts import UNKNOWN, as_text
 from lsplm_spark.features.column import Column, Form
@@ -60,16 +60,17 @@ def id_of(column: Column, text: str) -> str | None:
 
 def ids_of(column: Column, values: pa.Array) -> pa.StringArray:
     """`id_of` for each value. Only the distinct ones that it may change go through Python."""
+    if pa.types.is_integer(values.type) and not column.flag:
+        return values.cast(pa.string())
     text, are_numbers = as_text(values, column.name, column.form is Form.NUMBER), column.form is not Form.TEXT
-    if not column.flag:
-        if pa.types.is_integer(values.type):
-            return text
-        if not _in_doubt(*bytes_of(text.drop_null() if text.null_count else text), are_numbers).any():
-            return text
-    coded = (text if column.verbatim else pc.ascii_trim(text, " ")).dictionary_encode()
-    chosen = _in_doubt(*bytes_of(coded.dictionary), are_numbers) | bool(column.flag)
-    respelt = [id_of(column, each) for each in coded.dictionary.filter(chosen).to_pylist()]
-    return pc.replace_with_mask(coded.dictionary, chosen, pa.array(respelt, pa.string())).take(coded.indices)
+    chosen = np.ones(len(text), bool) if column.flag else _in_doubt(*bytes_of(text), are_numbers)
+    if text.null_count:
+        chosen &= text.is_valid().to_numpy(zero_copy_only=False)
+    if not chosen.any():
+        return text
+    coded = text.filter(chosen).dictionary_encode()
+    respelt = pa.array([id_of(column, each) for each in coded.dictionary.to_pylist()], pa.string())
+    return pc.replace_with_mask(text, chosen, respelt.take(coded.indices))
 
 
 def usual_spellings(column: Column, text: str | None) -> list[str]:
@@ -147,23 +148,27 @@ def _in_doubt(data: NDArray, starts: NDArray, are_numbers: bool) -> NDArray:
     return found
 
 
-@compiled
+@compiled_step
 def is_in_doubt(data: NDArray, start: int, stop: int, are_numbers: bool) -> bool:
     """A quick look at a text's bytes. Where it says no, `id_of` leaves the text as it is, unless it is a flag's."""
     length = stop - start
-    if not length or data[start] == ord(" ") or data[stop - 1] == ord(" "):  # empty or padded
+    if not length:
         return True
-    if data[start] == ord("(") or data[start] == ord("["):  # an interval
+    first, last = data[start], data[stop - 1]
+    # `&` and `|` do not branch, and the lengths of texts are hard to predict.
+    is_padded, may_be_interval = (first == ord(" ")) | (last == ord(" ")), (first == ord("(")) | (first == ord("["))
+    if is_padded | may_be_interval:
         return True
     if are_numbers:  # a short word, a point or an exponent
         for at in range(start, stop):
-            is_digit = ord("0") <= data[at] <= ord("9") or (at == start and data[at] == ord("-") and length > 1)
+            is_digit = ord("0") <= data[at] <= ord("9") or (at == start and first == ord("-") and length > 1)
             if not is_digit and (length <= len("false") or data[at] == ord(".") or data[at] == ord("+")):
                 return True
-    may_be_boolean = 4 <= length <= 5 and data[start] | 32 in (ord("t"), ord("f")) and data[stop - 1] | 32 == ord("e")
-    may_be_uuid = length == 36 and data[start + 8] == ord("-")
-    if may_be_boolean or may_be_uuid:
+    may_be_true, may_be_false = (length == 4) & (first | 32 == ord("t")), (length == 5) & (first | 32 == ord("f"))
+    may_be_uuid = (length == 36) & (data[min(start + 8, stop - 1)] == ord("-"))
+    if ((may_be_true | may_be_false) & (last | 32 == ord("e"))) | may_be_uuid:
         for at in range(start, stop):
             if ord("A") <= data[at] <= ord("Z"):
                 return True
-    return length >= 16 and data[start + 4] == ord("-") and data[start + 13] == ord(":")  # a midnight
+    starts_as_a_day = data[min(start + 4, stop - 1)] == ord("-")
+    return starts_as_a_day and length >= 16 and data[start + 13] == ord(":")  # perhaps a midnight

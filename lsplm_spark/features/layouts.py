@@ -8,19 +8,20 @@ import pyarrow.compute as pc
 
 _TEXTS = pa.large_string(), pa.string_view()
 _BYTES = pa.large_binary(), pa.binary_view()
+_RARE = {kind.id for kind in (*_TEXTS, *_BYTES, pa.list_view(pa.null()), pa.large_list_view(pa.null()))}
 
 
 def in_plain_layout(values: pa.Array) -> pa.Array:
     """Without dictionaries, views and extension types, at any depth."""
     kind = values.type
+    if _is_plain(kind):
+        return values
     if pa.types.is_dictionary(kind):
         return in_plain_layout(values.dictionary).take(values.indices)
     if isinstance(kind, pa.BaseExtensionType):
         return _of_extension(values)
     if kind in _TEXTS or kind in _BYTES:
         return values.cast(pa.string() if kind in _TEXTS else pa.binary())
-    if _is_plain(kind):
-        return values
     if pa.types.is_struct(kind):
         fields = [in_plain_layout(field) for field in values.flatten()]
         return pa.StructArray.from_arrays(fields, [field.name for field in kind], mask=values.is_null())
@@ -35,10 +36,9 @@ def uuids_as_text(values: pa.Array) -> pa.StringArray:
 
 
 def _is_plain(kind: pa.DataType) -> bool:
-    is_view = kind in _TEXTS or kind in _BYTES or pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind)
-    if is_view or pa.types.is_dictionary(kind) or isinstance(kind, pa.BaseExtensionType):
+    if kind.id in _RARE or isinstance(kind, pa.BaseExtensionType | pa.DictionaryType):
         return False
-    return all(_is_plain(kind.field(place).type) for place in range(kind.num_fields))
+    return not kind.num_fields or all(_is_plain(kind.field(place).type) for place in range(kind.num_fields))
 
 
 def _offsets(lists: pa.Array) -> pa.Array:

@@ -19,6 +19,8 @@ MAX_ENTRIES = 2_000_000  # encoding takes some 100 bytes for each
 def in_pieces(encoder: Encoder, arrays: Mapping[str, pa.Array], candidates: int | None = None) -> Iterator[slice]:
     """With `candidates`, the common columns hold one value for that many rows."""
     rows, sizes = candidates or len(next(iter(arrays.values()))), dict[str, Any]()
+    if rows == 1:
+        return iter([slice(0, 1)])
     for column in encoder.columns:
         if column.kind is Kind.CROSS:
             sizes[column.name] = prod(sizes[source] for source in column.sources)
@@ -36,7 +38,8 @@ def _lengths(column: Column, values: pa.Array) -> Any:
     if pa.types.is_struct(values.type) and column.kind is Kind.VECTOR:
         values = values.field(values.type.num_fields - 1)
     if hasattr(values, "offsets"):
-        return np.maximum(np.diff(values.offsets.to_numpy()), 1.0)
+        offsets = values.offsets.to_numpy()
+        return np.maximum(offsets[1:] - offsets[:-1], 1.0)
     if column.separator and values.type in (pa.string(), pa.large_string()):
         return pc.count_substring(values, column.separator).fill_null(0).to_numpy() + 1.0
     return getattr(values.type, "list_size", 1 + (column.kind is Kind.TIME))

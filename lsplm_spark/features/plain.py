@@ -3,6 +3,7 @@
 It takes only text, integers, booleans and floats, and leaves all else, every error included, to the encoder.
 """
 
+from array import array
 from collections.abc import Mapping
 from functools import lru_cache, reduce
 from operator import iadd
@@ -19,7 +20,9 @@ from lsplm_spark.features.hashing import hash_texts, xxh64
 from lsplm_spark.features.ids import id_of, is_in_doubt
 from lsplm_spark.features.terms import NUMERALS
 
+_LIST, _BINNED, _TEXT = Kind.LIST, Kind.BINNED, Form.TEXT  # finding an enum's member is slow
 _NULL = type(None)
+_IN_DOUBT = 0  # in the place of a hash. A text that really has this one is merely hashed again.
 _STAND_IN = "0"  # for a null, until its hash is replaced
 _IDS, _NUMBERS, _LISTS = {str, int, bool, np.int64, _NULL}, {float, int, np.float64, _NULL}, {list, tuple, _NULL}
 
@@ -34,12 +37,13 @@ def plain_features(encoder: Encoder, lists: Mapping[str, list[Any]]) -> tuple[ND
     try:
         for place, column in enumerate(encoder.columns):
             values, seed, missing = lists[column.name], encoder.seeds[place], encoder.missing_ids[place]
-            if column.kind is Kind.LIST:
+            if column.kind is _LIST:
                 if not (types := set(map(type, values))) <= _LISTS:
                     return None
                 values = [(None,) if value is None else value for value in values] if _NULL in types else values
-                counts[place], values = np.fromiter(map(len, values), np.int64, len(values)), reduce(iadd, values, [])
-            hashed = _of_numbers if column.kind is Kind.BINNED else _of_ids
+                counts[place] = list(map(len, values))
+                values = reduce(iadd, values, [])
+            hashed = _of_numbers if column.kind is _BINNED else _of_ids
             if (found := hashed(column, values, seed, missing)) is None:
                 return None
             ids.append(found)
@@ -50,40 +54,42 @@ def plain_features(encoder: Encoder, lists: Mapping[str, list[Any]]) -> tuple[ND
 
 
 def _of_ids(column: Column, values: list[Any], seed: int, missing: int) -> NDArray | None:
+    texts = values
+    nulls: list[int] = []
     try:
-        joined, nulls = "\0".join(values), []
+        joined = "\0".join(texts)
     except TypeError:  # not all are text
         if not (types := set(map(type, values))) <= _IDS:
             return None
-        nulls = [place for place, value in enumerate(values) if value is None] if _NULL in types else []
-        texts = [text_of(value, column.name) or "" for value in values] if bool in types else list(map(str, values))
+        nulls = [place for place, value in enumerate(values) if value is None] if _NULL in types else nulls
+        texts = [text_of(value, column.name) for value in values] if bool in types else list(map(str, values))
         for place in nulls:
             texts[place] = _STAND_IN
         joined = "\0".join(texts)
-    ids, found, has_doubts = _hash_joined(_utf8(joined), len(values), seed, column.form is not Form.TEXT)
-    if not values:
-        return ids
-    if found != len(values):  # one of them held a NUL itself
+    ids, found, has_doubts = _hash_joined(joined.encode(), len(texts), seed, column.form is not _TEXT, True)
+    if texts and found != len(texts):  # one of them held a NUL itself
         return None
     if has_doubts or column.flag:
-        texts = joined.split("\0")
-        respelt = {text: id_of(column, text) for text in set(texts)}
-        if None in respelt.values():
-            nulls += [place for place, text in enumerate(texts) if respelt[text] is None]
-        ids, *_ = _hash_joined(_utf8("\0".join([respelt[text] or "" for text in texts])), len(values), seed, False)
+        places = range(len(texts)) if column.flag else np.flatnonzero(ids == _IN_DOUBT).tolist()
+        known = {text: _hashed(id_of(column, text), seed, missing) for text in {texts[place] for place in places}}
+        ids[places] = [known[texts[place]] for place in places]
     if nulls:
         ids[nulls] = missing
     return ids
 
 
-def _utf8(text: str) -> NDArray[np.uint8]:
-    return np.frombuffer(text.encode(), np.uint8)
+def _hashed(text: str | None, seed: int, missing: int) -> int:
+    return missing if text is None else _hash_joined(text.encode(), 1, seed, False, False)[0][0]
 
 
 def _of_numbers(column: Column, values: list[Any], seed: int, missing: int) -> NDArray | None:
-    if not _NUMBERS.issuperset(map(type, values)):
-        return None
-    return _binned(np.array(values, np.float64), *_bins(column.edges, seed), missing)
+    try:
+        numbers = np.frombuffer(array("d", values))  # quicker than NumPy's own, and it takes no text
+    except TypeError:
+        if not _NUMBERS.issuperset(map(type, values)):
+            return None
+        numbers = np.array(values, np.float64)
+    return _binned(numbers, *_bins(column.edges, seed), missing)
 
 
 @lru_cache(maxsize=4096)
@@ -93,14 +99,16 @@ def _bins(edges: tuple[float, ...], seed: int) -> tuple[NDArray, NDArray]:
 
 
 @compiled
-def _hash_joined(data: NDArray, count: int, seed: int, are_numbers: bool) -> tuple[NDArray, int, bool]:
+def _hash_joined(joined: bytes, count: int, seed: int, are_numbers: bool, check: bool) -> tuple[NDArray, int, bool]:
     """The hashes of `count` texts that NUL separates, how many there really are, and whether any is in doubt."""
+    data = np.frombuffer(joined, np.uint8)
     hashes, found, start, has_doubts = np.empty(count, np.int64), 0, np.int64(0), False
     for at in range(len(data) + 1):
         if at == len(data) or data[at] == 0:
             if found < count:
                 hashes[found] = xxh64(data, start, np.int64(at), np.uint64(seed))
-                has_doubts |= is_in_doubt(data, start, np.int64(at), are_numbers)
+                if check and is_in_doubt(data, start, np.int64(at), are_numbers):
+                    hashes[found], has_doubts = _IN_DOUBT, True
             found, start = found + 1, np.int64(at + 1)
     return hashes, found, has_doubts
 

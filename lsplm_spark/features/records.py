@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from math import floor
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ def sliceable(rows: Any) -> Any:
     """A list or a pandas frame as it is, and any other frame, such as Polars's, as an Arrow table."""
     if isinstance(rows, Mapping):
         raise InputError("Rows must be a list of dicts, a data frame or an Arrow table. Put a single row in a list.")
+    if isinstance(rows, pa.Table):
+        return rows
     return pa.table(rows) if hasattr(rows, "__arrow_c_stream__") and not hasattr(rows, "iloc") else rows
 
 
@@ -64,8 +67,9 @@ def arrays_of(rows: Any, encoder: Encoder) -> dict[str, pa.Array]:
 
 
 def as_array(column: pa.ChunkedArray) -> pa.Array:
-    chunks = [in_plain_layout(chunk) for chunk in column.chunks or [pa.array([], column.type)]]
-    return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+    if column.num_chunks == 1:
+        return in_plain_layout(column.chunk(0))
+    return pa.concat_arrays([in_plain_layout(chunk) for chunk in column.chunks or [pa.array([], column.type)]])
 
 
 def with_fields(table: pa.Table, wanted: Iterable[str]) -> pa.Table:
@@ -83,13 +87,19 @@ def lists_of(rows: Any, encoder: Encoder) -> dict[str, list[Any]]:
         return {
             name: [_field(name, value, paths[name][1]) for value in rows[paths[name][0]]]
             if name in paths
-            else rows[found].tolist()
+            else _values_of(rows[found])
             for name, found in encoder.input_names([*rows.columns, *paths]).items()
         }
     try:
-        return {column.name: [row[column.name] for row in rows] for column in encoder.inputs}
+        return {column.name: list(map(itemgetter(column.name), rows)) for column in encoder.inputs}
     except KeyError:  # a field, another letter case, or an error that names the column
         return lists_of([_respelt(row, encoder) for row in rows], encoder)
+
+
+def _values_of(series: Any) -> Any:
+    """A list, or for plain numbers their array."""
+    is_numeric = isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf"
+    return series.to_numpy() if is_numeric else series.tolist()
 
 
 def _respelt(row: Mapping[str, Any], encoder: Encoder) -> dict[str, Any]:
@@ -105,7 +115,9 @@ def _field(name: str, value: Any, steps: list[str]) -> Any:
         raise InputError(f'"{name}" is a field, but its column holds {type(value).__name__}. Pass a dict.') from None
 
 
-def _array(column: Column, values: list[Any]) -> pa.Array:
+def _array(column: Column, values: Any) -> pa.Array:
+    if isinstance(values, np.ndarray):
+        return pa.array(values, from_pandas=True)
     try:
         if column.kind is Kind.MAP:
             entries = [None if is_null(value) else _entries(column, value) for value in values]
@@ -117,7 +129,9 @@ def _array(column: Column, values: list[Any]) -> pa.Array:
         if column.kind is Kind.CATEGORY and _are_mixed(values):
             return pa.array([_as_texts(column, value) for value in values])
         try:
-            return in_plain_layout(pa.array(values, _likely_type(column, values), from_pandas=True))
+            if kind := _likely_type(column, values):
+                return pa.array(values, kind, from_pandas=kind != _TEXTS)  # looking for NaN in each element is slow
+            return in_plain_layout(pa.array(values, from_pandas=True))
         except (pa.ArrowException, OverflowError, TypeError):  # mixed types, such as 7 and "7": each by itself
             return pa.array([_as_texts(column, value) for value in values])
     except InputError:
@@ -138,6 +152,8 @@ def _are_mixed(values: list[Any]) -> bool:
 def _likely_type(column: Column, values: list[Any]) -> pa.DataType | None:
     """Naming the type spares Arrow a pass to infer it. A wrong guess fails, and never changes a value."""
     first = values[0]
+    if type(first) is list and not first:
+        first = next((value for value in values if type(value) is list and value), first)
     if type(first) is list and first and type(first[0]) is str:
         return _TEXTS if str not in map(type, values) else None  # Arrow would spell a text out
     if type(first) is str:

@@ -19,6 +19,7 @@ from lsplm_spark.features.times import HOURS, WEEKDAYS, hours_and_weekdays
 CLIP = 10.0  # standard deviations; it keeps infinities and wild outliers from swamping a continuous column
 MAX_VALUE = 1e15  # in a map or a vector
 NUMERALS = pa.array([str(number) for number in range(257)])
+_INDEX = pa.int64()
 _CLOCK = pa.array(HOURS + WEEKDAYS)
 _LISTS = pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray
 
@@ -84,7 +85,9 @@ def _category(column: Column, values: pa.Array) -> Terms:
 def _binned(column: Column, values: pa.Array) -> Terms:
     numbers = as_numbers(values, column.name)
     bins = np.searchsorted(column.edges, numbers, side="right")
-    return Terms.one_a_row(NUMERALS.take(pa.array(bins, mask=np.isnan(numbers))))
+    unknown = np.isnan(numbers)
+    places = pa.array(bins, _INDEX, unknown if unknown.any() else None)
+    return Terms.one_a_row(pc.call_function("array_take", [NUMERALS, places]))  # `take` costs more than a few rows
 
 
 def _continuous(column: Column, values: pa.Array) -> Terms:

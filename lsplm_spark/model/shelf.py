@@ -79,8 +79,11 @@ class Shelf:
         terms = {name: terms[kept] for name, terms in self.terms.items()}
         return replace(shelf, keys=self.keys.take(kept), terms=terms, replaced=self.replaced[:0])
 
-    def score(self, user: Any, places: Places, sides: Sides, given: list[dict[str, Any]] | None = None) -> NDArray:
-        """`user` is one `sliceable` row."""
+    def score(
+        self, user: Any, places: Places, sides: Sides | None = None, given: list[dict[str, Any]] | None = None
+    ) -> NDArray:
+        """`user` is one `sliceable` row. Columns that are `given` for each item need `sides` of their own."""
+        sides = sides or self.sides
         logits = self.logits.take(places, axis=0)
         logits += sides.of_users(user)
         if given:
@@ -99,9 +102,7 @@ class Shelf:
         for first in range(0, len(users), step):
             stop = min(first + step, len(users))
             if self.sides.pair:
-                exact = np.array(
-                    [self.score(some_rows(users, [at]), np.arange(count), self.sides) for at in range(first, stop)]
-                )
+                exact = np.array([self.score(some_rows(users, [at]), np.arange(count)) for at in range(first, stop)])
             estimates = (
                 exact.astype(np.float32) if self.sides.pair else estimate(factors[first:stop], self.factors, count)
             )

@@ -15,8 +15,8 @@ from lsplm_spark.model.seen import Seen
 log = logging.getLogger(__name__)
 
 _SAMPLES, _VALUES = 128, 200  # the latest samples that are kept of a column, and the most values in one
-_ONE_IN = 11  # encodings, after the first ones. It is prime, as a request may make several.
-_LOOK_EVERY, _FIRST = 64, 16  # samples; of the first ones, each that is large enough by itself too
+_ONE_IN = 101  # encodings, after the first ones. It is prime, as a request may make several.
+_LOOK_EVERY, _FIRST = 32, 16  # samples; of the first ones, each that is large enough by itself too
 _ENOUGH, _EVIDENCE = 100, 2000  # values: the fewest for a warning, and the most that it looks at
 _NEARLY_ALL, _USUALLY_NEW = 0.95, 0.5  # shares
 

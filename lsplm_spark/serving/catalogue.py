@@ -84,7 +84,7 @@ class Catalogue:
         if not keys:
             return np.empty(0)
         if not given:
-            return newest_answer(shelves, lambda shelf: shelf.score([user], places, shelf.sides))
+            return newest_answer(shelves, Shelf.score, [user], places)
         if any(len(values) != len(keys) for values in given.values()):
             raise InputError(f"Each column in `given` needs {len(keys)} values, one for each key.")
         rows = [dict(zip(given, values, strict=True)) for values in zip(*map(_listed, given.values()), strict=True)]

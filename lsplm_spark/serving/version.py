@@ -37,7 +37,9 @@ class Version:
             arrays = arrays_of(batch, encoder)
             for piece in in_pieces(encoder, arrays):
                 offsets = np.arange(piece.stop - piece.start + 1, dtype=np.int32)
-                encoded = encoder.encode({name: values[piece] for name, values in arrays.items()}, offsets)
+                is_whole = len(offsets) > len(batch)
+                some = arrays if is_whole else {name: values[piece] for name, values in arrays.items()}
+                encoded = encoder.encode(some, offsets)
                 if self.watch and self.watch.is_due():
                     self.watch.note_encoded(encoder, encoded)
                 scores.append(self.model.predict(encoded.block, encoded.ids).probability)
