@@ -53,8 +53,7 @@ def test_the_recipes_run(lsplm, tmp_path):
         Path(text.split()[1]).write_text(text)
     for line in "".join(examples("docs/recipes.md", "sh")).replace("data/", f"{tmp_path}/").splitlines():
         command, _, file = line.partition(" > ")
-        is_cut_short = command.startswith("lsplm train") and "totals" not in command  # that model would be refused
-        outcome = lsplm(*shlex.split(command)[1:], *["--set=model.max_iter=4"] * is_cut_short)
+        outcome = lsplm(*shlex.split(command)[1:], *["--set=model.max_iter=25"] * command.startswith("lsplm train"))
         assert outcome.code == 0, line + outcome.err
         if file:
             Path(file).write_text(outcome.out)

@@ -15,8 +15,8 @@ from lsplm_spark.model.seen import Seen
 log = logging.getLogger(__name__)
 
 _SAMPLES, _VALUES = 128, 200  # the latest samples that are kept of a column, and the most values in one
-_ONE_IN = 101  # encodings, after the first ones. It is prime, as a request may make several.
-_LOOK_EVERY, _FIRST = 32, 16  # samples; of the first ones, each that is large enough by itself too
+_ALL_UP_TO, _ONE_IN = 1024, 101  # the encodings that are sampled. The second is prime, as a request may make several.
+_LOOK_EVERY, _FIRST = 128, 16  # samples; of the first ones, each that is large enough by itself too
 _ENOUGH, _EVIDENCE = 100, 2000  # values: the fewest for a warning, and the most that it looks at
 _NEARLY_ALL, _USUALLY_NEW = 0.95, 0.5  # shares
 
@@ -35,7 +35,7 @@ class Watch:
 
     def is_due(self) -> bool:
         number = next(self._encodings)
-        return number < 2 * _SAMPLES or number % _ONE_IN == 0
+        return number <= _ALL_UP_TO or number % _ONE_IN == 0
 
     def note(self, encoder: Encoder, ids: Iterable[NDArray[np.int64]]) -> None:
         """`ids` holds an array for each of the encoder's columns."""
