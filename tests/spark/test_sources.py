@@ -31,7 +31,7 @@ def read(spark, file, content, **reading):
     [
         ("a.csv", CLEAN, {}),
         ("a.CSV", "\ufeff" + CLEAN.replace("\n", "\r\n\r\n") + ",,\r\n", {}),
-        ("a.csv.gz", gzip.compress(CLEAN.encode()), {}),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0), {}),
         ("a.tsv", f'id\tnote\ty\n007\ta, "b"\t1\n{LONG}\t\t0', {}),
         (
             "a.data",
