@@ -85,7 +85,10 @@ class LocalLocation:
         return self.path.is_dir()
 
     def names(self) -> list[str]:
-        return sorted(os.listdir(self.path)) if self.path.is_dir() else []
+        try:
+            return sorted(os.listdir(self.path))
+        except (FileNotFoundError, NotADirectoryError):  # asking first would race with another run's pruning
+            return []
 
     def read(self) -> bytes:
         return self.path.read_bytes()

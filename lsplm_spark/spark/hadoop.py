@@ -85,9 +85,13 @@ class HadoopLocation:
         return self.system.isDirectory(self.path)
 
     def names(self) -> list[str]:
-        if not self.is_folder():
-            return []
-        return sorted(status.getPath().getName() for status in self.system.listStatus(self.path))
+        try:
+            listed = self.system.listStatus(self.path) if self.is_folder() else []
+        except Exception:
+            if self.exists():
+                raise
+            listed = []  # another run has just pruned it
+        return sorted(status.getPath().getName() for status in listed)
 
     def read(self) -> bytes:
         if not self.exists():

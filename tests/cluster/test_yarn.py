@@ -1,9 +1,11 @@
 """The nightly cycle on YARN and HDFS, on nodes whose Python has no library."""
 
 import json
+import os
 import re
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -50,7 +52,9 @@ def test_train_resume_warm_start_score_and_roll_back(hadoop, bare_python, days, 
         return submit(mode, "train_daily.py", config, "--date", day, *(f"--set={each}" for each in overrides))
 
     def driver_log():
-        return "".join(file.read_text() for file in sorted(folder.rglob("container_*_000001/stdout")))
+        # Unlike Path.rglob, os.walk passes over the scratch folders that YARN renames meanwhile.
+        drivers = (Path(parent, "stdout") for parent, _, _ in os.walk(folder) if parent.endswith("_000001"))
+        return "".join(file.read_text() for file in sorted(drivers) if file.exists())
 
     hdfs("-put", days, "/clicks")
     job = train("client", "2026-12-02")
