@@ -18,7 +18,7 @@ from sklearn.metrics import log_loss
 from standard_log import FOLDER, next_day, show, standard_config
 
 from lsplm_spark import Scorer
-from lsplm_spark.workflows.parts.config import Config
+from lsplm_spark.config.file import Config
 
 HERE, OUT = Path(__file__).parent, FOLDER / "out"
 TURNS = 3

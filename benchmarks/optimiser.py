@@ -9,7 +9,7 @@ from standard_log import next_day, standard_config
 
 from lsplm_spark.core.progress import Progress
 from lsplm_spark.core.settings import Settings
-from lsplm_spark.spark.launch import start_spark
+from lsplm_spark.engines.spark.launch import start_spark
 
 PLAIN_ITERATIONS, OUR_ITERATIONS = 200, 400
 

@@ -8,7 +8,7 @@ from real_data import load, real_config
 from standard_log import log_path, show, standard_config
 
 from lsplm_spark import LocalClassifier
-from lsplm_spark.spark.launch import start_spark
+from lsplm_spark.engines.spark.launch import start_spark
 
 PICTURE = Path(__file__).parent.parent / "docs/boundary.png"
 

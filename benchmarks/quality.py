@@ -7,7 +7,7 @@ from real_data import Problem, load, real_config
 from rivals import Rivals
 from standard_log import next_day, show, standard_config
 
-from lsplm_spark.spark.launch import start_spark
+from lsplm_spark.engines.spark.launch import start_spark
 
 NAMES = "ranklens", "ranklens-rich", "adult", "movielens", "synthetic"
 FIXED = {"l1": 0, "l21": 0, "l2": 3}  # the best single L2 on MovieLens-1M's validation rows

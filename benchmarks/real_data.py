@@ -10,6 +10,7 @@ import numpy as np
 from pyspark.sql import SparkSession
 from sklearn.metrics import log_loss, roc_auc_score
 
+from lsplm_spark.config.file import Config, load_config
 from lsplm_spark.core.blocks import LabelledBlock
 from lsplm_spark.core.fit import fit
 from lsplm_spark.core.objective import Evaluation, Query, evaluate_blocks
@@ -18,12 +19,11 @@ from lsplm_spark.core.settings import Settings
 from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.features.packing import hash_batch
 from lsplm_spark.model.fitted import Fit
+from lsplm_spark.pipeline.optimise.training import as_fit
+from lsplm_spark.pipeline.prepare.training_set import TrainingSet
+from lsplm_spark.pipeline.read.impressions import label_rows
+from lsplm_spark.pipeline.read.sources import open_source
 from lsplm_spark.report.findings import IN_USE
-from lsplm_spark.spark.optimise.training import as_fit
-from lsplm_spark.spark.prepare.training_set import TrainingSet
-from lsplm_spark.spark.tables.labelled import label_rows
-from lsplm_spark.spark.tables.sources import open_source
-from lsplm_spark.workflows.parts.config import Config, load_config
 from lsplm_spark.workflows.parts.run import open_run
 
 DATA = Path(os.environ.get("LSPLM_DATA", "data")).absolute()

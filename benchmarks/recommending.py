@@ -12,8 +12,8 @@ from pyspark.sql import functions as F
 from standard_log import FOLDER
 
 from lsplm_spark import LocalClassifier, LSPLMModel, synthetic
-from lsplm_spark.spark.evaluate.scoring import Outputs, with_scores
-from lsplm_spark.spark.launch import start_spark
+from lsplm_spark.engines.spark.launch import start_spark
+from lsplm_spark.pipeline.score.scoring import Outputs, with_scores
 
 USERS, ITEMS, TOP = 20_000, 5_000, 10
 OUT = FOLDER / "recommending"

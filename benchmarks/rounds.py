@@ -15,7 +15,7 @@ from lsplm_spark.core.progress import Iterate, Progress
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.core.solver import Solver
 from lsplm_spark.core.start import grown_from
-from lsplm_spark.spark.launch import start_spark
+from lsplm_spark.engines.spark.launch import start_spark
 
 MOST = 150  # iterations
 

@@ -18,10 +18,10 @@ from standard_log import classifier, log_path, show, standard_log, time_iteratio
 from lsplm_spark import LSPLMClassifier, synthetic
 from lsplm_spark.core.fit import fit
 from lsplm_spark.core.objective import Evaluation, Query
+from lsplm_spark.engines.spark.launch import start_spark
 from lsplm_spark.ml.classifier import prepare_dataset
 from lsplm_spark.ml.params import settings_of
-from lsplm_spark.spark.launch import start_spark
-from lsplm_spark.spark.optimise.objective import evaluate
+from lsplm_spark.pipeline.optimise.objective import evaluate
 
 sys.path.append(str(Path(__file__).parent.parent))
 from tests.processes import standalone_cluster

@@ -13,13 +13,13 @@ import numpy as np
 from pyspark.sql import SparkSession
 
 from lsplm_spark import LSPLMClassifier, synthetic
+from lsplm_spark.config.file import Config
 from lsplm_spark.core.blocks import LabelledBlock
 from lsplm_spark.core.fit import fit
 from lsplm_spark.core.objective import Evaluation, Query, evaluate_blocks
 from lsplm_spark.ml.params import settings_of
-from lsplm_spark.spark.optimise.objective import evaluate
-from lsplm_spark.spark.prepare.training_set import TrainingSet
-from lsplm_spark.workflows.parts.config import Config
+from lsplm_spark.pipeline.optimise.objective import evaluate
+from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 
 FOLDER = Path(os.environ.get("LSPLM_BENCHMARK_DIR", Path(tempfile.gettempdir(), "lsplm-benchmarks")))
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from standard_log import log_path, show, standard_config
 
+from lsplm_spark.config.file import Output
 from lsplm_spark.core.settings import Settings
-from lsplm_spark.spark.launch import start_spark
+from lsplm_spark.engines.spark.launch import start_spark
 from lsplm_spark.synthetic import FIRST_DAY
 from lsplm_spark.workflows.evaluate import evaluate
-from lsplm_spark.workflows.parts.config import Output
 from lsplm_spark.workflows.parts.request import Request
 from lsplm_spark.workflows.train import train
 

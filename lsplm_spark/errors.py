@@ -1,5 +1,6 @@
 """Errors that users are meant to read."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -31,3 +32,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
 def printable(text: str, allowed: str = "") -> str:
     """Values from the data must not steer the terminal."""
     return "".join(each if each.isprintable() or each in allowed else repr(each)[1:-1] for each in text)
+
+
+def first_line(error: Exception) -> str:
+    """The gist of an error, without the stack trace or query plan that Spark appends."""
+    causes = re.findall(r"^(?:Caused by)?: ([\w.$]+(?:Exception|Error)\b.*)", str(error), re.MULTILINE)
+    line = causes[-1] if causes else next(iter(str(error).strip().splitlines()), type(error).__name__)
+    return line.partition(" SQLSTATE")[0][:500]

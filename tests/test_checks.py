@@ -7,6 +7,7 @@ import pytest
 from scipy.special import expit
 from scipy.stats import chi2_contingency
 
+from lsplm_spark.config.file import Promotion
 from lsplm_spark.model.days import ColumnDay, Day
 from lsplm_spark.model.folds import FOLDS, standard_error
 from lsplm_spark.model.performance import Ordering, Performance
@@ -14,7 +15,6 @@ from lsplm_spark.model.training import Validation
 from lsplm_spark.workflows.checks import candidate as rules
 from lsplm_spark.workflows.checks.window import Fault, unusual_days
 from lsplm_spark.workflows.checks.witness import Expectation, doubts
-from lsplm_spark.workflows.parts.config import Promotion
 
 LIMITS = Promotion()
 TAB = ColumnDay(missing=0.0, commonest=0.75, signal=0.5, noise=0.004, certain=0.0)

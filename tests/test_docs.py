@@ -10,7 +10,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from lsplm_spark.workflows.parts.config import Config, load_config
+from lsplm_spark.config.file import Config, load_config
 from tests.logs import LOG, ROOT
 from tests.processes import ENVIRONMENT
 

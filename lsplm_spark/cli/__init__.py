@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from lsplm_spark.cli import commands
 from lsplm_spark.cli.arguments import BAD_INPUT, FAILED, build_parser
-from lsplm_spark.errors import InputError, SetupError, printable
-from lsplm_spark.spark.failures import first_line, readable_failures
+from lsplm_spark.engines.spark.failures import readable_failures
+from lsplm_spark.errors import InputError, SetupError, first_line, printable
 
 
 class _Formatter(logging.Formatter):

@@ -16,7 +16,7 @@ _MODEL = "a model store, meaning its live version, or one version's folder"
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="lsplm",
-        description="Train and score LS-PLM click-through models on Spark.",
+        description="Train and score LS-PLM click-through models, on Spark or on this machine alone.",
         epilog="Exit codes: 0 done, 1 failed, 2 bad configuration or input, 3 the model or the scores were refused.",
     )
     parser.add_argument("--version", action="version", version=f"lsplm-spark {__version__}")
@@ -96,6 +96,13 @@ def build_parser() -> argparse.ArgumentParser:
     bundle = command("bundle", "build the files that spark-submit ships to a cluster")
     bundle.add_argument("--conf", metavar="CONF", help="a configuration to ship, for a driver that runs on the cluster")
     bundle.add_argument("--out", default="dist", metavar="DIR", help="where to write (default: %(default)s)")
+    for name in ("demo", "init", "train", "tune", "score", "recommend", "evaluate"):
+        commands.choices[name].add_argument(
+            "--engine",
+            choices=["auto", "local", "spark"],
+            default="auto",
+            help="local needs no Java; auto takes it where all files are local and nothing asks for Spark",
+        )
     return parser
 
 

@@ -6,17 +6,18 @@ Each imports what it needs, so that `models list` does not wait for Spark.
 import json
 import sys
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lsplm_spark.cli.arguments import DONE, REFUSED
 from lsplm_spark.errors import InputError, printable
 from lsplm_spark.model.location import LocalLocation, Location
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
-
+    from lsplm_spark.cli.engine import Job
+    from lsplm_spark.config.data import Data
+    from lsplm_spark.engines.interface import Engine
     from lsplm_spark.workflows.parts.delivery import Delivery, Output
     from lsplm_spark.workflows.parts.request import Request
     from lsplm_spark.workflows.publish.publication import Result
@@ -24,37 +25,41 @@ if TYPE_CHECKING:
 
 
 def run_demo(arguments: Namespace) -> int:
+    from lsplm_spark.cli.engine import Job, choose_engine
     from lsplm_spark.workflows import demo
 
-    print(demo.demo(_spark_for(), Path(arguments.out)))
+    print(demo.demo(choose_engine(arguments.engine, Job()), Path(arguments.out)))
     return DONE
 
 
 def run_init(arguments: Namespace) -> int:
-    from lsplm_spark.spark.tables.settings import Data
+    from lsplm_spark.cli.engine import choose_engine
+    from lsplm_spark.config.data import Data
+    from lsplm_spark.config.file import validated, with_overrides
     from lsplm_spark.workflows.init.proposal import propose_config
-    from lsplm_spark.workflows.parts.config import validated, with_overrides
 
     given = {"train": arguments.source, "label": arguments.label, "session": arguments.session}
     document = with_overrides({"data": {key: value for key, value in given.items() if value}}, arguments.set)
     if set(document) != {"data"}:
         raise InputError("init takes --set for keys of [data] only. Edit the other sections in what it prints.")
     data = validated(Data, document["data"], "--set data")
-    print(propose_config(_spark_for(data.train), data))
+    print(propose_config(choose_engine(arguments.engine, _job_of(data)), data))
     return DONE
 
 
 def run_train(arguments: Namespace) -> int:
+    from lsplm_spark.cli.engine import choose_engine
+    from lsplm_spark.config.file import load_config
     from lsplm_spark.workflows import check, train, tune
-    from lsplm_spark.workflows.parts.config import load_config
 
     config = load_config(arguments.conf, arguments.set)
-    spark = _spark_for(config.data.train, config.data.validation, settings=config.spark, training=True)
+    job = replace(_job_of(config.data), stores=[config.output.models], spark=config.spark, is_training=True)
+    engine = choose_engine(arguments.engine, job)
     if arguments.check:
-        checked = check.check(spark, config, arguments.date)
+        checked = check.check(engine, config, arguments.date)
         print(json.dumps(asdict(checked)) if arguments.json else checked.describe())
         return DONE
-    result = (tune.tune if arguments.command == "tune" else train.train)(spark, config, arguments.date)
+    result = (tune.tune if arguments.command == "tune" else train.train)(engine, config, arguments.date)
     print(json.dumps(result.to_json()) if arguments.json else _describe_result(result))
     return DONE if result.promoted else REFUSED
 
@@ -63,7 +68,7 @@ run_tune = run_train
 
 
 def run_score(arguments: Namespace) -> int:
-    from lsplm_spark.spark.evaluate.scoring import Outputs
+    from lsplm_spark.pipeline.score.scoring import Outputs
     from lsplm_spark.workflows import score
 
     if not (name := arguments.score_column.strip()):
@@ -72,7 +77,7 @@ def run_score(arguments: Namespace) -> int:
     outputs = Outputs(
         name, f"{prefix}region" if arguments.region else None, f"{prefix}explanation" if arguments.explain else None
     )
-    scored = score.score(*_request(arguments, arguments.output), _output(arguments), arguments.keep, outputs)
+    scored = score.score(*_request(arguments, [], [arguments.output]), _output(arguments), arguments.keep, outputs)
     return _report_delivery(scored, arguments, _describe_scores(scored), "Scores")
 
 
@@ -80,7 +85,9 @@ def run_recommend(arguments: Namespace) -> int:
     from lsplm_spark.workflows import recommend
 
     choice = recommend.Choice(arguments.items, arguments.key, arguments.top, arguments.exclude, arguments.keep)
-    chosen = recommend.recommend(*_request(arguments, arguments.items, arguments.output), choice, _output(arguments))
+    chosen = recommend.recommend(
+        *_request(arguments, [arguments.items], [arguments.output]), choice, _output(arguments)
+    )
     heading = f"Version {chosen.version} chose up to {arguments.top:,} items for each user."
     return _report_delivery(chosen, arguments, heading, "Recommendations")
 
@@ -96,7 +103,7 @@ def run_evaluate(arguments: Namespace) -> int:
     from lsplm_spark.report.evaluation import describe_evaluation
     from lsplm_spark.workflows import evaluate
 
-    found = evaluate.evaluate(*_request(arguments), arguments.by, arguments.against)
+    found = evaluate.evaluate(*_request(arguments, [], []), arguments.by, arguments.against)
     print(json.dumps(found.to_json()) if arguments.json else describe_evaluation(found, arguments.by))
     return DONE
 
@@ -127,8 +134,8 @@ def run_models(arguments: Namespace) -> int:
 
 
 def run_bundle(arguments: Namespace) -> int:
+    from lsplm_spark.config.file import read_toml
     from lsplm_spark.workflows import bundle
-    from lsplm_spark.workflows.parts.config import read_toml
 
     if arguments.conf:
         read_toml(arguments.conf)
@@ -136,29 +143,27 @@ def run_bundle(arguments: Namespace) -> int:
     return DONE
 
 
-def _spark_for(
-    *addresses: str | None, settings: dict[str, Any] | None = None, training: bool = False
-) -> "SparkSession":
-    from lsplm_spark.spark.launch import start_spark
-    from lsplm_spark.spark.tables.sources import query_of, table_name
+def _job_of(data: "Data") -> "Job":
+    from lsplm_spark.cli.engine import Job
 
-    return start_spark(
-        any(address and (table_name(address) or query_of(address)) for address in addresses), settings, training
-    )
+    return Job([data.train, *filter(None, [data.validation])], reading=data, where=data.where)
 
 
 def _locate(address: str) -> Location:
     """A plain path needs no Spark."""
     if ":/" not in address:
         return LocalLocation(Path(address))
-    from lsplm_spark.spark.hadoop import locate
+    from lsplm_spark.engines.spark.hadoop import locate
+    from lsplm_spark.engines.spark.launch import start_spark
 
-    return locate(_spark_for(), address)
+    return locate(start_spark(), address)
 
 
-def _request(arguments: Namespace, *addresses: str) -> tuple["SparkSession", "Request"]:
-    from lsplm_spark.workflows.parts.config import SparkSettings, read_toml, validated
-    from lsplm_spark.workflows.parts.request import Request
+def _request(arguments: Namespace, sources: list[str], targets: list[str]) -> tuple["Engine", "Request"]:
+    """`sources` are those beside the input."""
+    from lsplm_spark.cli.engine import Job, choose_engine
+    from lsplm_spark.config.file import SparkSettings, read_toml, validated
+    from lsplm_spark.workflows.parts.request import Request, local_data_of
 
     document = read_toml(arguments.conf) if arguments.conf else {}
     if arguments.conf and not (isinstance(document.get("data"), dict) or "spark" in document):
@@ -166,7 +171,11 @@ def _request(arguments: Namespace, *addresses: str) -> tuple["SparkSession", "Re
     settings = validated(SparkSettings, {"spark": document.get("spark", {})}, arguments.conf).spark
     day, days = arguments.date or (None, 1)
     request = Request(arguments.model, arguments.input, day, document.get("data"), not arguments.without_position, days)
-    return _spark_for(arguments.input, *addresses, settings=settings), request
+    stores = [arguments.model, *filter(None, [vars(arguments).get("against")])]
+    job = Job([arguments.input, *sources], targets, stores, spark=settings)
+    if data := local_data_of(request):
+        job = replace(job, reading=data, where=data.where if arguments.command == "evaluate" else None)
+    return choose_engine(arguments.engine, job), request
 
 
 def _output(arguments: Namespace) -> "Output":

@@ -38,6 +38,22 @@ def as_text(values: pa.Array, name: str, fractions: bool = False) -> pa.StringAr
         raise wrong_type(name, kind, _IDS) from None
 
 
+def spelt_out(values: pa.Array) -> pa.StringArray:
+    """Any value as a person would read it, for labels, sessions and segments. 7.0 keeps its point, and NaN is null."""
+    kind = values.type
+    if pa.types.is_floating(kind):
+        text = pc.if_else(pc.is_nan(values), None, values.cast(pa.string()))
+        return pc.if_else(
+            pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), pc.binary_join_element_wise(text, ".0", ""), text
+        )
+    if pa.types.is_timestamp(kind):
+        text = pc.local_timestamp(values).cast(pa.string())
+        return pc.replace_substring_regex(text, r"\.0+$|(\.\d*[1-9])0+$", r"\1")
+    if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_fixed_size_binary(kind):
+        return pa.array([None if value is None else str(value) for value in values.to_pylist()], pa.string())
+    return values.cast(pa.string())
+
+
 def text_of(value: Any, name: str, fractions: bool = False) -> str | None:
     """`as_text` for one of Python's values."""
     if type(value) in (str, int, bool):

@@ -11,16 +11,14 @@ from numpy.typing import NDArray
 
 from lsplm_spark.core.compiled import compiled, compiled_step
 
-_SPARK_SEED = 42
+SEED = 42  # Spark's
 _P1, _P2, _P3 = np.uint64(0x9E3779B185EBCA87), np.uint64(0xC2B2AE3D27D4EB4F), np.uint64(0x165667B19E3779F9)
 _P4, _P5, _ZERO = np.uint64(0x85EBCA77C2B2AE63), np.uint64(0x27D4EB2F165667C5), np.uint64(0)
 
 
 def chain(*parts: str) -> int:
     """The hash of some texts, where each one's hash seeds the next."""
-    *_, last = accumulate(
-        parts, lambda seed, part: hash_texts(pa.array([part]), np.array([seed]))[0], initial=_SPARK_SEED
-    )
+    *_, last = accumulate(parts, lambda seed, part: hash_texts(pa.array([part]), np.array([seed]))[0], initial=SEED)
     return int(last)
 
 

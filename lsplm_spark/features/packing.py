@@ -34,13 +34,13 @@ from lsplm_spark.features.working_columns import (
 _PENDING_COUNTS = 2_000_000  # rows of counts that a task holds before it merges or sends them
 
 
-class Kind(IntEnum):
+class Content(IntEnum):
     BLOCKS = 0  # a list of HashedBlock, to train on and to stop early on
     COUNTS = 1
     EXTENT = 2
     VALIDATION = 3  # a ValidationBatch
     LEVELLING = 4  # a list of HashedBlock
-    DAYS = 5  # DayCounts by day, where the rows have a DAY
+    DAYS = 5  # DayCounts by day
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,11 @@ class ValidationBatch:
     for_live: HashedBlock | str | None = None  # as a live model with another encoder sees it, or why it cannot
 
     @classmethod
-    def in_sample(cls, blocks: Iterable[HashedBlock], stopping: bool) -> Iterator["ValidationBatch"]:
-        """For a run with no validation set: the blocks that it stopped early on, or else those that it trained on."""
+    def in_sample(cls, blocks: Iterable[HashedBlock]) -> Iterator["ValidationBatch"]:
+        """For a run that holds no row out."""
         for hashed in blocks:
-            if hashed.block.validation == stopping:
-                nobody = pa.nulls(len(hashed.block.clicked), pa.int64())
-                yield cls(hashed, nobody, nobody, np.zeros(len(nobody)))
+            nobody = pa.nulls(len(hashed.block.clicked), pa.int64())
+            yield cls(hashed, nobody, nobody, np.zeros(len(nobody)))
 
 
 @dataclass(frozen=True)
@@ -88,9 +87,10 @@ class Packing:
     finish: bool  # whether the rows for early stopping will be trained on too
     assessed: bool  # whether the validation rows are to be kept for an assessment
     live: Encoder | None  # the live model's, if it differs
+    counts_days: bool = False
 
 
-def contents(packing: Packing, source: int, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[Kind, int, Any]]:
+def contents(packing: Packing, source: int, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[Content, int, Any]]:
     """Blocks are dealt out in turn, so every partition gets as much. Counts go where their id says."""
     extent, pending, partitions = Extent(), list[pa.Table](), packing.partitions
     days: dict[int, DayCounts] = {}
@@ -102,25 +102,26 @@ def contents(packing: Packing, source: int, batches: Iterator[pa.RecordBatch]) -
             extent += Extent.of(hashed, part)
             if part == TRAINING or (part == STOPPING and packing.finish):
                 extent += Extent(dates=count_dates(packing.encoder, _inputs(packing.encoder, rows)))
-            if part != LEVELLING and DAY in rows.schema.names:
+            if part != LEVELLING and packing.counts_days:
                 days = merged(days, count_days(hashed, rows[DAY].to_numpy(), len(packing.encoder.columns)))
             if part in (TRAINING, STOPPING):
                 blocks.append(replace(hashed, block=replace(hashed.block, validation=part == STOPPING)))
                 pending.append(count_block(blocks[-1], text, trained_on=part == TRAINING or packing.finish))
             if part in (STOPPING, PROMOTION) and packing.assessed:
                 draws, for_live = np.array(rows[DRAW]), _for_live(packing.live, rows)
-                yield Kind.VALIDATION, 0, ValidationBatch(hashed, rows[USER], rows[SESSION], draws, for_live)
+                yield Content.VALIDATION, 0, ValidationBatch(hashed, rows[USER], rows[SESSION], draws, for_live)
             if part == LEVELLING:
-                yield Kind.LEVELLING, 0, [hashed]
-        yield Kind.BLOCKS, turn % partitions, blocks
+                yield Content.LEVELLING, 0, [hashed]
+        yield Content.BLOCKS, turn % partitions, blocks
         if sum(map(len, pending)) > _PENDING_COUNTS:
             pending = [merge_counts(pending)]
             if len(pending[0]) > _PENDING_COUNTS // 2:
                 yield from _shards(pending.pop(), packing.shards)
     if pending:
         yield from _shards(merge_counts(pending), packing.shards)
-    yield Kind.EXTENT, 0, extent
-    yield Kind.DAYS, 0, {day: counts for day, counts in days.items() if day != NO_DAY}
+    yield Content.EXTENT, 0, extent
+    for day in days.keys() - {NO_DAY}:
+        yield Content.DAYS, day % packing.shards, {day: days[day]}
 
 
 def hash_batch(encoder: Encoder, batch: pa.RecordBatch) -> tuple[HashedBlock, pa.StringArray]:
@@ -138,7 +139,7 @@ def _for_live(encoder: Encoder | None, batch: pa.RecordBatch) -> HashedBlock | s
         return str(error)
 
 
-def _shards(counts: pa.Table, partitions: int) -> Iterator[tuple[Kind, int, pa.Table]]:
+def _shards(counts: pa.Table, partitions: int) -> Iterator[tuple[Content, int, pa.Table]]:
     targets = counts["id"].to_numpy() % partitions
     for target in np.unique(targets).tolist():
-        yield Kind.COUNTS, target, counts.filter(targets == target)
+        yield Content.COUNTS, target, counts.filter(targets == target)

@@ -143,7 +143,9 @@ class Survey:
     days: Values = field(default_factory=Values)
     labels: Values = field(default_factory=Values)
     labels_by_day: Values = field(default_factory=Values)  # a day and a label, joined by a space
+    unwanted: int = 0  # rows that `data.where` does not select
     bad_weight: Example | None = None
+    bad_counts: Example | None = None  # of an aggregated row
     sessions: Sessions | None = None
     numbers: dict[str, Numbers] = field(default_factory=dict)
 
@@ -152,24 +154,3 @@ class Survey:
     @property
     def rows(self) -> int:
         return int(sum(totals[0] for totals in self.labels.totals.values()))
-
-
-def survey_batch(numeric: list[str], batch: pa.RecordBatch) -> Survey:
-    """A batch has any of the columns day, wanted, label with weight and bad_weight, and session.
-
-    Its last columns are those named in `numeric`. Only the days are counted of rows that are not `wanted`.
-    """
-    present = batch.schema.names
-    days = Values.of(batch["day"]) if "day" in present else Values()
-    batch = batch.filter(batch["wanted"]) if "wanted" in present else batch
-    sessions = Sessions.of(batch["session"]) if "session" in present else None
-    labels, by_day, bad_weight = Values(), Values(), None
-    if "label" in present:
-        weights = batch["weight"].fill_null(0).to_numpy()
-        labels, bad_weight = Values.of(batch["label"], weights), Example.of(batch["bad_weight"].drop_null())
-        if "day" in present:
-            by_day = Values.of(pc.binary_join_element_wise(batch["day"], batch["label"], " "), weights)
-        batch = batch if weights.all() else batch.filter(weights > 0)  # a row of weight 0 sets no bin and no scale
-    columns = zip(numeric, batch.columns[len(present) - len(numeric) :], strict=True)
-    numbers = {name: Numbers.of(values, name) for name, values in columns}
-    return Survey(days, labels, by_day, bad_weight, sessions, numbers)

@@ -19,13 +19,14 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.local import matrices, training
 from lsplm_spark.local.classes import click_among
-from lsplm_spark.local.tables import Labelled, as_table, column_of, require_keys
+from lsplm_spark.local.tables import as_table, column_of, labelled_table, require_keys
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.location import LocalLocation
 from lsplm_spark.model.ownership import new_name
 from lsplm_spark.model.seen import SEEN
 from lsplm_spark.model.store import REPORT, REPORT_PAGE, open_model
 from lsplm_spark.model.training import RunRecord
+from lsplm_spark.pipeline.estimator import require_no_label_among
 from lsplm_spark.report.notebook import Report, weights_table
 from lsplm_spark.serving.scorer import Scorer
 
@@ -187,14 +188,14 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
         self, X: Any, clicked: NDArray, weights: NDArray, held: tuple | None, settings: Settings, label: str | None
     ) -> Solution:
         spec = FeatureSpec.checked(**self.features or {})
-        if label and label.lower() in map(str.lower, spec.inputs):
-            raise InputError(f'The label "{label}" is listed as a feature. Remove it from the features.')
-        rows, validation = Labelled.of(X, spec, self.session, clicked, weights), None
+        if label:
+            require_no_label_among(spec, label)
+        rows, validation = labelled_table(X, spec, self.session, clicked, weights), None
         require_keys(X, spec.inputs)
         if held:
             if held[1].all() or not held[1].any():
                 raise InputError("The validation rows have one class only. Give rows with and without a click.")
-            validation = Labelled.of(held[0], spec, self.session, *held[1:])
+            validation = labelled_table(held[0], spec, self.session, *held[1:])
         classes = self.classes_[[1 - self._click, self._click]].tolist()
         data: dict[str, Any] = {"train": "(a table in memory)", "label": label or "label", "session": self.session}
         data |= {"negative": [str(classes[0])], "positive": [str(classes[1])]}

@@ -6,32 +6,20 @@ from typing import Any
 
 from pyspark.ml import Estimator
 from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
-from lsplm_spark.core.settings import STEERING_SHARE
+from lsplm_spark.engines.spark.columns import find, type_of
+from lsplm_spark.engines.spark.engine import table_of
+from lsplm_spark.engines.spark.failures import readable_failures
+from lsplm_spark.engines.spark.table import SparkTable
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.encoder import match_names
-from lsplm_spark.features.plan import Hints
-from lsplm_spark.features.survey import Survey
-from lsplm_spark.features.working_columns import DRAW, LABEL, PART, SESSION, STOPPING, TRAINING, USER, WEIGHT
 from lsplm_spark.ml.model import LSPLMModel, TrainingSummary, require_classic
 from lsplm_spark.ml.params import LSPLMParams, optional, settings_of, spec_of
-from lsplm_spark.spark.failures import readable_failures
-from lsplm_spark.spark.names import find, find_all, hash_of, require_keys, with_fields
-from lsplm_spark.spark.optimise.training import needs_of, optimise
-from lsplm_spark.spark.prepare.training_set import TrainingSet, prepare
-from lsplm_spark.spark.tables.holdout import (
-    is_shuffled,
-    shuffle_tasks,
-    with_quick_draw,
-    with_row_draw,
-    with_session_draw,
-)
-from lsplm_spark.spark.tables.kinds import planner_of
-from lsplm_spark.spark.tables.labels import Classes, read_labels
-from lsplm_spark.spark.tables.split import Rows
-from lsplm_spark.spark.tables.survey import survey
+from lsplm_spark.pipeline.estimator import Roles, require_no_label_among, rows_to_fit
+from lsplm_spark.pipeline.optimise.training import needs_of, optimise
+from lsplm_spark.pipeline.prepare.training_set import TrainingSet, prepare
 
 
 class LSPLMClassifier(Estimator[LSPLMModel], LSPLMParams, DefaultParamsReadable, DefaultParamsWritable):
@@ -51,41 +39,20 @@ class LSPLMClassifier(Estimator[LSPLMModel], LSPLMParams, DefaultParamsReadable,
 @contextmanager
 def prepare_dataset(stage: LSPLMParams, dataset: DataFrame) -> Iterator[TrainingSet]:
     settings, spec = settings_of(stage), spec_of(stage)
-    label, session, flag = stage.getLabelCol(), optional(stage, "sessionCol"), optional(stage, "validationIndicatorCol")
-    if label.lower() in map(str.lower, spec.inputs):
-        raise InputError(f'The label "{label}" is listed as a feature. Remove it from the features.')
-    if flag and dict(dataset.dtypes)[match_names([flag], dataset.columns)[flag]] != "boolean":
-        raise InputError(f'The validation indicator "{flag}" is not boolean. Cast it first.')
-    require_keys(dataset, spec.inputs)
-    dataset = with_fields(dataset, [*spec.inputs, label, session])
-    features, planner = find_all(dataset, spec.inputs), planner_of(dataset, spec, Hints())
-    frame = dataset.withColumn(SESSION, (find(dataset, session) if session else F.lit(None)).cast("string"))
-
-    def take_survey(frame: DataFrame, roles: dict[str, Column]) -> Survey:
-        return survey(frame, roles | {"session": hash_of(F.col(SESSION))}, planner.to_survey)
-
-    labelled = read_labels(frame, label, optional(stage, "weightCol"), Classes(), "The training data", take_survey)
-    labelled.require_both_classes("The training data")
-    finish = settings.automatic and (not flag or dataset.where(find(dataset, flag)).isEmpty())
-    held = find(dataset, flag) if flag and not finish else F.col(DRAW) < STEERING_SHARE * finish
-    part, user = F.when(held, STOPPING).otherwise(TRAINING).alias(PART), F.lit(None).cast("string").alias(USER)
-    planned, names = (
-        planner.plan(labelled.survey),
-        list(match_names(spec.inputs, dataset.columns).values()),
-    )
-    if in_fixed_order := not is_shuffled(dataset):
-        drawn = with_quick_draw(labelled.frame)
-    elif session or not finish:
-        drawn = with_session_draw(labelled.frame, names)
-    else:
-        drawn, in_fixed_order = with_row_draw(labelled.frame, names, shuffle_tasks(dataset, labelled.survey)), True
-    frame = drawn.select(*features, LABEL, WEIGHT, SESSION, user, DRAW, part)
-    needs = needs_of(
-        dataset.sparkSession.sparkContext,
-        settings,
-        bool(spec.position),
-        labelled.survey.rows,
-        optional(stage, "numPartitions"),
-    )
-    with prepare(Rows(frame, spec, planned, labelled.survey, finish, in_fixed_order), needs) as data:
+    roles = Roles(stage.getLabelCol(), optional(stage, "weightCol"), optional(stage, "sessionCol"))
+    require_no_label_among(spec, roles.label)
+    training, validation = _parts(dataset, optional(stage, "validationIndicatorCol"))
+    rows = rows_to_fit(training, validation, roles, spec, settings)
+    with prepare(rows, needs_of(rows, settings, optional(stage, "numPartitions")), assessed=False) as data:
         yield data
+
+
+def _parts(dataset: DataFrame, flag: str | None) -> tuple[SparkTable, SparkTable | None]:
+    """The training rows, and the validation rows if there are any."""
+    if not flag:
+        return table_of(dataset), None
+    if type_of(dataset, flag) != T.BooleanType():
+        raise InputError(f'The validation indicator "{flag}" is not boolean. Cast it first.')
+    is_held = F.coalesce(find(dataset, flag), F.lit(False))
+    held = dataset.where(is_held)
+    return table_of(dataset.where(~is_held)), None if held.isEmpty() else table_of(held)

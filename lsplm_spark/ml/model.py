@@ -12,15 +12,16 @@ from pyspark.sql import functions as F
 from pyspark.sql.utils import is_remote
 
 from lsplm_spark.core.progress import Solution
+from lsplm_spark.engines.spark.engine import table_of
+from lsplm_spark.engines.spark.failures import readable_failures
+from lsplm_spark.engines.spark.hadoop import locate
 from lsplm_spark.errors import SetupError
 from lsplm_spark.ml.params import DATA, FEATURES, SETTINGS, LSPLMParams, optional
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.store import open_model
+from lsplm_spark.pipeline.score.recommending import recommend
+from lsplm_spark.pipeline.score.scoring import Outputs, refuse_clashes, with_scores
 from lsplm_spark.report.notebook import Report, read_page, weights_table
-from lsplm_spark.spark.evaluate.recommending import recommend
-from lsplm_spark.spark.evaluate.scoring import Outputs, refuse_clashes, with_scores
-from lsplm_spark.spark.failures import readable_failures
-from lsplm_spark.spark.hadoop import locate
 
 _SCORE = "__lsplm_score"
 
@@ -94,7 +95,7 @@ class LSPLMModel(Model, LSPLMParams, MLReadable["LSPLMModel"], MLWritable):
         """
         require_classic("Recommending")
         with readable_failures():
-            return recommend(users, items, self._in_use(), key, top, exclude, keep)
+            return recommend(table_of(users), table_of(items), self._in_use(), key, top, exclude, keep).frame
 
     def _in_use(self) -> Artifact:
         return self._artifact if self.getOrDefault("usePosition") else self._artifact.without_position()
@@ -109,7 +110,7 @@ class LSPLMModel(Model, LSPLMParams, MLReadable["LSPLMModel"], MLWritable):
         }
         refuse_clashes(dataset.columns, list(outputs))
         added = Outputs(_SCORE, optional(self, "regionCol"))
-        scored = with_scores(dataset, self._in_use(), optional(self, "sessionCol"), added)
+        scored = with_scores(table_of(dataset), self._in_use(), optional(self, "sessionCol"), added).frame
         return scored.withColumns({name: column for name, column in outputs.items() if name}).drop(_SCORE)
 
     def write(self) -> MLWriter:

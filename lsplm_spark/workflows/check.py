@@ -1,6 +1,5 @@
 """`lsplm train --check`: a configuration, tried on the first rows of its sources."""
 
-import pickle
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -9,8 +8,9 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import SparkSession
 
+from lsplm_spark.config.file import Config
+from lsplm_spark.engines.interface import Batches, Engine
 from lsplm_spark.features.column import Kind
 from lsplm_spark.features.counting import count_block, merge_counts
 from lsplm_spark.features.encoder import Encoder
@@ -18,15 +18,14 @@ from lsplm_spark.features.packing import hash_batch
 from lsplm_spark.features.pieces import batch_pieces
 from lsplm_spark.features.plan import Hints
 from lsplm_spark.features.scales import measure_columns
-from lsplm_spark.features.working_columns import LABEL, SESSION, WEIGHT
+from lsplm_spark.pipeline.read.column_types import planner_of
+from lsplm_spark.pipeline.read.columns import select
+from lsplm_spark.pipeline.read.days import rows_of
+from lsplm_spark.pipeline.read.impressions import Impressions, label_rows, where
+from lsplm_spark.pipeline.read.reader import RowReader
+from lsplm_spark.pipeline.read.sources import Source, read_source
+from lsplm_spark.pipeline.read.split import window_of, with_inputs
 from lsplm_spark.report.text import number, percent, table
-from lsplm_spark.spark.names import by_place, find_all
-from lsplm_spark.spark.tables.days import in_window, survey_days
-from lsplm_spark.spark.tables.kinds import planner_of
-from lsplm_spark.spark.tables.labelled import condition, label_rows
-from lsplm_spark.spark.tables.sources import Source, open_source
-from lsplm_spark.spark.tables.split import window_of, with_inputs
-from lsplm_spark.workflows.parts.config import Config
 from lsplm_spark.workflows.parts.run import open_store
 
 _ROWS = 20_000
@@ -58,51 +57,45 @@ class Checked:
         )
 
 
-def check(spark: SparkSession, config: Config, day: date | None) -> Checked:
-    spec, window = config.features, window_of(config.data, day)
-    data = config.data.with_lists(spec.split)
-    open_store(spark, config)
+def check(engine: Engine, config: Config, day: date | None) -> Checked:
+    spec, data = config.features, config.data.with_lists(config.features.split)
+    unfiltered = data.model_copy(update={"where": None})
+    open_store(engine, config)
     with ExitStack() as cleanup:
-        source = _first_rows(open_source(spark, data.train, data, window), config, data.train, cleanup)
-        hints, window = Hints(source.is_text, data.ids), source.window
-        planner = planner_of(source.frame, spec, hints)
-        labelled = label_rows(replace(source, window=None), data, data.classes, data.train, planner.to_survey)
-        encoder, frames = measure_columns(planner.plan(labelled.survey), labelled.survey, spec.bins), [labelled.frame]
+        source = read_source(engine, data.train, data, window_of(data, day))
+        sample = _first_rows(source, config, cleanup)
+        planner = planner_of(sample.table, spec, Hints(source.is_text, data.ids))
+        rows = label_rows(sample, unfiltered, data.classes, planner.to_survey)
+        encoder = measure_columns(planner.plan(rows.survey), rows.survey, spec.bins)
+        counts = _count_features(rows, encoder)
         if data.validation:
-            given = _first_rows(open_source(spark, data.validation, data, None), config, data.validation, cleanup)
-            frames.append(label_rows(given, data, labelled.classes, data.validation, []).frame)
-        narrow = [frame.select(*find_all(frame, spec.inputs), LABEL, WEIGHT, SESSION) for frame in frames]
-        found = [
-            by_place(each).mapInArrow(partial(_count, encoder, each.columns), "counts binary").collect()
-            for each in narrow
-        ]
-    counts, rows = merge_counts([pickle.loads(row[0]) for row in found[0]]), labelled.survey.rows
-    places, is_missing, size = counts["column"].to_numpy(), np.array(counts["text"].is_null()), len(encoder.columns)
-    features, missing = (
-        np.bincount(places, minlength=size),
-        np.bincount(places, counts["count"].to_numpy() * is_missing, size),
-    )
+            held = _first_rows(read_source(engine, data.validation, data), config, cleanup)
+            _count_features(label_rows(held, unfiltered, rows.classes), encoder)
+    places, size = counts["column"].to_numpy(), len(encoder.columns)
+    features = np.bincount(places, minlength=size)
+    missing = np.bincount(places, counts["count"].to_numpy() * np.array(counts["text"].is_null()), size)
     columns = [
-        Found(each.name, each.kind, int(features[at]), float(missing[at] / rows))
+        Found(each.name, each.kind, int(features[at]), float(missing[at] / rows.survey.rows))
         for at, each in enumerate(encoder.columns)
     ]
-    return Checked(
-        rows, labelled.clicks / (labelled.clicks + labelled.others or 1), window.days() if window else [], columns
-    )
+    return Checked(rows.survey.rows, rows.click_rate, source.window.days() if source.window else [], columns)
 
 
-def _first_rows(source: Source, config: Config, what: str, cleanup: ExitStack) -> Source:
-    """Only the date column is read of all the window's rows."""
-    frame, window = with_inputs(source, config.data, config.features, what).frame, source.window
-    if window:
-        survey_days(frame, window, what, {}, [])
-    wanted = condition(frame, config.data, what)
-    sample = frame.where(wanted & in_window(frame, window) if window else wanted).limit(_ROWS).cache()
-    cleanup.callback(sample.unpersist)
-    return replace(source, frame=sample)
+def _first_rows(source: Source, config: Config, cleanup: ExitStack) -> Source:
+    """Of those that `data.where` selects in the window."""
+    data, window = config.data, source.window
+    wanted = where(with_inputs(source, data, config.features).table, data, source.name)
+    names = [*config.features.inputs, *data.roles.values(), *([window.column] if window else [])]
+    narrow = select(wanted, {name.lower(): name for name in names}.values())
+    return replace(source, table=rows_of(narrow, window).limit(_ROWS).kept(cleanup), window=None)
 
 
-def _count(encoder: Encoder, names: list[str], batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        for piece in batch_pieces(encoder, batch.rename_columns(names), encoder.input_names(names)):
-            yield pa.RecordBatch.from_pydict({"counts": [pickle.dumps(count_block(*hash_batch(encoder, piece), True))]})
+def _count_features(rows: Impressions, encoder: Encoder) -> pa.Table:
+    inputs = [column.name for column in encoder.inputs]
+    return merge_counts(rows.for_reader(inputs).collect(partial(_count_partition, rows.reader, encoder)))
+
+
+def _count_partition(reader: RowReader, encoder: Encoder, batches: Batches) -> Iterator[pa.Table]:
+    for batch in reader.read(batches):
+        for piece in batch_pieces(encoder, batch, encoder.input_names(batch.schema.names)):
+            yield count_block(*hash_batch(encoder, piece), True)

@@ -10,15 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import tomlkit
-from pyspark.sql import SparkSession
 
 from lsplm_spark import synthetic
+from lsplm_spark.config.file import load_config
+from lsplm_spark.config.window import DayRange
+from lsplm_spark.engines.interface import Engine
 from lsplm_spark.model.location import LocalLocation, Location
 from lsplm_spark.model.ownership import replace_file, require_folder, require_own_entries, require_own_file
 from lsplm_spark.model.ranking import Ranking
-from lsplm_spark.spark.tables.days import DayRange
-from lsplm_spark.spark.targets.writing import check_target
-from lsplm_spark.workflows.parts.config import load_config
+from lsplm_spark.pipeline.write.staging import check_target
 from lsplm_spark.workflows.parts.delivery import Output
 from lsplm_spark.workflows.parts.request import Request
 from lsplm_spark.workflows.score import score
@@ -31,15 +31,15 @@ _PART = "part-000000000.parquet"
 _REMEDY = "Choose another folder with --out."
 
 
-def demo(spark: SparkSession, folder: Path) -> str:
+def demo(engine: Engine, folder: Path) -> str:
     """Train on all days but the last, score that one, and return a table of the validation figures."""
     folder, last = folder.absolute(), synthetic.FIRST_DAY + timedelta(_DAYS - 1)
     scores = folder / "scores"
-    check_target(spark, str(scores), DayRange("dt", last))
+    check_target(engine, str(scores), DayRange("dt", last))
     config = _write_inputs(folder)
-    result = train(spark, load_config(str(config), ["training.warm_start=false"]), last - timedelta(1))
+    result = train(engine, load_config(str(config), ["training.warm_start=false"]), last - timedelta(1))
     score(
-        spark,
+        engine,
         Request(result.model, str(folder / "clicks"), last),
         Output(str(scores)),
         ["page_view_id", "item_id", "clicked", "truth"],

@@ -4,26 +4,25 @@ from collections.abc import Iterator
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from pyspark.sql import SparkSession
-
+from lsplm_spark.engines.interface import Engine
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.evaluation import Comparison, Evaluated, Segment
-from lsplm_spark.spark.evaluate.measuring import measure
-from lsplm_spark.spark.tables.days import day_of_folder
-from lsplm_spark.spark.tables.labelled import label_rows
-from lsplm_spark.spark.tables.sources import open_source
-from lsplm_spark.spark.targets.overlap import overlap
+from lsplm_spark.pipeline.evaluate.stored_models import measure
+from lsplm_spark.pipeline.read.day_spellings import day_of_folder
+from lsplm_spark.pipeline.read.impressions import label_rows
+from lsplm_spark.pipeline.read.sources import open_source
+from lsplm_spark.pipeline.write.overlap import overlap
 from lsplm_spark.workflows.parts.remembered import is_same_source
 from lsplm_spark.workflows.parts.request import Request, open_request
 
 
-def evaluate(spark: SparkSession, request: Request, by: str | None = None, against: str | None = None) -> Evaluated:
+def evaluate(engine: Engine, request: Request, by: str | None = None, against: str | None = None) -> Evaluated:
     """The other model is held to the first one's labels, sessions and weights."""
-    _, model, data, window = open_request(spark, request)
-    rival = open_request(spark, replace(request, model=against, day=None))[1] if against else None
-    source = open_source(spark, request.input, data, window)
-    labelled = label_rows(source, data, data.classes, request.input, [])
-    found, values = measure(labelled.frame, model, rival, by)
+    _, model, data, window = open_request(engine, request)
+    rival = open_request(engine, replace(request, model=against, day=None))[1] if against else None
+    source = open_source(engine, request.input, data, window)
+    rows = label_rows(source, data, data.classes)
+    found, values = measure(rows, model, rival, by)
 
     def evaluated(segment: Segment) -> Evaluated:
         comparison = Comparison(found.figures(segment, "rival"), found.differences(segment)) if rival else None
@@ -33,13 +32,13 @@ def evaluate(spark: SparkSession, request: Request, by: str | None = None, again
     models = {"The model": model} | ({"The other model": rival} if rival else {})
     days = window.days() if window else None
     warnings = [
-        f"{name} {doubt}" for name, each in models.items() for doubt in _doubts(spark, each, request.input, days)
+        f"{name} {doubt}" for name, each in models.items() for doubt in _doubts(engine, each, request.input, days)
     ]
-    left_out = labelled.left_out.to_json()
+    left_out = rows.left_out.to_json()
     return replace(evaluated(None), segments=segments if by else None, left_out=left_out, warnings=warnings)
 
 
-def _doubts(spark: SparkSession, model: Artifact, source: str, days: list[str] | None) -> Iterator[str]:
+def _doubts(engine: Engine, model: Artifact, source: str, days: list[str] | None) -> Iterator[str]:
     """By the names of sources and by days. A copy of the training rows under another name passes unnoticed."""
     if not (run := model.training.run):
         return
@@ -49,15 +48,15 @@ def _doubts(spark: SparkSession, model: Artifact, source: str, days: list[str] |
     if first and last and (days := days or ([folder] if folder else None)):
         if any(first <= day <= last for day in days):
             yield f"was trained on the days from {first} to {last}, {remedy} Choose a later --date."
-    elif data.get("train") and _is_part(spark, source, data["train"]):
+    elif data.get("train") and _is_part(engine, source, data["train"]):
         yield f"was trained on rows of this source, {remedy} Evaluate on other rows."
-    if data.get("validation") and _is_part(spark, source, data["validation"]):
+    if data.get("validation") and _is_part(engine, source, data["validation"]):
         yield f"was trained with these rows as its validation set, {remedy} Evaluate on other rows."
 
 
-def _is_part(spark: SparkSession, source: str, remembered: str) -> bool:
+def _is_part(engine: Engine, source: str, remembered: str) -> bool:
     """A model may remember a file system that cannot be reached from here."""
     if is_same_source(source, remembered):
         return True
     is_reachable = urlsplit(remembered)[:2] in (("", ""), ("file", ""), urlsplit(source)[:2])
-    return is_reachable and overlap(spark, source, remembered)
+    return is_reachable and overlap(engine, source, remembered)

@@ -1,26 +1,26 @@
 """`lsplm score`: a source's rows with their click probabilities."""
 
+import operator
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import reduce
 
-from pyspark.sql import DataFrame, SparkSession
-
+from lsplm_spark.config.window import DayRange, each_day
+from lsplm_spark.engines.interface import Engine, Table
 from lsplm_spark.features.encoder import match_names
 from lsplm_spark.features.merging import total
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.plausibility import judge_scores
 from lsplm_spark.model.training import RunRecord
 from lsplm_spark.model.verdict import Verdict
-from lsplm_spark.spark.evaluate.monitor import Monitor
-from lsplm_spark.spark.evaluate.scoring import Outputs, with_scores
-from lsplm_spark.spark.names import with_fields
-from lsplm_spark.spark.tables.coverage import require_coverage
-from lsplm_spark.spark.tables.days import DayRange, each_day, in_window
-from lsplm_spark.spark.tables.sources import Source, read_source
-from lsplm_spark.spark.targets.overlap import refuse_overlap, refuse_reading
-from lsplm_spark.spark.targets.writing import check_target, staged, written_apart
+from lsplm_spark.pipeline.read.columns import with_fields
+from lsplm_spark.pipeline.read.coverage import require_coverage
+from lsplm_spark.pipeline.read.sources import Source, read_source
+from lsplm_spark.pipeline.score.monitor import Monitor
+from lsplm_spark.pipeline.score.scoring import Outputs, with_scores
+from lsplm_spark.pipeline.write.overlap import refuse_overlap, refuse_reading
+from lsplm_spark.pipeline.write.staging import check_target, staged, written_apart
 from lsplm_spark.workflows.parts.delivery import Delivery, Output, deliver, yardstick_of
 from lsplm_spark.workflows.parts.request import Request, open_request
 
@@ -37,32 +37,31 @@ class Scored(Delivery):
 
 
 def score(
-    spark: SparkSession, request: Request, output: Output, keep: list[str] | None = None, outputs: Outputs = _SCORE
+    engine: Engine, request: Request, output: Output, keep: list[str] | None = None, outputs: Outputs = _SCORE
 ) -> Scored:
     """Every row is scored: `data.where` is for training and evaluation. No day is written unless all pass."""
-    refuse_overlap(spark, output.address, request.input)
-    folder, model, data, window = open_request(spark, request)
-    check_target(spark, output.address, window)
-    source = read_source(spark, request.input, data, window)
-    refuse_reading(source.frame, output.address)
+    refuse_overlap(engine, output.address, request.input)
+    folder, model, data, window = open_request(engine, request)
+    check_target(engine, output.address, window)
+    source = read_source(engine, request.input, data, window)
+    refuse_reading(source.table, output.address)
     keep = None if keep is None else _with_date_column(keep, source, request.input)
     seen, run = yardstick_of(folder, model)
-    monitors = {day: Monitor(spark.sparkContext, seen, run.ranges) for day in each_day(window)}
+    monitors = {day: Monitor(engine, seen, run.ranges) for day in each_day(window)}
 
-    def scores_of(part: DayRange | None) -> DataFrame:
+    def scores_of(part: DayRange | None) -> Table:
         """Day by day, so that each is judged by itself."""
-        frames = []
-        for day in each_day(part):
-            rows = source.frame.where(in_window(source.frame, day)) if day else source.frame
-            frames.append(with_scores(rows, model, data.session, outputs, keep, monitors[day]))
-        return reduce(lambda first, second: first.union(second), frames)
+        days = (
+            with_scores(source.table, model, data.session, outputs, keep, monitors[day], day) for day in each_day(part)
+        )
+        return reduce(operator.add, days)
 
     with ExitStack() as cleanup:
         parts = [
             cleanup.enter_context(staged(scores_of(part), output.address, part))
             for part in written_apart(output.address, window)
         ]
-        require_coverage(source, sum(part.rows for part in parts), request.input, data)
+        require_coverage(source, sum(part.rows for part in parts), data)
         verdict = _judge(model, run, monitors, request.use_position)
         delivery = deliver(parts, output, folder.name, verdict, source.left_out)
     whole = total(monitor.observed for monitor in monitors.values())
@@ -82,5 +81,5 @@ def _judge(model: Artifact, run: RunRecord, monitors: Mapping[DayRange | None, M
 
 def _with_date_column(keep: list[str], source: Source, what: str) -> list[str]:
     wanted = keep + ([source.window.column] if source.window else [])
-    present = with_fields(source.frame, wanted).columns
+    present = with_fields(source.table, wanted).schema.names
     return list(dict.fromkeys(match_names(wanted, present, what).values()))

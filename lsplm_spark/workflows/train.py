@@ -5,15 +5,14 @@ import time
 from dataclasses import replace
 from datetime import date
 
-from pyspark.sql import SparkSession
-
+from lsplm_spark.config.file import Config
 from lsplm_spark.core.progress import Progress
 from lsplm_spark.core.settings import Settings
+from lsplm_spark.engines.interface import Engine
 from lsplm_spark.model.fitted import Fit
-from lsplm_spark.spark.optimise.training import optimise
-from lsplm_spark.spark.prepare.training_set import TrainingSet
+from lsplm_spark.pipeline.optimise.training import optimise
+from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 from lsplm_spark.workflows.parts.checkpoint import Checkpoints
-from lsplm_spark.workflows.parts.config import Config
 from lsplm_spark.workflows.parts.console import ProgressBars
 from lsplm_spark.workflows.parts.live import Live
 from lsplm_spark.workflows.parts.run import Run, open_run
@@ -23,9 +22,9 @@ from lsplm_spark.workflows.publish.publication import Candidate, Result, publish
 log = logging.getLogger(__name__)
 
 
-def train(spark: SparkSession, config: Config, day: date | None = None) -> Result:
+def train(engine: Engine, config: Config, day: date | None = None) -> Result:
     """Train, store and perhaps promote a model."""
-    with open_run(spark, config, day) as run:
+    with open_run(engine, config, day) as run:
         settings, parent = config.model, _choose_parent(run)
         with run.prepare(settings, parent.model.encoder if parent else None) as data:
             announce_doubts(run, data)

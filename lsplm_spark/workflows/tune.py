@@ -7,13 +7,12 @@ from dataclasses import replace
 from datetime import date
 from typing import Any
 
-from pyspark.sql import SparkSession
-
+from lsplm_spark.config.file import Config
 from lsplm_spark.core.settings import PENALTIES, Settings
+from lsplm_spark.engines.interface import Engine
 from lsplm_spark.errors import InputError
 from lsplm_spark.model.fitted import Fit
-from lsplm_spark.spark.optimise.training import as_fit, optimise
-from lsplm_spark.workflows.parts.config import Config
+from lsplm_spark.pipeline.optimise.training import as_fit, optimise
 from lsplm_spark.workflows.parts.run import open_run
 from lsplm_spark.workflows.publish.history import announce_doubts
 from lsplm_spark.workflows.publish.publication import Candidate, Result, publish
@@ -24,13 +23,13 @@ _REGIONS = 4, 24, 1, 6, 2
 _MORE_SEEDS = 2
 
 
-def tune(spark: SparkSession, config: Config, day: date | None = None) -> Result:
+def tune(engine: Engine, config: Config, day: date | None = None) -> Result:
     """Publish the trial with the lowest validation loss."""
     deadline, configured = time.monotonic() + 60 * config.tune.minutes, config.model
     learnt = Settings(
         **configured.model_dump(exclude={"penalties", *PENALTIES, *([] if configured.automatic else ["patience"])})
     )
-    with open_run(spark, config.model_copy(update={"model": learnt}), day) as run:
+    with open_run(engine, config.model_copy(update={"model": learnt}), day) as run:
         if not run.split.rows.validation:
             raise InputError("Tuning needs validation rows. Set data.validation, or data.holdout above 0.")
         with run.prepare(learnt.model_copy(update={"regions": max(*_REGIONS, learnt.regions)})) as data:

@@ -59,7 +59,7 @@ def test_training_from_the_bundle_survives_a_killed_executor(
 JOINED = """
 import sys
 from lsplm_spark.cli import main
-from lsplm_spark.spark.launch import start_spark
+from lsplm_spark.engines.spark.launch import start_spark
 spark = start_spark()
 rows = spark.read.parquet(sys.argv[1])
 brands = rows.select("item_id", "brand").distinct().hint("shuffle_hash")

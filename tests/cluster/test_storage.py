@@ -10,13 +10,13 @@ from datetime import date
 import psutil
 import pytest
 
+from lsplm_spark.config.window import DayRange
+from lsplm_spark.engines.spark.hadoop import HadoopLocation, locate
+from lsplm_spark.engines.spark.launch import start_spark
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.location import LocalLocation
 from lsplm_spark.model.pointer import Pointer
 from lsplm_spark.model.store import Store, find_model
-from lsplm_spark.spark.hadoop import HadoopLocation, locate
-from lsplm_spark.spark.launch import start_spark
-from lsplm_spark.spark.tables.days import DayRange
 from tests.logs import SAMPLE, write_config, write_days
 from tests.processes import ENVIRONMENT, kill_tree
 from tests.writing import write_target
@@ -28,9 +28,9 @@ import json, os, sys, time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from pyspark.sql import functions as F
-from lsplm_spark.spark.launch import start_spark
-from lsplm_spark.spark.tables.days import DayRange
-from lsplm_spark.spark.targets.writing import Staged
+from lsplm_spark.engines.spark.launch import start_spark
+from lsplm_spark.config.window import DayRange
+from lsplm_spark.pipeline.write.staging import Staged
 
 settings, stalled, *targets = sys.argv[1:]
 

@@ -4,7 +4,7 @@ import pytest
 from pyspark import SparkConf
 
 from lsplm_spark import InputError
-from lsplm_spark.spark import cluster
+from lsplm_spark.engines.spark import cluster
 
 
 def conf(**settings):

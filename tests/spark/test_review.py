@@ -13,8 +13,8 @@ from lsplm_spark import LSPLMClassifier, Scorer
 from lsplm_spark.ml.classifier import prepare_dataset
 from lsplm_spark.ml.params import settings_of
 from lsplm_spark.model.seen import Seen
-from lsplm_spark.spark.optimise.training import optimise
-from lsplm_spark.spark.prepare import vocabulary
+from lsplm_spark.pipeline.optimise.training import optimise
+from lsplm_spark.pipeline.prepare import vocabulary
 from lsplm_spark.workflows.parts.checkpoint import Checkpoints
 from tests.logs import COLUMNS, write_config
 

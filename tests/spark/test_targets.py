@@ -9,13 +9,14 @@ import pytest
 from chispa import assert_df_equality
 
 from lsplm_spark import InputError
+from lsplm_spark.config.data import Reading
+from lsplm_spark.config.window import DayRange
+from lsplm_spark.engines.spark.engine import SparkEngine
+from lsplm_spark.engines.spark.hadoop import HadoopLocation, locate
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.location import LocalLocation
 from lsplm_spark.model.store import Store, find_model
-from lsplm_spark.spark.hadoop import HadoopLocation, locate
-from lsplm_spark.spark.tables.days import DayRange
-from lsplm_spark.spark.tables.settings import Reading
-from lsplm_spark.spark.tables.sources import read_source
+from lsplm_spark.pipeline.read.sources import read_source
 from tests.logs import SAMPLE, contents
 from tests.writing import write_target
 
@@ -49,7 +50,9 @@ def test_rescoring_a_day_changes_no_other_and_a_failure_changes_nothing(spark, t
         write(2, FAILING)
     assert first
     assert first.items() <= contents(folder).items()
-    second = read_source(spark, address, Reading(), DayRange("dt", date(2026, 12, 2))).frame.select("id", "score")
+    second = read_source(SparkEngine(spark), address, Reading(), DayRange("dt", date(2026, 12, 2))).table.frame.select(
+        "id", "score"
+    )
     assert_df_equality(second, scores(spark, 2, "0.25D").drop("dt"), ignore_nullable=True, ignore_row_order=True)
     with pytest.raises(InputError, match="partitioned"):
         write_target(scores(spark, 1), address, None, "v1")
@@ -62,7 +65,7 @@ def test_a_failed_rewrite_of_a_whole_target_leaves_the_earlier_scores(spark, tmp
         write_target(scores(spark, 1, score), address, None, "v1")
     with pytest.raises(Exception, match="failed"):
         write_target(scores(spark, 1, FAILING), address, None, "v1")
-    assert [row.score for row in read_source(spark, address, Reading()).frame.collect()] == [0.5] * 3
+    assert [row.score for row in read_source(SparkEngine(spark), address, Reading()).table.frame.collect()] == [0.5] * 3
 
 
 @pytest.mark.parametrize("day", [None, DayRange("dt", date(2026, 12, 1))])

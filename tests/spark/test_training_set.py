@@ -2,6 +2,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from pyspark import SparkConf
 from pyspark.sql import functions as F
@@ -9,16 +10,14 @@ from pyspark.sql import functions as F
 from lsplm_spark import InputError, LSPLMClassifier
 from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.objective import Query
-from lsplm_spark.features.working_columns import SESSION
+from lsplm_spark.engines.spark.cluster import planned_tasks
+from lsplm_spark.engines.spark.engine import table_of
+from lsplm_spark.features.row_hashes import hash_ids
 from lsplm_spark.ml.classifier import prepare_dataset
 from lsplm_spark.ml.params import settings_of
-from lsplm_spark.spark.cluster import planned_tasks
-from lsplm_spark.spark.names import hash_of
-from lsplm_spark.spark.optimise.memory import check_memory
-from lsplm_spark.spark.optimise.objective import evaluate
-from lsplm_spark.spark.optimise.training import optimise
-from lsplm_spark.spark.prepare.grouping import arrange as in_order
-from lsplm_spark.spark.tables.survey import survey
+from lsplm_spark.pipeline.optimise.memory import plan_memory
+from lsplm_spark.pipeline.optimise.objective import evaluate
+from lsplm_spark.pipeline.optimise.training import optimise
 from tests import reference
 from tests.logs import COLUMNS
 from tests.page_scorer import feature_id
@@ -124,7 +123,7 @@ def test_partial_gradients_add_up_to_the_same_bits_in_any_order_of_arrival(spark
     with prepare_dataset(stage(l1=0, l21=0, numPartitions=6), frame) as data:
         weights, blocks = np.random.default_rng(1).normal(size=(6, 6)).astype(np.float32), data.blocks
         for late in (0, 3):
-            data.blocks = blocks.mapPartitionsWithIndex(lambda at, each, late=late: time.sleep(at == late) or each)
+            data.blocks = blocks.map(lambda at, each, late=late: time.sleep(at == late) or each)
             found.append(evaluate(data, Query(Layout(3), np.arange(6, dtype=np.int32), weights)))
     assert len({(each.training.loss, each.gradient.tobytes()) for each in found}) == 1
 
@@ -179,21 +178,22 @@ def test_nothing_grows_with_the_iterations_and_nothing_stays_after_a_failure(spa
     assert len(list(Path(context._temp_dir).iterdir())) <= before + 1  # the input list is still there
 
 
-def test_a_model_that_cannot_fit_is_refused_with_the_setting_to_change(spark):
-    check_memory(spark.sparkContext, Layout(12), 2, 20_000_000)
+def test_a_model_that_cannot_fit_is_refused_with_the_setting_to_change(on_spark):
+    on_spark.require_memory(plan_memory(20_000_000, Layout(12), 2))
     with pytest.raises(InputError, match=r"900,000 features will not fit.*Raise spark\.driver\.memory"):
-        check_memory(spark.sparkContext, Layout(64), 4, 900_000)
+        on_spark.require_memory(plan_memory(900_000, Layout(64), 4))
 
 
 def test_a_huge_session_and_rows_without_one_are_spread_over_the_tasks(spark):
     number = F.col("id")
     session = F.when(number % 3 == 0, -1).when(number % 3 == 1, number % 30_000).cast("string")  # else null
-    frame = spark.range(3_000_000, numPartitions=4).select(session.alias(SESSION))
+    frame = spark.range(3_000_000, numPartitions=4).select(session.alias("s"))
     spark.conf.set("spark.sql.adaptive.coalescePartitions.enabled", "false")
     try:
         sizes = (
-            in_order(frame, survey(frame, {"session": hash_of(F.col(SESSION))}).sessions, True, 4)
-            .groupBy(F.spark_partition_id())
+            table_of(frame)
+            .grouped("s", hash_ids(pa.array(["-1"])).to_pylist(), 4)
+            .frame.groupBy(F.spark_partition_id())
             .count()
             .collect()
         )

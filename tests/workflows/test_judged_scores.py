@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lsplm_spark.workflows.parts.config import load_config
+from lsplm_spark.config.file import load_config
+from lsplm_spark.engines.local.engine import LocalEngine
 from lsplm_spark.workflows.train import train
 from tests.logs import LOG, RICH_SAMPLE, contents, write_toml
 
@@ -30,8 +31,8 @@ def shop_config(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def model(spark, shop_config):
-    return train(spark, load_config(shop_config, ["data.skip_malformed=true"])).model
+def model(shop_config):
+    return train(LocalEngine(), load_config(shop_config, ["data.skip_malformed=true"])).model
 
 
 @pytest.fixture
@@ -73,8 +74,8 @@ def test_a_small_input_or_a_column_that_is_hardly_used_is_no_reason_to_refuse(sc
     assert "browser" in outcome.json["warnings"][0]
 
 
-def test_a_model_without_a_validation_set_knows_what_it_relies_on(spark, score, shop_config, tmp_path):
-    model = train(spark, load_config(shop_config, ["data.holdout=0", f"output.models={tmp_path}/models"])).model
+def test_a_model_without_a_validation_set_knows_what_it_relies_on(score, shop_config, tmp_path):
+    model = train(LocalEngine(), load_config(shop_config, ["data.holdout=0", f"output.models={tmp_path}/models"])).model
     assert score(shop(1000, 1).assign(browser=None), model=model).code == 0
     assert score(shop(1000, 1).assign(segment=None), model=model).code == 3
 

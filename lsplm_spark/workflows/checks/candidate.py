@@ -2,12 +2,12 @@
 
 import math
 
+from lsplm_spark.config.file import Promotion
 from lsplm_spark.model.folds import standard_error
 from lsplm_spark.model.performance import Ordering, Performance
 from lsplm_spark.model.ranking import Ranking
 from lsplm_spark.model.training import Validation
 from lsplm_spark.workflows.checks import CHANCE
-from lsplm_spark.workflows.parts.config import Promotion
 
 _PERFECT, _NEAR_PERFECT, _NOTABLE, _DECENT = 0.99, 0.9, 0.02, 0.65  # in AUC
 _AMPLE_CLICKS, _WIDEST = 600, 2.0  # with that many, the default margins are about three standard errors

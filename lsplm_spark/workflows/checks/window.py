@@ -7,9 +7,9 @@ from datetime import date
 from enum import Enum, auto
 from statistics import median, median_high
 
+from lsplm_spark.config.file import Promotion
 from lsplm_spark.model.days import UNDATED, ColumnDay, Day
 from lsplm_spark.workflows.checks import CHANCE
-from lsplm_spark.workflows.parts.config import Promotion
 
 _THIN = 2 / 3  # of the smallest usual day
 _RISE = 0.2  # in the share of missing values, or of repeated rows

@@ -1,29 +1,31 @@
 """What each column holds, judged by the source's first rows."""
 
-import pickle
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
+from lsplm_spark.config.data import Data
+from lsplm_spark.engines.interface import Batches, Table
 from lsplm_spark.errors import InputError
+from lsplm_spark.features.casts import spelt_out
 from lsplm_spark.features.column import Column
 from lsplm_spark.features.encoder import match_names
 from lsplm_spark.features.plan import ID_NAME, SAMPLE, Hints, Holds
 from lsplm_spark.features.profile import Profile
+from lsplm_spark.features.row_hashes import hash_columns
 from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.features.survey import Numbers, Survey
 from lsplm_spark.features.terms import terms_of
-from lsplm_spark.features.working_columns import LABEL, SESSION
-from lsplm_spark.spark.names import named, with_fields
-from lsplm_spark.spark.tables.kinds import holds, planner_of
-from lsplm_spark.spark.tables.settings import Data
+from lsplm_spark.features.working_columns import IMPRESSIONS, LABEL, SESSION
+from lsplm_spark.pipeline.read.column_types import holds, planner_of
+from lsplm_spark.pipeline.read.columns import keys_in, select, type_of, with_fields
+from lsplm_spark.pipeline.read.impressions import Impressions
+from lsplm_spark.pipeline.read.labels import numbers_or_nan
+from lsplm_spark.pipeline.read.reader import RowReader, with_columns
 
 _ROWS, _CELLS = 200_000, 20_000_000
 _FEW_VALUES = 20  # whole numbers with no more distinct values than this are categories
@@ -106,65 +108,72 @@ class Guess:
         )
 
 
-def look_at(frame: DataFrame, names: list[str], data: Data, is_text: bool) -> list[Guess]:
-    """A guess for each of these columns of a labelled frame, or for each field of one that is a struct."""
-    names = [leaf for name in names for leaf in _leaves(frame, name)]
-    frame = with_fields(frame, names)
-    ids = match_names(data.ids, frame.columns, data.train).values()
-    types, faults, nested = {name: frame.schema[name].dataType for name in names}, {}, list[Column]()
+def look_at(rows: Impressions, names: list[str], data: Data, is_text: bool, by_any_click: bool = False) -> list[Guess]:
+    """A guess for each of these columns, or for each field of one that is a struct.
+
+    An aggregated row counts as one of its impressions at random, or `by_any_click` as a click if it has one. Among all
+    of its impressions, every value would repeat like an id.
+    """
+    names = [leaf for name in names for leaf in _leaves(rows.table, name)]
+    table = with_fields(rows.table, names)
+    ids = match_names(data.ids, table.schema.names, data.train).values()
+    types, faults, nested = {name: type_of(table, name) for name in names}, {}, list[Column]()
     for name, kind in types.items():
         if holds(kind) in _NESTED:
-            nested += (
-                planner_of(frame, FeatureSpec(own=[name]), Hints(is_text, {name} & set(ids))).plan(Survey()).columns
-            )
+            planner = planner_of(table, FeatureSpec(own=[name]), Hints(is_text, {name} & set(ids)))
+            nested += planner.plan(Survey()).columns
         elif holds(kind) in (Holds.OTHER, Holds.STRUCT):
-            faults[name] = f"{kind.typeName()} gives no features"
-    texts = [named(name).cast("string") for name in names]
-    texts = [
-        F.xxhash64(text) if holds(types[name]) in _NESTED else text for name, text in zip(names, texts, strict=True)
-    ]
-    columns = [
-        F.col(LABEL),
-        F.col(SESSION),
-        *(text.cast("string") for text in texts),
-        *(named(each.name) for each in nested),
-    ]
-    sample = frame.select([column.alias(f"c{place}") for place, column in enumerate(columns)])
-    sample = sample.limit(min(_ROWS, _CELLS // len(columns))).coalesce(1)
-    profiles, refused = pickle.loads(sample.mapInArrow(partial(_profile, nested), "found binary").collect()[0][0])
+            faults[name] = f"{kind} gives no features"
+    sample = replace(rows, table=table).for_reader(names)
+    sample = sample.limit(min(_ROWS, _CELLS // len(sample.schema)))
+    ((profiles, refused),) = sample.collect(partial(_profile, rows.reader, by_any_click, names, nested))
     return [
         Guess(name, holds(types[name]), profile, name in ids, (faults | refused).get(name))
         for name, profile in zip(names, profiles, strict=True)
     ]
 
 
-def _leaves(frame: DataFrame, name: str) -> list[str]:
+def _leaves(table: Table, name: str) -> list[str]:
     """A map of text, which is how JSON's objects are read, counts as a struct unless all its values are numbers."""
-    frame = with_fields(frame, [name])
-    kind, fields = frame.schema[name].dataType, []
-    if isinstance(kind, T.StructType):
-        fields = kind.names
-    elif isinstance(kind, T.MapType) and kind.keyType == kind.valueType == T.StringType():
-        maps = [row[0] for row in frame.select(named(name)).where(named(name).isNotNull()).take(SAMPLE)]
-        keys, values = (
-            sorted({key for each in maps for key in each}),
-            [value for each in maps for value in each.values()],
-        )
-        fields = keys if len(keys) <= _MOST_KEYS and Numbers.of(pa.array(values, pa.string()), name).stray else []
-    return [leaf for field in fields if "." not in field for leaf in _leaves(frame, f"{name}.{field}")] or [name]
+    table = with_fields(table, [name])
+    kind, fields = type_of(table, name), []
+    if holds(kind) is Holds.STRUCT:
+        fields = [field.name for field in kind]
+    elif holds(kind) is Holds.MAP and kind.key_type == kind.item_type == pa.string():
+        maps = select(table, [name]).first_rows(SAMPLE, [name])[name]
+        values = pa.array([value for entries in maps.to_pylist() for _, value in entries], pa.string())
+        if len(keys := keys_in(maps)) <= _MOST_KEYS and Numbers.of(values, name).stray:
+            fields = sorted(keys)
+    return [leaf for field in fields if "." not in field for leaf in _leaves(table, f"{name}.{field}")] or [name]
 
 
-def _profile(nested: list[Column], batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """A batch holds the label, the session, each column as text, and then the `nested` ones as they are."""
-    refused, texts = {}, []
-    for batch in batches:
-        first = batch.num_columns - len(nested)
-        texts.append(batch.select(range(first)))
-        for column, values in zip(nested, batch.columns[first:], strict=True):
+def _profile(
+    reader: RowReader, by_any_click: bool, names: list[str], nested: list[Column], batches: Batches
+) -> Iterator[tuple[list[Profile], dict[str, str]]]:
+    """Also finds why the encoder refuses any of the `nested` columns."""
+    refused, texts, random = {}, [], np.random.default_rng(0)
+    for batch in reader.read(_one_of_each(batch, None if by_any_click else random) for batch in batches):
+        columns = [batch[LABEL], spelt_out(batch[SESSION]), *(_as_text(batch[name]) for name in names)]
+        texts.append(pa.RecordBatch.from_arrays(columns, list(map(str, range(len(columns))))))
+        for column in nested:
             try:
-                terms_of(column, values)
+                terms_of(column, batch[column.name])
             except InputError as error:
                 refused[column.name] = str(error).rstrip(".")
     clicked, sessions, *columns = (column.combine_chunks() for column in pa.Table.from_batches(texts).columns)
-    profiles = [Profile.of(column, sessions, np.array(clicked)) for column in columns]
-    yield pa.RecordBatch.from_pydict({"found": [pickle.dumps((profiles, refused))]})
+    yield [Profile.of(column, sessions, np.array(clicked)) for column in columns], refused
+
+
+def _one_of_each(batch: pa.RecordBatch, random: np.random.Generator | None) -> pa.RecordBatch:
+    if IMPRESSIONS not in batch.schema.names:
+        return batch
+    clicks, shown = numbers_or_nan(batch[LABEL]), numbers_or_nan(batch[IMPRESSIONS])
+    clicked = (random.random(len(batch)) * shown if random else 0) < clicks
+    return with_columns(batch, {LABEL: clicked.astype(np.int64), IMPRESSIONS: np.minimum(shown, 1)})
+
+
+def _as_text(values: pa.Array) -> pa.StringArray:
+    """Of a nested value, only whether it equals another matters."""
+    if pa.types.is_nested(values.type):
+        values = pa.array(hash_columns([values]), mask=np.array(values.is_null()))
+    return spelt_out(values)

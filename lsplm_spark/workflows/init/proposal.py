@@ -2,29 +2,36 @@
 
 import logging
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 import tomlkit
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
+from lsplm_spark.config.data import Data
+from lsplm_spark.config.file import Config, Promotion
+from lsplm_spark.config.labels import Classes
+from lsplm_spark.engines.interface import Batches, Engine, Table
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
-from lsplm_spark.features.working_columns import LABEL, PART, PROMOTION, SESSION, STOPPING, TRAINING, WEIGHT
+from lsplm_spark.features.merging import total
+from lsplm_spark.features.survey import Values
+from lsplm_spark.features.working_columns import LABEL, PART, PROMOTION, STOPPING, TRAINING, WEIGHT
 from lsplm_spark.model.days import Day
-from lsplm_spark.spark.names import find, with_fields
-from lsplm_spark.spark.tables.days import day_of
-from lsplm_spark.spark.tables.labelled import condition, label_rows
-from lsplm_spark.spark.tables.labels import Classes
-from lsplm_spark.spark.tables.settings import Data
-from lsplm_spark.spark.tables.sources import read_source
-from lsplm_spark.spark.tables.split import Precedent, read_window
+from lsplm_spark.pipeline.read.columns import select, with_fields
+from lsplm_spark.pipeline.read.day_spellings import days_of
+from lsplm_spark.pipeline.read.impressions import Impressions, label_rows
+from lsplm_spark.pipeline.read.labels import label_texts
+from lsplm_spark.pipeline.read.reader import RowReader
+from lsplm_spark.pipeline.read.sources import read_source
+from lsplm_spark.pipeline.read.split import Precedent, read_window
+from lsplm_spark.pipeline.read.stream import Interpreter
 from lsplm_spark.workflows.checks.window import unusual_days
 from lsplm_spark.workflows.init.guesses import Guess, look_at
-from lsplm_spark.workflows.parts.config import Config, Promotion
 
 log = logging.getLogger(__name__)
 
@@ -35,22 +42,21 @@ _DAY_NAME = re.compile(
 )
 
 
-def propose_config(spark: SparkSession, data: Data) -> str:
+def propose_config(engine: Engine, data: Data) -> str:
     """TOML that trains as it is. `data` holds the source, the label and whatever else the user gave."""
     if re.fullmatch(r"_c\d+", data.label) and not data.columns and "header" not in map(str.lower, data.options):
         data = data.model_copy(update={"options": data.options | {"header": False}})
-    source = read_source(spark, data.train, data)
-    frame = with_fields(source.frame, data.roles.values())
-    roles = match_names([name for key, name in data.roles.items() if key != "user"], frame.columns, data.train).values()
-    classes = data.classes if data.positive or data.impressions else _guess_classes(frame, data.label)
-    labelled = label_rows(replace(source, frame=frame), data, classes, data.train, [])
-    labelled.require_both_classes(data.train)
-    names = [name for name in source.frame.columns if name not in roles]
-    guesses = look_at(_one_of_each(frame, data) if data.impressions else labelled.frame, names, data, source.is_text)
+    source = read_source(engine, data.train, data)
+    table = with_fields(source.table, data.roles.values())
+    named = [name for key, name in data.roles.items() if key != "user"]
+    roles = match_names(named, table.schema.names, data.train).values()
+    classes = data.classes if data.positive or data.impressions else _guess_classes(table, data.label)
+    rows = label_rows(replace(source, table=table), data, classes)
+    rows.require_both_classes()
+    names = [name for name in source.table.schema.names if name not in roles]
+    guesses = look_at(rows, names, data, source.is_text)
+    by_any_click = look_at(rows, names, data, source.is_text, by_any_click=True) if data.impressions else guesses
     leaks = {guess.name for guess in guesses if guess.profile.evidence.predicts_all}
-    by_any_click = (
-        look_at(_one_of_each(frame, data, True), names, data, source.is_text) if data.impressions else guesses
-    )
     leaks |= {guess.name for guess in by_any_click if guess.profile.evidence.only_on_clicks}
     if all(guess.why_left_out for guess in guesses):
         raise InputError(f"{data.train} has no column that could be a feature. Add some that repeat across rows.")
@@ -60,28 +66,19 @@ def propose_config(spark: SparkSession, data: Data) -> str:
         given["positive"] = _noted(classes.positive[0], "the rarer value; check that it means a click")
     if not data.date and (dated := [guess for guess in guesses if guess.has_days and "." not in guess.name]):
         day = min(dated, key=lambda guess: (not _DAY_NAME.match(guess.name), bool(guess.written)))  # days before times
-        _propose_date(given, labelled.frame, day.name)
+        _propose_date(given, rows, day.name)
     model = {"regions": _noted(12, "the penalties are learnt; `lsplm tune` searches this")}
     sections = {"data": given, "features": _features(guesses, leaks), "model": model, "output": {"models": "models"}}
-    if not _can_hold_out(spark, Config.model_validate(tomlkit.loads(tomlkit.dumps(sections)).unwrap())):
+    if not _can_hold_out(engine, Config.model_validate(tomlkit.loads(tomlkit.dumps(sections)).unwrap())):
         given["holdout"] = _noted(0, "too few rows to hold any out for validation")
     return tomlkit.dumps(sections).strip()
 
 
-def _one_of_each(frame: DataFrame, data: Data, prefer_a_click: bool = False) -> DataFrame:
-    """One impression at random from each aggregated row. Among all of them, every value would repeat like an id."""
-    clicks, shown = (find(frame, name or "").cast("double") for name in (data.label, data.impressions))
-    session = find(frame, data.session) if data.session else F.lit(None)
-    rows = frame.where(condition(frame, data, data.train)).where(shown > 0)
-    return rows.withColumns(
-        {LABEL: (F.lit(0) if prefer_a_click else F.rand(0) * shown) < clicks, SESSION: session.cast("string")}
-    )
-
-
-def _propose_date(given: Any, frame: DataFrame, name: str) -> None:
+def _propose_date(given: Any, rows: Impressions, name: str) -> None:
     """It is set only where that leaves no row out and the last day can carry the promotion check."""
-    by_day = frame.groupBy(day_of(frame, name)).agg(F.count("*"), F.count(F.when(F.col(LABEL), 1)))
-    days = sorted(by_day.take(_MOST_DAYS + 1), key=str)
+    count = partial(_count_by_day, rows.reader, name, rows.table.engine.time_zone)
+    by_day = (total(rows.for_reader([name]).collect(count)) or Values()).totals
+    days = sorted(((day, int(shown), int(clicks)) for day, (shown, clicks) in by_day.items()), key=str)
     if _DAY_NAME.match(name) and not {"validation", "window_days"} & set(given) and _are_whole_days(days):
         given["date"] = _noted(name, "validation is on the last day, as tomorrow will be; remove it for a random split")
         given["window_days"] = _noted(len(days), "all the days that there are")
@@ -89,6 +86,11 @@ def _propose_date(given: Any, frame: DataFrame, name: str) -> None:
             given["holdout"] = _noted(0.3, "the last day is small")
     else:
         given.add(tomlkit.comment(f"date = {_quoted(name)}  # for daily runs, if this is the day of the impression"))
+
+
+def _count_by_day(reader: RowReader, name: str, zone: str, batches: Batches) -> Iterator[Values | None]:
+    """Each day's rows and clicks."""
+    yield total(Values.of(days_of(batch[name], zone), np.array(batch[LABEL])) for batch in reader.read(batches))
 
 
 def _are_whole_days(days: list[Any]) -> bool:
@@ -104,14 +106,22 @@ def _are_whole_days(days: list[Any]) -> bool:
     return not any(finding.day == days[-1][0] for finding in unusual_days(window, {}, Promotion()))
 
 
-def _can_hold_out(spark: SparkSession, config: Config) -> bool:
+def _can_hold_out(engine: Engine, config: Config) -> bool:
     """This reads all rows as training would, so what that would refuse is refused now."""
-    with read_window(spark, config.data, config.features, None, Precedent(), True) as split:
-        rows = np.zeros((4, 2))
-        for part, clicked, count in split.rows.frame.where(F.col(WEIGHT) > 0).groupBy(PART, LABEL).count().collect():
-            rows[part, int(clicked)] = count
+    with read_window(engine, config.data, config.features, None, Precedent(), True) as split:
+        streams = (stream.arranged(shares_features=False) for stream in split.rows.streams)
+        counts = [each for stream in streams for each in stream.table.collect(partial(_count_parts, stream.interpret))]
+    rows = np.sum(counts, axis=0)
     is_enough = "holdout" in config.data.model_fields_set or rows.sum(axis=0).min() >= _FEW_CLICKS
     return not split.rows.validation or (is_enough and bool(rows[[TRAINING, STOPPING, PROMOTION]].all()))
+
+
+def _count_parts(interpret: Interpreter, batches: Batches) -> Iterator[np.ndarray]:
+    """(parts, 2), for rows without and with a click."""
+    rows = np.zeros((4, 2))
+    for batch in interpret(batches):
+        np.add.at(rows, (np.array(batch[PART]), np.array(batch[LABEL], np.int64)), np.array(batch[WEIGHT]) > 0)
+    yield rows
 
 
 def _features(guesses: list[Guess], giving_away: set[str]) -> Any:
@@ -147,13 +157,17 @@ def _features(guesses: list[Guess], giving_away: set[str]) -> Any:
     return table
 
 
-def _guess_classes(frame: DataFrame, label: str) -> Classes:
-    values = frame.groupBy(F.lower(F.trim(find(frame, label).cast("string"))).alias("value")).count().limit(3).collect()
-    if len(values) != 2 or any(
-        row.value is None or re.fullmatch(r"true|false|[-+]?[01](\.0*)?", row.value) for row in values
-    ):
-        return Classes()
-    return Classes((min(values, key=lambda row: row["count"]).value,))
+def _guess_classes(table: Table, label: str) -> Classes:
+    """Of two words, the rarer one means a click."""
+    values = (total(select(table, [label]).collect(_count_labels)) or Values()).totals
+    are_words = all(text is not None and not re.fullmatch(r"true|false|[-+]?[01](\.0*)?", text) for text in values)
+    return (
+        Classes((str(min(values, key=lambda text: values[text][0])),)) if len(values) == 2 and are_words else Classes()
+    )
+
+
+def _count_labels(batches: Batches) -> Iterator[Values | None]:
+    yield total(Values.of(pc.utf8_lower(label_texts(batch.column(0)))) for batch in batches)
 
 
 def _noted(value: Any, comment: str) -> Any:

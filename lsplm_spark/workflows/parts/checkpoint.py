@@ -20,7 +20,7 @@ from lsplm_spark.core.settings import Settings
 from lsplm_spark.core.strengths import Strengths
 from lsplm_spark.model.ownership import STAMPED, delete_own_entries, new_name, stamp
 from lsplm_spark.model.store import Store
-from lsplm_spark.spark.prepare.training_set import TrainingSet
+from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from lsplm_spark.model.location import Location
 from lsplm_spark.model.seen import Seen
 from lsplm_spark.model.training import RunRecord
 from lsplm_spark.model.verdict import Verdict
+from lsplm_spark.pipeline.read.left_out import LeftOut
+from lsplm_spark.pipeline.write.staging import Staged
 from lsplm_spark.report.left_out import describe_left_out
-from lsplm_spark.spark.tables.left_out import LeftOut
-from lsplm_spark.spark.targets.writing import Staged
 from lsplm_spark.workflows.parts.reliance import with_reliance
 from lsplm_spark.workflows.parts.remembered import without_secrets
 

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
+from lsplm_spark.config.data import Data
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.core.start import Parent
 from lsplm_spark.errors import InputError
@@ -15,9 +16,8 @@ from lsplm_spark.model.examination import Rival
 from lsplm_spark.model.seen import Seen
 from lsplm_spark.model.store import Store
 from lsplm_spark.model.training import RunRecord
-from lsplm_spark.spark.tables.days import day_of_folder
-from lsplm_spark.spark.tables.settings import Data
-from lsplm_spark.spark.tables.split import Split
+from lsplm_spark.pipeline.read.day_spellings import day_of_folder
+from lsplm_spark.pipeline.read.split import Split
 from lsplm_spark.workflows.parts.reliance import with_reliance
 from lsplm_spark.workflows.parts.remembered import without_secrets
 
@@ -66,8 +66,7 @@ class Live:
         """The columns of its draw, if rows that are equal in them are the same to it. Otherwise none."""
         features = self.run.configuration.get("features", {})
         inputs = [*features.get("common", []), *features.get("own", [])]
-        columns = self.run.drawn_by or inputs
-        return columns if all(spelt(name, columns) for name in inputs) else []
+        return self.run.drawn_by if all(spelt(name, self.run.drawn_by) for name in inputs) else []
 
     def unseen_below(self, split: Split) -> float:
         """Its record shows that it was not trained on tonight's validation rows with a lower DRAW."""
@@ -81,7 +80,9 @@ class Live:
         if self.is_older(split):
             return 1.0
         has_same_session = (before.session or "").lower() == (data.session or "").lower()
-        has_same_draw = has_same_session and (bool(data.session) or self.drawn_by == split.drawn_by)
+        has_same_draw = has_same_session and (
+            bool(data.session) or _in_lower_case(self.drawn_by) == _in_lower_case(split.drawn_by)
+        )
         has_same_day = self.run.last_day == split.last_day  # it held out rows of its last day alone
         return self.run.promotion_below if has_same_draw and has_same_day and not before.validation else 0.0
 
@@ -113,3 +114,7 @@ def is_newer(store: Store, version: str, last_day: str | None) -> bool:
     except InputError:
         return False
     return bool(theirs and last_day and theirs > last_day)
+
+
+def _in_lower_case(names: list[str]) -> list[str]:
+    return [name.lower() for name in names]

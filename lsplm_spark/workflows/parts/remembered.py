@@ -4,8 +4,8 @@ import hashlib
 import re
 from typing import Any
 
-from lsplm_spark.spark.tables.sources import query_of
-from lsplm_spark.workflows.parts.config import Config
+from lsplm_spark.config.file import Config
+from lsplm_spark.engines.addresses import query_of
 
 # The options of Spark's readers that say how a file is written. Any other may be a credential.
 _READING = {

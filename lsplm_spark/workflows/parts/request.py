@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from pyspark.sql import SparkSession
-
+from lsplm_spark.config.data import Data
+from lsplm_spark.config.file import validated
+from lsplm_spark.config.window import DayRange
+from lsplm_spark.engines.interface import Engine
+from lsplm_spark.engines.local.engine import LocalEngine, is_local_path
 from lsplm_spark.errors import InputError
-from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.artifact import Artifact, read_manifest
 from lsplm_spark.model.location import Location
-from lsplm_spark.model.store import open_model
-from lsplm_spark.spark.hadoop import locate
-from lsplm_spark.spark.tables.days import DayRange
-from lsplm_spark.spark.tables.settings import Data
-from lsplm_spark.workflows.parts.config import validated
+from lsplm_spark.model.store import find_model, open_model
+from lsplm_spark.model.training import RunRecord, TrainingRecord
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,27 @@ class Request:
     days: int = 1  # that end with `day`
 
 
-def open_request(spark: SparkSession, request: Request) -> tuple[Location, Artifact, Data, DayRange | None]:
+def open_request(engine: Engine, request: Request) -> tuple[Location, Artifact, Data, DayRange | None]:
     """The model's folder, the model, how its input is read, and the day to read."""
-    folder, model = open_model(locate(spark, request.model))
-    run = model.training.run
+    folder, model = open_model(engine.locate(request.model))
+    data = _data_of(folder, model.training.run, request)
+    data = data.with_lists(column.name for column in model.encoder.inputs if column.separator)
+    if request.day and not data.date:
+        raise InputError("--date needs the name of the date column. Set data.date in a file, and pass it as --conf.")
+    window = DayRange(data.date, request.day, request.days) if data.date and request.day else None
+    return folder, model if request.use_position else model.without_position(), data, window
+
+
+def local_data_of(request: Request) -> Data | None:
+    """How the input is read, if that can be told before there is an engine: where the model is on this machine."""
+    store = LocalEngine().locate(request.model)
+    if not (is_local_path(request.model) and store.exists()):
+        return None
+    folder = find_model(store)
+    return _data_of(folder, TrainingRecord.from_json(read_manifest(folder).get("training", {})).run, request)
+
+
+def _data_of(folder: Location, run: RunRecord | None, request: Request) -> Data:
     remembered = {"train": request.input} | (run.section("data", Data.model_fields) if run else {})
     if "label" not in remembered:  # an estimator's model has only its Params to go by
         parts = [name for name in (folder / "metadata").names() if name.startswith("part-")]
@@ -38,10 +55,6 @@ def open_request(spark: SparkSession, request: Request) -> tuple[Location, Artif
         remembered = remembered | {"label": saved.get("labelCol", "label")}
     given = request.data or {}
     data = validated(Data, remembered | given, "--conf, [data]")
-    data = data.with_lists(column.name for column in model.encoder.inputs if column.separator)
     if "negative" not in given and data.positive != remembered.get("positive", []):
-        data = data.model_copy(update={"negative": []})
-    if request.day and not data.date:
-        raise InputError("--date needs the name of the date column. Set data.date in a file, and pass it as --conf.")
-    window = DayRange(data.date, request.day, request.days) if data.date and request.day else None
-    return folder, model if request.use_position else model.without_position(), data, window
+        return data.model_copy(update={"negative": []})
+    return data

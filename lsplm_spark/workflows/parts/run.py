@@ -5,17 +5,15 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
 
-from pyspark.sql import SparkSession
-
+from lsplm_spark.config.file import Config
 from lsplm_spark.core.settings import Settings
+from lsplm_spark.engines.interface import Engine
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.model.store import Store
-from lsplm_spark.spark.hadoop import locate
-from lsplm_spark.spark.optimise.training import needs_of
-from lsplm_spark.spark.prepare.training_set import TrainingSet, prepare, validation_parcels
-from lsplm_spark.spark.tables.split import Precedent, Split, read_window
-from lsplm_spark.workflows.parts.config import Config
+from lsplm_spark.pipeline.optimise.training import needs_of
+from lsplm_spark.pipeline.prepare.training_set import TrainingSet, prepare, validation_parcels
+from lsplm_spark.pipeline.read.split import Precedent, Split, read_window
 from lsplm_spark.workflows.parts.live import Live, is_newer, load_live
 
 
@@ -39,25 +37,18 @@ class Run:
         """For a live model that came after `prepare`, the validation rows are read once more."""
         assert self.live is not None
         config, live, night = self.config, self.live.model.encoder, self.split.night
-        day, spark = date.fromisoformat(night) if night else None, data.parcels.sparkSession
+        day = date.fromisoformat(night) if night else None
         precedent = Precedent(live.inputs, self.split.drawn_by)
-        with read_window(spark, config.data, config.features, day, precedent, config.model.automatic) as again:
+        with read_window(data.engine, config.data, config.features, day, precedent, config.model.automatic) as again:
             yield replace(data, parcels=validation_parcels(again.rows, data.encoder, live))
 
     def prepare(self, settings: Settings, encoder: Encoder | None = None) -> AbstractContextManager[TrainingSet]:
         rows, live = self.split.rows, self.live.model.encoder if self.live else None
-        needs = needs_of(
-            rows.frame.sparkSession.sparkContext,
-            settings,
-            bool(rows.features.position),
-            rows.survey.rows,
-            self.config.training.partitions,
-        )
-        return prepare(rows, needs, encoder, live)
+        return prepare(rows, needs_of(rows, settings, self.config.training.partitions), encoder, live)
 
 
-def open_store(spark: SparkSession, config: Config) -> Store:
-    store = Store(locate(spark, config.output.models))
+def open_store(engine: Engine, config: Config) -> Store:
+    store = Store(engine.locate(config.output.models))
     if store.root.exists() and not store.root.is_folder():
         raise InputError(f"output.models: {store.root} is a file. Name a folder.")
     store.require_room(None)
@@ -65,10 +56,10 @@ def open_store(spark: SparkSession, config: Config) -> Store:
 
 
 @contextmanager
-def open_run(spark: SparkSession, config: Config, day: date | None) -> Iterator[Run]:
-    store = open_store(spark, config)
+def open_run(engine: Engine, config: Config, day: date | None) -> Iterator[Run]:
+    store = open_store(engine, config)
     live = load_live(store, version := store.live())
     precedent = Precedent(live.model.encoder.inputs, live.drawn_by) if live else Precedent()
-    with read_window(spark, config.data, config.features, day, precedent, config.model.automatic) as split:
+    with read_window(engine, config.data, config.features, day, precedent, config.model.automatic) as split:
         store.require_room(split.night)
         yield Run(config.model_copy(update={"data": split.data}), split, store, version, live).with_present_live()

@@ -6,7 +6,6 @@ from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from lsplm_spark.features.working_columns import PROMOTION, STOPPING
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.assessment import FORECAST, Assessment
 from lsplm_spark.model.drift import usual_health
@@ -14,12 +13,12 @@ from lsplm_spark.model.fitted import Fit
 from lsplm_spark.model.seen import SEEN
 from lsplm_spark.model.store import REPORT, REPORT_PAGE, RESULT, as_json
 from lsplm_spark.model.training import Metrics
+from lsplm_spark.pipeline.evaluate.assess import assess
+from lsplm_spark.pipeline.evaluate.calibration import levelled
+from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 from lsplm_spark.report.anonymity import anonymised
 from lsplm_spark.report.content import Summary, build_report, summarise
 from lsplm_spark.report.html import render_html
-from lsplm_spark.spark.evaluate.assess import assess, assess_in_sample
-from lsplm_spark.spark.evaluate.calibration import levelled
-from lsplm_spark.spark.prepare.training_set import TrainingSet
 from lsplm_spark.workflows.parts.remembered import without_secrets
 from lsplm_spark.workflows.parts.run import Run
 from lsplm_spark.workflows.publish.history import judge_window
@@ -47,6 +46,7 @@ class Result:
 
     model: str  # the version's folder
     version: str
+    engine: str
     promoted: bool
     reason: str | None  # why not
     date: str | None
@@ -87,6 +87,7 @@ def publish(run: Run, candidate: Candidate) -> Result:
     result = Result(
         model=without_secrets(str(store.folder(version))),
         version=version,
+        engine=data.engine.name,
         promoted=promoted,
         reason=None if promoted else f"{'; '.join(verdict.refusals or [_OVERTAKEN])}. To overrule, run `{overrule}`",
         date=split.night,
@@ -130,8 +131,6 @@ def _examine(run: Run, data: TrainingSet, fit: Fit) -> tuple[Fit, Assessment, Ev
 def _assess(run: Run, data: TrainingSet, fit: Fit) -> Assessment:
     """Its explanations are for the report, so they name no person."""
     shown, live = replace(fit, model=_anonymised(run, data, fit.model)), run.live
-    if not data.extent.rows[[STOPPING, PROMOTION]].any():
-        return assess_in_sample(data, shown)
     return assess(data, shown, run.split.promotion_below, live.as_rival(run.split) if live else None)
 
 

@@ -8,7 +8,7 @@ from lsplm_spark.model.assessment import FORECAST, Part
 from lsplm_spark.model.drift import daily_unseen
 from lsplm_spark.model.health import usual_ranges
 from lsplm_spark.model.training import RunRecord
-from lsplm_spark.spark.prepare.training_set import TrainingSet
+from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 from lsplm_spark.workflows.parts.remembered import remembered
 from lsplm_spark.workflows.parts.run import Run
 from lsplm_spark.workflows.publish.history import days_to_remember

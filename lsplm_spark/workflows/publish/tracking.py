@@ -12,10 +12,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from lsplm_spark.config.file import Tracking, flattened
+from lsplm_spark.errors import first_line
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.location import LocalLocation
-from lsplm_spark.spark.failures import first_line
-from lsplm_spark.workflows.parts.config import Tracking, flattened
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,116 @@
+"""The `[data]` section of a configuration. docs/configuration.md explains each key."""
+
+import datetime
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
+
+from lsplm_spark.config.labels import Classes, canonical
+from lsplm_spark.core.settings import Section
+
+Name = Annotated[str, Field(min_length=1)]
+LabelValues = Annotated[
+    list[str], BeforeValidator(lambda given: [str(value) for value in (given if isinstance(given, list) else [given])])
+]
+Days = Annotated[
+    list[datetime.date],
+    BeforeValidator(lambda given: [_as_day(value) for value in (given if isinstance(given, list) else [given])]),
+]
+
+
+def _as_day(value: object) -> datetime.date:
+    try:
+        return datetime.date.fromisoformat(str(value).strip())
+    except ValueError:
+        raise ValueError(f'"{value}" is no day. Write it as 2026-12-24.') from None
+
+
+class Reading(Section):
+    """The keys of `[data]` that say how files are read."""
+
+    format: Literal["parquet", "orc", "csv", "tsv", "json", "libsvm"] | None = None
+    options: dict[str, str | bool | int | float] = Field(default_factory=dict)
+    columns: list[str] = Field(default_factory=list)
+    skip_malformed: bool = False
+    _lists: frozenset[str] = PrivateAttr(frozenset())
+
+    def with_lists(self, names: Iterable[str]) -> Self:
+        """For data in which these columns hold lists, so that 1,7 is no number there."""
+        reading = self.model_copy()
+        reading._lists = frozenset(map(str.lower, names))
+        return reading
+
+    def holds_lists(self, name: str) -> bool:
+        return name.lower() in self._lists
+
+    @property
+    def reader_options(self) -> dict[str, str]:
+        """As text, under keys in lower case."""
+        return {
+            key.lower(): str(value).lower() if isinstance(value, bool) else str(value)
+            for key, value in self.options.items()
+        }
+
+    @property
+    def is_headless(self) -> bool:
+        header = self.reader_options.get("header", "").lower()
+        return header == "false" or (bool(self.columns) and header != "true")
+
+    @property
+    def optional_column(self) -> str | None:
+        """The one of `columns` that a file with a field too few is taken to lack."""
+        return None
+
+
+class Data(Reading):
+    train: Name
+    validation: Name | None = None
+    label: Name
+    positive: LabelValues = Field(default_factory=list)
+    negative: LabelValues = Field(default_factory=list)
+    session: Name | None = None
+    user: Name | None = None
+    weight: Name | None = None
+    impressions: Name | None = None
+    ids: list[Name] = Field(default_factory=list)
+    date: Name | None = None
+    window_days: int = Field(default=7, ge=1, le=3660)
+    max_missing_days: int = Field(default=0, ge=0)
+    exclude_days: Days = Field(default_factory=list)
+    half_life_days: float | None = Field(default=None, gt=0)
+    where: Name | None = None
+    holdout: float = Field(default=0.1, ge=0, le=0.5)
+    keep_negatives: float = Field(default=1.0, gt=0, le=1)
+
+    @property
+    def classes(self) -> Classes:
+        return Classes(tuple(self.positive), tuple(self.negative))
+
+    @property
+    def outcome(self) -> str:
+        """What a model of this data predicts, in words that are equal where the outcomes are."""
+        clicks = sorted(canonical(self.positive or ["1"]))
+        return f'"{self.label.strip().lower()}"' + ("" if clicks == ["1"] else f" = {' or '.join(clicks)}")
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The columns that these keys name."""
+        keys = "label", "session", "user", "weight", "impressions"
+        return {key: name for key in keys if (name := getattr(self, key))}
+
+    @property
+    def optional_column(self) -> str | None:
+        return self.label
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.negative and not self.positive:
+            raise ValueError("negative is set without positive. Name the click's value too.")
+        if self.half_life_days and not self.date:
+            raise ValueError("half_life_days needs date, the name of the date column. Set it.")
+        if self.exclude_days and not self.date:
+            raise ValueError("exclude_days needs date, the name of the date column. Set it.")
+        if self.impressions and self.positive:
+            raise ValueError("With impressions, the label counts clicks. Remove positive.")
+        return self

@@ -1,0 +1,1 @@
+"""What both engines know of files: their formats, and text as people save it."""

@@ -1,0 +1,219 @@
+"""What the pipeline asks of an engine: to scan, group, keep, map and write. An engine knows nothing of clicks.
+
+The functions that an engine maps may run in another process, so they hold plain values, and never a `Table`.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import date
+from typing import Any, Protocol, Self, TypeVar
+
+import pyarrow as pa
+
+from lsplm_spark.config.data import Reading
+from lsplm_spark.config.window import DayRange
+from lsplm_spark.engines.memory import MemoryPlan
+from lsplm_spark.model.location import Location
+
+Batches = Iterator[pa.RecordBatch]  # none of them empty
+Parcel = tuple[int, int, Any]  # its kind, the partition that it is for, and its content
+
+
+@dataclass(frozen=True)
+class Pruning:
+    """Which values of a date column may be wanted. Null always may."""
+
+    column: str
+    pattern: str  # that a wanted text or number matches
+    first: date  # a wanted date or time lies between these two, which count too
+    last: date
+
+
+@dataclass(frozen=True)
+class Files:
+    address: str  # as the user wrote it
+    paths: list[str]  # files, folders or patterns
+    base: str | None  # the folder above the paths, where their names hold a column's values
+    format: str
+    reading: Reading
+
+
+@dataclass(frozen=True)
+class Scan:
+    table: "Table"
+    lines: int = 0  # of text files, the sound ones
+    malformed: int = 0
+
+
+class Shared(Protocol):
+    """A value that all tasks read."""
+
+    @property
+    def value(self) -> Any: ...
+
+    def destroy(self) -> None: ...
+
+
+class TaskReports(Protocol):
+    """What tasks find beside their rows. A task that runs twice counts once."""
+
+    def put(self, place: int, report: Any) -> None: ...
+
+    def in_order(self) -> list[Any]: ...
+
+
+class Partitions(Protocol):
+    """Python objects in numbered partitions. They are computed whenever they are read, unless they are kept."""
+
+    @property
+    def count(self) -> int: ...
+
+    def map(self, function: Callable[[int, Iterable[Any]], Iterable[Any]]) -> Self:
+        """`function` gets a partition's number and its objects."""
+
+    def shuffled(self, count: int, cleanup: ExitStack) -> Self:
+        """Of pairs (target, content). Each target gets its contents in the order of the partitions they come from."""
+
+    def kept(self, cleanup: ExitStack, hot: bool = False) -> Self:
+        """Computed once. What is `hot` will be read many times."""
+
+    def collect(self) -> list[Any]:
+        """In the order of the partitions."""
+
+    def __add__(self, later: Self) -> Self: ...
+
+
+class Parcels(Protocol):
+    """Several kinds of results of one read."""
+
+    def unpack(self, kind: int, cleanup: ExitStack) -> Partitions:
+        """The contents of one kind. One that has targets arrives there, in a fixed order."""
+
+    def collect(self, kind: int) -> list[Any]: ...
+
+    def kept(self, cleanup: ExitStack) -> Self: ...
+
+    def __add__(self, later: Self) -> Self: ...
+
+
+class Table(Protocol):
+    """Rows in numbered partitions. They are read whenever they are needed, unless they are kept."""
+
+    @property
+    def engine(self) -> "Engine": ...
+
+    @property
+    def schema(self) -> pa.Schema: ...
+
+    def pick(self, places: Sequence[int], names: Sequence[str]) -> Self:
+        """The columns at these places, under new names."""
+
+    def with_field(self, name: str, column: str, steps: Sequence[str]) -> Self:
+        """With a column for a field of a struct, or for the value that a map has for a key."""
+
+    def with_condition(self, name: str, sql: str) -> Self:
+        """With a column that says whether a row meets the condition."""
+
+    def where(self, sql: str) -> Self: ...
+
+    def pruned(self, pruning: Pruning) -> Self:
+        """Without those of the unwanted rows that are cheap to leave out."""
+
+    def limit(self, rows: int) -> Self:
+        """In one partition."""
+
+    def with_equal_rows_together(self, keys: Sequence[str], order: Sequence[str], tasks: int) -> Self:
+        """Rows that are equal in `keys` follow each other, sorted by `order`, and otherwise in a fixed order."""
+
+    def grouped(self, column: str | None, large: Collection[int], tasks: int) -> Self:
+        """In a fixed order, in which rows with one id in `column` follow each other.
+
+        Rows without an id, and those whose id has a hash in `large`, may be spread over the tasks.
+        """
+
+    @property
+    def in_fixed_order(self) -> bool:
+        """Whether a partition that is computed again gives its rows in the same order."""
+
+    def first_rows(self, rows: int, filled: Sequence[str] = ()) -> pa.Table:
+        """With `filled`, of those in which one of these columns is neither null nor an empty array or map."""
+
+    def largest(self, column: str) -> pa.Array:
+        """One value, which is null if there is none."""
+
+    def count(self) -> int: ...
+
+    def collect(self, function: Callable[[Batches], Iterable[Any]]) -> list[Any]:
+        """What `function` yields for each partition, in their order."""
+
+    def pack(self, function: Callable[[int, Batches], Iterable[Parcel]], targets: Mapping[int, int]) -> Parcels:
+        """`function` gets a partition's number and its rows. `targets` gives some kinds a number of partitions."""
+
+    def map_rows(self, function: Callable[[int, Batches], Batches], kept: Sequence[int], added: pa.Schema) -> Self:
+        """`function` yields batches that have the columns at the places `kept`, and then the `added` ones."""
+
+    def spread(self) -> Self:
+        """Over all cores, for rows that are much work each."""
+
+    def kept(self, cleanup: ExitStack) -> Self: ...
+
+    def __add__(self, later: Self) -> Self: ...
+
+    def files(self) -> list[str]:
+        """Those that it reads."""
+
+    def write(self, folder: Location, format: str, packed: bool = False) -> None:
+        """To a new folder. Text goes into one file, which may be `packed` with gzip."""
+
+
+AnyTable = TypeVar("AnyTable", bound=Table)
+
+
+class Catalog(Protocol):
+    """Named tables and queries."""
+
+    def read(self, name: str, pruning: Pruning | None) -> Table: ...
+
+    def query(self, sql: str) -> Table: ...
+
+    def partition_values(self, name: str, column: str) -> list[str]:
+        """Those that are known without a scan."""
+
+    def folder_of(self, name: str) -> str | None:
+        """None for a view, and for a table that does not exist."""
+
+    def is_read_by(self, name: str, table: Any) -> bool: ...
+
+    def require_own(self, name: str, day: DayRange | None) -> None: ...
+
+    def require_fit(self, name: str, day: DayRange | None, scores: Any) -> None: ...
+
+    def write(self, name: str, day: DayRange | None, scores: Any, rows: int, version: str) -> None: ...
+
+
+class Engine(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def time_zone(self) -> str:
+        """In which a moment is given its day."""
+
+    @property
+    def catalog(self) -> Catalog: ...
+
+    def locate(self, address: str) -> Location: ...
+
+    def scan(self, files: Files, cleanup: ExitStack | None) -> Scan:
+        """Checking text files takes a read of its own. With `cleanup`, that read keeps them until it closes."""
+
+    def share(self, value: Any) -> Shared: ...
+
+    def task_reports(self) -> TaskReports: ...
+
+    def shuffle_tasks(self, rows: int) -> int: ...
+
+    def training_partitions(self, rows: int) -> int: ...
+
+    def require_memory(self, plan: MemoryPlan) -> None: ...

@@ -1,0 +1,81 @@
+"""The files under some paths, and the columns that the names of their folders give, as Spark finds them."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+
+from lsplm_spark.engines.files.faults import no_rows
+from lsplm_spark.engines.files.formats import partition_values_in, visible
+from lsplm_spark.engines.interface import Files
+from lsplm_spark.engines.local.fragments import Columns, Fragment
+from lsplm_spark.model.location import LocalLocation
+
+_SPELLINGS = {pa.int32(): r"-?\d{1,9}", pa.int64(): r"-?\d{1,18}", pa.date32(): r"\d{4}-\d\d-\d\d"}
+_SPELLINGS[pa.float64()] = r"-?\d{1,15}(\.\d+)?"
+
+
+@dataclass(frozen=True)
+class Listing:
+    partition_values: dict[str, dict[str, str | None]]  # by file
+
+    @classmethod
+    def of(cls, source: Files) -> "Listing":
+        found = {}
+        for path in map(local_path, source.paths):
+            for root in map(Path, [path] if Path(path).exists() else sorted(glob.glob(path))):
+                for file in _files_in(root):
+                    folders = file.parent.relative_to(source.base or root) if root.is_dir() else ""
+                    found[str(file)] = partition_values_in(str(folders))
+        if not found:
+            raise no_rows(source.address)
+        return cls(found)
+
+    @property
+    def files(self) -> list[str]:
+        return list(self.partition_values)
+
+    def with_partition_columns(
+        self, schema: pa.Schema, fragments: Sequence[Fragment]
+    ) -> tuple[pa.Schema, list[Fragment]]:
+        """They come last, in the place of any column that the files hold under the same name."""
+        names = dict.fromkeys(name for values in self.partition_values.values() for name in values)
+        fields = [pa.field(name, self._type_of(name)) for name in names]
+        stored = [place for place, name in enumerate(schema.names) if name.lower() not in map(str.lower, names)]
+
+        def read(fragment: Fragment, wanted: Sequence[int]) -> Iterator[Columns]:
+            texts = self.partition_values[fragment.files[0]]
+            values = [pa.scalar(texts.get(field.name), pa.string()).cast(field.type) for field in fields]
+            from_file = [stored[at] for at in wanted if at < len(stored)]
+            for columns in fragment.read(from_file):
+                own, rows = iter(columns), len(columns[-1])
+                yield [next(own) if at < len(stored) else pa.repeat(values[at - len(stored)], rows) for at in wanted]
+
+        extended = [
+            replace(each, read=partial(read, each), partition_values=self.partition_values[each.files[0]])
+            for each in fragments
+        ]
+        return pa.schema([*map(schema.field, stored), *fields]), extended
+
+    def _type_of(self, name: str) -> pa.DataType:
+        texts = {text for values in self.partition_values.values() if (text := values.get(name))}
+        fitting = (kind for kind, pattern in _SPELLINGS.items() if all(re.fullmatch(pattern, text) for text in texts))
+        return next(fitting, pa.string())
+
+
+def local_path(address: str) -> str:
+    return os.path.abspath(re.sub(r"^file:(//)?(?=/)", "", address))
+
+
+def _files_in(path: Path) -> Iterator[Path]:
+    """A folder inside another holds data only if its name gives a column's value."""
+    if not path.is_dir():
+        yield path
+    for name in visible(LocalLocation(path)):
+        if "=" in name or not (path / name).is_dir():
+            yield from _files_in(path / name)

@@ -1,0 +1,168 @@
+"""Rows that this process reads. Each method is described in `engines/interface.py`."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lsplm_spark.engines.interface import Batches, Engine, Parcel, Pruning
+from lsplm_spark.engines.local import file_writing
+from lsplm_spark.engines.local.fragments import FRAGMENT_ROWS, Columns, Fragment, Reader, in_partitions, joined
+from lsplm_spark.engines.local.grouping import Keys, sorted_by
+from lsplm_spark.engines.local.partitions import LocalParcels, LocalPartitions, cores
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.fields import arrow_field, spelt
+from lsplm_spark.features.row_hashes import hash_columns, hash_ids
+from lsplm_spark.model.location import Location
+
+
+@dataclass(frozen=True)
+class LocalTable:
+    engine: Engine
+    schema: pa.Schema
+    fragments: Sequence[Fragment]
+    in_fixed_order = True
+
+    def pick(self, places: Sequence[int], names: Sequence[str]) -> "LocalTable":
+        def read(source: Reader, wanted: Sequence[int]) -> Iterable[Columns]:
+            return source([places[at] for at in wanted])
+
+        types = self.schema.types
+        return self._derived(pa.schema(zip(names, (types[place] for place in places), strict=True)), read)
+
+    def with_field(self, name: str, column: str, steps: Sequence[str]) -> "LocalTable":
+        parent, added = self.schema.get_field_index(column), len(self.schema)
+
+        def field_of(values: pa.Array) -> pa.Array:
+            return arrow_field(values, list(steps))
+
+        def read(source: Reader, wanted: Sequence[int]) -> Iterator[Columns]:
+            for columns in source([parent if at == added else at for at in wanted]):
+                yield [field_of(values) if at == added else values for at, values in zip(wanted, columns, strict=True)]
+
+        kind = field_of(pa.nulls(1, self.schema.types[parent])).type
+        return self._derived(self.schema.append(pa.field(name, kind)), read)
+
+    def with_condition(self, name: str, sql: str) -> "LocalTable":
+        return self.where(sql)
+
+    def where(self, sql: str) -> "LocalTable":
+        raise InputError("SQL needs Spark. Pass --engine spark.")
+
+    def pruned(self, pruning: Pruning) -> "LocalTable":
+        """By the names of folders."""
+
+        def may_matter(fragment: Fragment) -> bool:
+            value = fragment.partition_values.get(spelt(pruning.column, fragment.partition_values) or "")
+            return value is None or bool(re.search(pruning.pattern, value))
+
+        return replace(self, fragments=list(filter(may_matter, self.fragments)))
+
+    def limit(self, rows: int) -> "LocalTable":
+        whole = joined(self.fragments)
+
+        def read(places: Sequence[int]) -> Iterator[Columns]:
+            left = rows
+            for columns in whole.read(places):
+                yield [values[:left] for values in columns]
+                if (left := left - len(columns[0])) <= 0:
+                    return
+
+        return replace(self, fragments=[Fragment(read, min(rows, whole.rows), whole.files)])
+
+    def with_equal_rows_together(self, keys: Sequence[str], order: Sequence[str], tasks: int) -> "LocalTable":
+        return self._sorted(lambda batch, _: hash_columns([batch[name] for name in keys]), order, tasks)
+
+    def grouped(self, column: str | None, large: Collection[int], tasks: int) -> "LocalTable":
+        def keys(batch: pa.RecordBatch, number: int) -> NDArray[np.int64]:
+            hashes = hash_ids(batch[column] if column else pa.nulls(len(batch)))
+            is_large = pc.is_in(hashes, pa.array(large, pa.int64()))
+            return pc.if_else(is_large, number, hashes.fill_null(number)).to_numpy()
+
+        return self._sorted(keys, [], tasks)
+
+    def first_rows(self, rows: int, filled: Sequence[str] = ()) -> pa.Table:
+        found = self.schema.empty_table()
+        for batch in self._batches(joined(self.fragments)):
+            chosen = batch.filter(reduce(pc.or_, (_is_filled(batch[name]) for name in filled))) if filled else batch
+            found = pa.concat_tables([found, pa.Table.from_batches([chosen])])
+            if len(found) >= rows:
+                break
+        return found[:rows]
+
+    def largest(self, column: str) -> pa.Array:
+        narrow = self.pick([self.schema.get_field_index(column)], [column])
+        found = narrow.collect(lambda batches: (pc.max(batch[column]) for batch in batches))
+        return pa.repeat(pc.max(pa.array(found, narrow.schema.types[0])), 1)
+
+    def count(self) -> int:
+        return sum(self.pick([0], ["first"]).collect(partial(map, len)))
+
+    def collect(self, function: Callable[[Batches], Iterable[object]]) -> list:
+        return self._partitions().map(lambda _, batches: function(iter(batches))).collect()
+
+    def pack(self, function: Callable[[int, Batches], Iterable[Parcel]], targets: Mapping[int, int]) -> LocalParcels:
+        def run(partition: Fragment, place: int) -> Iterable[Parcel]:
+            return function(place, self._batches(partition))
+
+        return LocalParcels([partial(run, partition) for partition in in_partitions(self.fragments)], targets)
+
+    def map_rows(
+        self, function: Callable[[int, Batches], Batches], kept: Sequence[int], added: pa.Schema
+    ) -> "LocalTable":
+        schema = pa.schema([*(self.schema.field(place) for place in kept), *added])
+        return self._of(schema, self._partitions().map(lambda place, batches: function(place, iter(batches))))
+
+    def spread(self) -> "LocalTable":
+        count = cores()
+
+        def deal(_: int, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.RecordBatch]]:
+            for batch in batches:
+                yield from enumerate(map(batch.take, np.array_split(np.arange(len(batch)), count)))
+
+        return self._of(self.schema, self._partitions().map(deal).shuffled(count))
+
+    def kept(self, cleanup: ExitStack) -> "LocalTable":
+        return self._of(self.schema, self._partitions().kept())
+
+    def __add__(self, later: "LocalTable") -> "LocalTable":
+        return replace(self, fragments=[*self.fragments, *later.fragments])
+
+    def files(self) -> list[str]:
+        return sorted(set(joined(self.fragments).files))
+
+    def write(self, folder: Location, format: str, packed: bool = False) -> None:
+        file_writing.write_files(self.schema, self._partitions(), str(folder), format, packed)
+
+    def _batches(self, fragment: Fragment) -> Batches:
+        for columns in fragment.read(range(len(self.schema))):
+            if len(columns[0]):
+                yield pa.RecordBatch.from_arrays(columns, schema=self.schema)
+
+    def _partitions(self) -> LocalPartitions:
+        return LocalPartitions([partial(self._batches, partition) for partition in in_partitions(self.fragments)])
+
+    def _of(self, schema: pa.Schema, batches: LocalPartitions) -> "LocalTable":
+        """Each partition counts as full, so that it stays a partition."""
+        whole = joined(self.fragments)
+        rows = max(whole.rows // max(batches.count, 1), FRAGMENT_ROWS)
+        return LocalTable(self.engine, schema, [Fragment.of(task, rows, whole.files) for task in batches.tasks])
+
+    def _derived(self, schema: pa.Schema, read: Callable[[Reader, Sequence[int]], Iterable[Columns]]) -> "LocalTable":
+        fragments = [replace(fragment, read=partial(read, fragment.read)) for fragment in self.fragments]
+        return LocalTable(self.engine, schema, fragments)
+
+    def _sorted(self, keys: Keys, order: Sequence[str], tasks: int) -> "LocalTable":
+        return self._of(self.schema, sorted_by(self._partitions(), keys, order, tasks))
+
+
+def _is_filled(values: pa.Array) -> pa.BooleanArray:
+    if not hasattr(values, "offsets"):
+        return values.is_valid()
+    return pc.and_(values.is_valid(), pa.array(np.diff(values.offsets.to_numpy()) > 0))

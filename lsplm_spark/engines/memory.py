@@ -1,0 +1,68 @@
+"""What a model of a given size needs, held against what there is."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from lsplm_spark.errors import InputError
+
+log = logging.getLogger(__name__)
+
+MIB = 2**20
+_GROUP_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+_SMALLER = "or lower features.max_features or model.regions"
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    """Bytes at the peak. docs/performance.md derives them."""
+
+    features: int
+    partitions: int
+    gradient: int
+    collected: int  # that the driver receives at once
+    driver_python: int
+    task_python: int
+
+
+@dataclass(frozen=True)
+class Demand:
+    what: str
+    needed: int
+    given: int  # 0 for no limit
+    remedy: str
+
+
+def on_this_machine(plan: MemoryPlan, tasks: int) -> Demand:
+    """Of the driver, and of the `tasks` that run beside it."""
+    needed = plan.driver_python + min(plan.partitions, tasks) * plan.task_python
+    return Demand("Python on the driver's machine", needed, machine_memory(), "Use a larger machine or container")
+
+
+def require(plan: MemoryPlan, demands: list[Demand]) -> None:
+    """Refuse a plan that cannot fit, and log one that comes close."""
+    limited = [demand for demand in demands if demand.given]
+    is_close = any(demand.needed > demand.given / 2 for demand in limited)
+    needs = ", ".join(f"{demand.what}: {_size(demand.needed)}" for demand in demands)
+    log.log(
+        logging.INFO if is_close else logging.DEBUG, "Memory plan for %s features. %s.", f"{plan.features:,}", needs
+    )
+    shortfalls = [
+        f"{demand.what} needs {_size(demand.needed)} and has {_size(demand.given)}. {demand.remedy}, {_SMALLER}."
+        for demand in limited
+        if demand.needed > demand.given
+    ]
+    if shortfalls:
+        raise InputError(f"A model of {plan.features:,} features will not fit. " + " ".join(shortfalls))
+
+
+def machine_memory() -> int:
+    """Inside a container, its own limit."""
+    limits = (Path(file).read_text().strip() for file in _GROUP_LIMITS if Path(file).exists())
+    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def _size(size: int) -> str:
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / MIB:.1f} MiB"

@@ -1,0 +1,88 @@
+"""The tables of Spark's catalog, and queries over them. Each method is described in `engines/interface.py`."""
+
+import re
+from dataclasses import dataclass, replace
+
+from pyspark.errors import AnalysisException, IllegalArgumentException
+from pyspark.sql import DataFrame, SparkSession
+
+from lsplm_spark.config.window import DayRange
+from lsplm_spark.engines.files.formats import partition_values_in
+from lsplm_spark.engines.interface import Engine, Pruning
+from lsplm_spark.engines.spark.columns import TIME_TYPES, find, type_of
+from lsplm_spark.engines.spark.table import SparkTable
+from lsplm_spark.engines.spark.targets.mark import require_own_table
+from lsplm_spark.engines.spark.targets.shape import describe_table, provider_of, require_fit
+from lsplm_spark.engines.spark.targets.writing import write_table
+from lsplm_spark.errors import InputError, first_line
+
+
+@dataclass(frozen=True)
+class SparkCatalog:
+    engine: Engine
+    spark: SparkSession
+
+    def read(self, name: str, pruning: Pruning | None) -> SparkTable:
+        table = SparkTable(self.engine, self._frame(name))
+        if pruning is None:
+            return table
+        if (values := self._iceberg_partitions(name, pruning.column)) is None:
+            return table.pruned(pruning)
+        wanted = [row[0] for row in replace(table, frame=values).pruned(pruning).frame.collect()]
+        return replace(table, frame=table.frame.where(find(table.frame, pruning.column).isin(wanted)))
+
+    def query(self, sql: str) -> SparkTable:
+        """As a subquery, so that a statement such as `drop table` is refused and not run."""
+        try:
+            return SparkTable(self.engine, self.spark.sql(f"select * from (\n{sql}\n)"))
+        except AnalysisException as error:
+            raise InputError(f"The query cannot be run: {first_line(error)} It must be one Spark SQL SELECT.") from None
+
+    def partition_values(self, name: str, column: str) -> list[str]:
+        if (values := self._iceberg_partitions(name, column)) is not None:
+            return [str(row[0]) for row in values.collect()]
+        try:
+            partitions = [row[0] for row in self.spark.sql(f"show partitions {name}").collect()]
+        except AnalysisException:  # a view, or a table without partitions
+            partitions = []
+        if not partitions and provider_of(self.spark, name) == "delta":  # its log lists the files
+            partitions = self._frame(name).inputFiles()
+        found = (pair for path in partitions for pair in partition_values_in(path).items())
+        return [value for key, value in found if value and key.lower() == column.lower()]
+
+    def folder_of(self, name: str) -> str | None:
+        return describe_table(self.spark, name).get("Location") if self.spark.catalog.tableExists(name) else None
+
+    def is_read_by(self, name: str, table: SparkTable) -> bool:
+        plan = table.frame._jdf.queryExecution().analyzed().toString()
+        return bool(re.search(rf"(?im)SubqueryAlias (\w+\.)+{re.escape(name)}$", plan))
+
+    def require_own(self, name: str, day: DayRange | None) -> None:
+        require_own_table(self.spark, name, day)
+
+    def require_fit(self, name: str, day: DayRange | None, scores: SparkTable) -> None:
+        require_fit(scores.frame, name, day)
+
+    def write(self, name: str, day: DayRange | None, scores: SparkTable, rows: int, version: str) -> None:
+        write_table(scores.frame, rows, name, day, version)
+
+    def _frame(self, name: str) -> DataFrame:
+        try:
+            if not self.spark.catalog.tableExists(name):
+                raise InputError(f"The table {name} does not exist. Check its name and the metastore's settings.")
+            return self.spark.table(name)
+        except (AnalysisException, IllegalArgumentException) as error:
+            raise InputError(f"The table {name} cannot be read: {first_line(error)} Check its definition.") from None
+
+    def _iceberg_partitions(self, name: str, column: str) -> DataFrame | None:
+        """Of a table that is partitioned by a day's text or number. Iceberg prunes only by plain comparisons."""
+        if isinstance(type_of(self._frame(name), column), TIME_TYPES) or provider_of(self.spark, name) != "iceberg":
+            return None
+        full_name = name if "." in name else f"default.{name}"
+        try:
+            partitions = self.spark.table(f"{full_name}.partitions").select("partition.*")
+            values = partitions.select(find(partitions, column)).distinct()
+        except (AnalysisException, InputError):
+            return None
+        has_unpartitioned_files = not values.where(find(values, column).isNull()).isEmpty()
+        return None if has_unpartitioned_files else values

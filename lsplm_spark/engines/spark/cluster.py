@@ -1,0 +1,62 @@
+"""How large the cluster is, or is going to be, and how much memory it leaves to Python."""
+
+import re
+
+from pyspark import SparkConf
+
+from lsplm_spark.engines.memory import MIB
+from lsplm_spark.errors import InputError
+
+RESERVED = 1536 * MIB  # the address space that a worker's libraries take without using it
+_ROWS_A_TASK = 250_000  # under dynamic allocation, an executor for fewer costs more to start than it saves
+_MOST_TASKS = 2000
+
+
+def planned_tasks(conf: SparkConf, cores: int, rows: int) -> int:
+    """For a pass. `cores` are those of the executors that have registered so far, which may be one of many."""
+
+    def setting(key: str, default: int) -> int:
+        return int(conf.get(f"spark.{key}", str(default)))
+
+    cpus = setting("task.cpus", 1)
+    if conf.get("spark.master", "").startswith("local") or conf.contains("spark.default.parallelism"):
+        return max(cores // cpus, 1)
+    each = max(setting("executor.cores", 1) // cpus, 1)
+    if conf.get("spark.dynamicAllocation.enabled", "false").lower() == "true":
+        most = min(setting("dynamicAllocation.maxExecutors", _MOST_TASKS) * each, setting("cores.max", _MOST_TASKS))
+        return max(min(rows // _ROWS_A_TASK, most), cores // cpus, 1)
+    return max(setting("executor.instances", 1) * each, cores // cpus)
+
+
+def size_setting(conf: SparkConf, key: str, default: str, unit: str = "m") -> int:
+    """In bytes. Spark has checked the spelling."""
+    number, suffix = re.findall(r"(\d+)\s*([a-z]?)", conf.get(key, default).lower())[0]
+    return int(number) * 1024 ** "bkmgtp".index(suffix or unit)
+
+
+def python_budget(conf: SparkConf, side: str) -> int:
+    """What the container of the "driver" or of an "executor" has beside its heap. 0 where nothing enforces it."""
+    master, is_driver = conf.get("spark.master", ""), side == "driver"
+    if not master.startswith(("yarn", "k8s")) or (is_driver and conf.get("spark.submit.deployMode", "") != "cluster"):
+        return 0
+    # On Kubernetes in cluster mode, spark-submit sets this one to 0.4 for Python. In client mode nothing does.
+    factor = conf.get("spark.kubernetes.memoryOverheadFactor", "0.1") if master.startswith("k8s") else "0.1"
+    share = float(conf.get(f"spark.{side}.memoryOverheadFactor", factor)) * size_setting(
+        conf, f"spark.{side}.memory", "1g"
+    )
+    least = size_setting(conf, f"spark.{side}.minMemoryOverhead", "384m")
+    overhead = size_setting(conf, f"spark.{side}.memoryOverhead", "0") or max(int(share), least)
+    return overhead + (0 if is_driver else size_setting(conf, "spark.executor.pyspark.memory", "0"))
+
+
+def address_space(conf: SparkConf) -> int:
+    """What `spark.executor.pyspark.memory` caps each worker at. 0 for no cap."""
+    return size_setting(conf, "spark.executor.pyspark.memory", "0") // int(conf.get("spark.executor.cores", "1"))
+
+
+def check_address_space(conf: SparkConf) -> None:
+    if 0 < address_space(conf) < RESERVED:
+        raise InputError(
+            f"spark.executor.pyspark.memory caps each worker's address space at {address_space(conf) // MIB} MiB, "
+            f"and it needs {RESERVED // MIB} to start. Unset it, and raise spark.executor.memoryOverhead instead."
+        )

@@ -1,0 +1,46 @@
+"""Referring to a frame's columns, whatever characters their names hold, and their types in Arrow's terms."""
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import to_arrow_type
+
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.encoder import match_names
+
+TIME_TYPES = T.DateType, T.TimestampType, T.TimestampNTZType
+
+
+def named(name: str) -> Column:
+    """The column of exactly this name: a dot in it is no field access."""
+    return F.col("`" + name.replace("`", "``") + "`")
+
+
+def find(frame: DataFrame, name: str) -> Column:
+    """The column that a user means by `name`, or an error that offers the closest."""
+    return named(match_names([name], frame.columns)[name])
+
+
+def type_of(frame: DataFrame, name: str) -> T.DataType:
+    return frame.schema[match_names([name], frame.columns)[name]].dataType
+
+
+def by_place(frame: DataFrame) -> DataFrame:
+    """Under names that are safe in `mapInArrow`, which minds dots and backticks."""
+    return frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
+
+
+def arrow_type(kind: T.DataType) -> pa.DataType:
+    """A type that Arrow lacks counts as bytes, which give no features."""
+    if isinstance(kind, T.CharType | T.VarcharType):
+        return pa.string()
+    try:
+        return to_arrow_type(kind)
+    except TypeError:
+        return pa.binary()
+
+
+def error_when_read(error: InputError) -> Column:
+    """A column of text that fails only if something reads it."""
+    return F.raise_error(f"{InputError.__module__}.InputError: {error}").cast("string")

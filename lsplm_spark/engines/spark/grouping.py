@@ -1,0 +1,47 @@
+"""Shuffles that bring rows together, in an order that a lost executor does not change."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from lsplm_spark.engines.spark.columns import named
+
+_KEY, _ORDER, _PIECE = "__lsplm_key", "__lsplm_order", "__lsplm_piece"
+_PIECE_ROWS = 10_000
+
+
+def in_fixed_order(frame: DataFrame) -> bool:
+    """After a join or any other shuffle, a partition's rows come in the order in which they happen to arrive."""
+    plan = frame._jdf.queryExecution().executedPlan().toString()
+    return not re.search(r"\bExchange \w+(?i:partition)|JDBCRelation", plan)
+
+
+def with_equal_rows_together(frame: DataFrame, keys: Sequence[str], order: Sequence[str], tasks: int) -> DataFrame:
+    sortable = [named(name) for name in order if isinstance(frame.schema[name].dataType, T.AtomicType)]
+    keyed = _numbered(frame).withColumn(_KEY, _content_hash(frame, keys))
+    return keyed.repartition(tasks, _KEY).sortWithinPartitions(_KEY, *sortable, _ORDER).drop(_KEY, _ORDER)
+
+
+def grouped(frame: DataFrame, column: str | None, large: Collection[int], tasks: int) -> DataFrame:
+    ids = (named(column) if column else F.lit(None)).cast("string")
+    is_loose = ids.isNull() | F.xxhash64(ids).isin(list(large))
+    piece = F.when(is_loose, F.floor(F.col(_ORDER) / _PIECE_ROWS))
+    keyed = _numbered(frame).withColumns({_KEY: ids, _PIECE: piece})
+    return keyed.repartition(tasks, _KEY, _PIECE).sortWithinPartitions(_KEY, _ORDER).drop(_KEY, _ORDER, _PIECE)
+
+
+def _numbered(frame: DataFrame) -> DataFrame:
+    order = F.monotonically_increasing_id() if in_fixed_order(frame) else _content_hash(frame, frame.columns)
+    return frame.withColumn(_ORDER, order)
+
+
+def _content_hash(frame: DataFrame, names: Sequence[str]) -> Column:
+    """`xxhash64` refuses maps and skips nulls, so nested values go as text, and each column's place is hashed too."""
+    parts = []
+    for place, name in enumerate(names):
+        is_nested = not isinstance(frame.schema[name].dataType, T.AtomicType)
+        parts += [F.lit(place), named(name).cast("string") if is_nested else named(name)]
+    return F.xxhash64(*parts)

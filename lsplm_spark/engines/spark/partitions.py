@@ -1,0 +1,67 @@
+"""Python objects in an RDD."""
+
+import gc
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+from zipimport import zipimporter
+
+from pyspark import RDD, StorageLevel
+
+# PySpark's own MEMORY_AND_DISK is serialised and compressed, which every pass would pay to undo.
+_HOT = StorageLevel(useDisk=True, useMemory=True, useOffHeap=False, deserialized=True)
+
+
+@dataclass(frozen=True)
+class SparkPartitions:
+    rdd: RDD
+
+    @property
+    def count(self) -> int:
+        return self.rdd.getNumPartitions()
+
+    def map(self, function: Callable[[int, Iterable[Any]], Iterable[Any]]) -> "SparkPartitions":
+        return SparkPartitions(self.rdd.mapPartitionsWithIndex(function))
+
+    def shuffled(self, count: int, cleanup: ExitStack) -> "SparkPartitions":
+        moved = self.rdd.mapPartitionsWithIndex(_with_source).partitionBy(count, int)
+        cleanup.callback(moved.cleanShuffleDependencies)
+        return SparkPartitions(moved.mapPartitions(_by_source))
+
+    def kept(self, cleanup: ExitStack, hot: bool = False) -> "SparkPartitions":
+        cleanup.callback(self.rdd.persist(_HOT if hot else StorageLevel.DISK_ONLY).unpersist, blocking=True)
+        return self
+
+    def collect(self) -> list[Any]:
+        return self.rdd.mapPartitions(_and_trim_overhead).collect()
+
+    def __add__(self, later: "SparkPartitions") -> "SparkPartitions":
+        return SparkPartitions(self.rdd.union(later.rdd))
+
+
+def _with_source(source: int, pairs: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, tuple[int, Any]]]:
+    return ((target, (source, content)) for target, content in _and_trim_overhead(pairs))
+
+
+def _by_source(received: Iterable[tuple[int, tuple[int, Any]]]) -> list[Any]:
+    return [content for _, (_, content) in sorted(received, key=lambda entry: entry[1][0])]
+
+
+def _and_trim_overhead(results: Iterable[Any]) -> Iterator[Any]:
+    """Cut what a reused Python worker does between tasks. Each step saves 40 ms of an empty job's 165 ms."""
+    yield from results
+    # Before each task PySpark makes every cached importer read its whole zip again. An import recreates a dropped one.
+    for path, importer in list(sys.path_importer_cache.items()):
+        if isinstance(importer, zipimporter):
+            del sys.path_importer_cache[path]
+    _freeze_once()
+
+
+@cache
+def _freeze_once() -> None:
+    """PySpark collects garbage after each task, which would walk all of Numba's objects."""
+    gc.collect()
+    gc.freeze()

@@ -1,0 +1,151 @@
+"""Rows in a DataFrame. Each method is described in `engines/interface.py`."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cached_property, partial, reduce
+from operator import or_
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+from pyspark import StorageLevel, TaskContext
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_type
+
+from lsplm_spark.engines.interface import Batches, Engine, Parcel, Pruning
+from lsplm_spark.engines.spark import grouping, parcels
+from lsplm_spark.engines.spark.columns import TIME_TYPES, arrow_type, by_place, find, named, type_of
+from lsplm_spark.engines.spark.file_writing import write_files
+from lsplm_spark.engines.spark.parcels import SparkParcels
+from lsplm_spark.errors import InputError, first_line
+from lsplm_spark.model.location import Location
+
+_FEWEST_TASKS = 64  # each task sends the driver a result, so a table of very many files is summed up by fewer
+
+
+@dataclass(frozen=True)
+class SparkTable:
+    engine: Engine
+    frame: DataFrame
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.schema([(field.name, arrow_type(field.dataType)) for field in self.frame.schema])
+
+    def pick(self, places: Sequence[int], names: Sequence[str]) -> "SparkTable":
+        return replace(self, frame=by_place(self.frame).select([f"c{place}" for place in places]).toDF(*names))
+
+    def with_field(self, name: str, column: str, steps: Sequence[str]) -> "SparkTable":
+        return replace(self, frame=self.frame.withColumn(name, reduce(Column.__getitem__, steps, named(column))))
+
+    def with_condition(self, name: str, sql: str) -> "SparkTable":
+        self.where(sql)
+        return replace(self, frame=self.frame.withColumn(name, F.coalesce(F.expr(sql), F.lit(False))))
+
+    def where(self, sql: str) -> "SparkTable":
+        try:
+            return replace(self, frame=self.frame.where(F.expr(sql)))
+        except AnalysisException as error:
+            raise InputError(first_line(error)) from None
+
+    def pruned(self, pruning: Pruning) -> "SparkTable":
+        """Spark prunes partitions by either condition."""
+        column, kind = find(self.frame, pruning.column), type_of(self.frame, pruning.column)
+        if isinstance(kind, TIME_TYPES):
+            first, after = (F.lit(day.isoformat()).cast(kind) for day in (pruning.first, pruning.last + timedelta(1)))
+            wanted = (column >= first) & (column < after)
+        else:
+            wanted = column.cast("string").rlike(pruning.pattern)
+        return replace(self, frame=self.frame.where(wanted | column.isNull()))
+
+    def limit(self, rows: int) -> "SparkTable":
+        return replace(self, frame=self.frame.limit(rows).coalesce(1))
+
+    def with_equal_rows_together(self, keys: Sequence[str], order: Sequence[str], tasks: int) -> "SparkTable":
+        return replace(self, frame=grouping.with_equal_rows_together(self.frame, keys, order, tasks))
+
+    def grouped(self, column: str | None, large: Collection[int], tasks: int) -> "SparkTable":
+        return replace(self, frame=grouping.grouped(self.frame, column, large, tasks))
+
+    @property
+    def in_fixed_order(self) -> bool:
+        return grouping.in_fixed_order(self.frame)
+
+    def first_rows(self, rows: int, filled: Sequence[str] = ()) -> pa.Table:
+        """`take` reads as few partitions as it can. Its rows stay in the JVM, which turns them into Arrow's."""
+        frame = self.frame.where(reduce(or_, map(self._is_filled, filled))) if filled else self.frame
+        session, taken = frame.sparkSession, frame._jdf.takeAsList(rows)
+        if taken.isEmpty():
+            return self.schema.empty_table()
+        head = DataFrame(session._jsparkSession.createDataFrame(taken, frame._jdf.schema()), session)
+        return pa.Table.from_batches(replace(self, frame=head.coalesce(1)).collect(list))
+
+    def largest(self, column: str) -> pa.Array:
+        """A table with statistics answers from them."""
+        found = replace(self, frame=self.frame.agg(F.max(find(self.frame, column))))
+        return found.first_rows(1).column(0).combine_chunks()
+
+    def count(self) -> int:
+        return self.frame.count()
+
+    def collect(self, function: Callable[[Batches], Iterable[Any]]) -> list[Any]:
+        tasks = max(2 * self.frame.sparkSession.sparkContext.defaultParallelism, _FEWEST_TASKS)
+        fewer = replace(self, frame=self.frame.coalesce(tasks))
+        return fewer.pack(lambda _, batches: ((0, 0, result) for result in function(batches)), {}).collect(0)
+
+    def pack(self, function: Callable[[int, Batches], Iterable[Parcel]], targets: Mapping[int, int]) -> SparkParcels:
+        return SparkParcels(self._map(partial(parcels.as_rows, function, targets), parcels.SCHEMA), targets)
+
+    def map_rows(
+        self, function: Callable[[int, Batches], Batches], kept: Sequence[int], added: pa.Schema
+    ) -> "SparkTable":
+        own = self.frame.schema.fields
+        fields = [own[place] for place in kept]
+        fields += [T.StructField(field.name, from_arrow_type(field.type, True)) for field in added]
+        safe = [T.StructField(f"c{at}", each.dataType, each.nullable, each.metadata) for at, each in enumerate(fields)]
+        mapped = self._map(partial(_by_place, function), T.StructType(safe))
+        return replace(self, frame=mapped.toDF(*(field.name for field in fields)))
+
+    def spread(self) -> "SparkTable":
+        cores = self.frame.sparkSession.sparkContext.defaultParallelism
+        return (
+            self if self.frame.rdd.getNumPartitions() >= cores else replace(self, frame=self.frame.repartition(cores))
+        )
+
+    def kept(self, cleanup: ExitStack) -> "SparkTable":
+        cleanup.callback(self.frame.persist(StorageLevel.DISK_ONLY).unpersist)
+        return self
+
+    def __add__(self, later: "SparkTable") -> "SparkTable":
+        return replace(self, frame=self.frame.union(later.frame))
+
+    def files(self) -> list[str]:
+        return list(map(unquote, self.frame.inputFiles()))
+
+    def write(self, folder: Location, format: str, packed: bool = False) -> None:
+        write_files(self.frame, str(folder), format, packed)
+
+    def _map(self, function: Callable[[int, Batches], Batches], schema: T.StructType | str) -> DataFrame:
+        return by_place(self.frame).mapInArrow(partial(_in_a_task, function, self.frame.columns), schema)
+
+    def _is_filled(self, name: str) -> Column:
+        has_size = isinstance(self.frame.schema[name].dataType, T.ArrayType | T.MapType)
+        return F.size(named(name)) > 0 if has_size else named(name).isNotNull()
+
+
+def _in_a_task(
+    function: Callable[[int, Batches], Batches], names: list[str], batches: Iterable[pa.RecordBatch]
+) -> Batches:
+    task = TaskContext.get()
+    assert task is not None
+    yield from function(task.partitionId(), (batch.rename_columns(names) for batch in batches if len(batch)))
+
+
+def _by_place(function: Callable[[int, Batches], Batches], place: int, batches: Batches) -> Batches:
+    for batch in function(place, batches):
+        yield batch.rename_columns([f"c{at}" for at in range(batch.num_columns)])

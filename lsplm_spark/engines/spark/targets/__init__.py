@@ -1,0 +1,1 @@
+"""Scores in a table of the catalog."""

@@ -1,0 +1,60 @@
+"""How scores in a table are known to be ours: by properties that give the model's version and the number of rows."""
+
+from urllib.parse import quote
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+
+from lsplm_spark.config.window import DayRange
+from lsplm_spark.engines.spark.targets.days import is_of_day
+from lsplm_spark.engines.spark.targets.shape import require_layout
+from lsplm_spark.errors import InputError, first_line
+from lsplm_spark.model.ownership import not_ours
+
+VERSION, ROWS = "lsplm.version", "lsplm.rows"  # with a day, each is followed by a dot and that day
+WRITING = "writing"  # in the place of the rows, so that a kill leaves a table that is still ours
+_REMEDY = "Choose another table, or empty this one."
+
+
+def key_of(fact: str, day: DayRange | None) -> str:
+    return ".".join([fact, *(day.days() if day else [])])
+
+
+def rows_in(spark: SparkSession, name: str, day: DayRange | None) -> DataFrame:
+    """As they are now."""
+    spark.catalog.refreshTable(name)
+    table = spark.table(name)
+    return table.where(is_of_day(table, day)) if day else table
+
+
+def require_own_table(spark: SparkSession, name: str, day: DayRange | None) -> None:
+    database = name.rpartition(".")[0]
+    if not spark.catalog.tableExists(name):
+        if database and not spark.catalog.databaseExists(database):
+            raise InputError(f"The database {database} does not exist. Create it first.")
+        return
+    require_layout(spark, name, day)
+    properties = {row[0]: row[1] for row in spark.sql(f"show tblproperties {name}").collect()}
+    is_marked = any(key.startswith((VERSION, ROWS)) for key in properties)
+    if not is_marked and not rows_in(spark, name, None).isEmpty():
+        raise not_ours(f"The table {name}", [f"rows of {', '.join(spark.table(name).columns)}"], _REMEDY)
+    noted = properties.get(key_of(ROWS, day))
+    if noted == WRITING or (noted is None and key_of(VERSION, day) in properties):
+        return
+    if any(key.startswith(VERSION) and (key == VERSION) == bool(day) for key in properties):
+        return  # it was written both whole and by day, so no count stands for these rows
+    if (rows := rows_in(spark, name, day).count()) not in (0, int(noted or 0)):
+        of_day = f" with {day.column} = {day.last}" if day else ""
+        held = f"{rows:,} rows{of_day}" + (f" in the place of our {int(noted):,}" if noted else "")
+        raise not_ours(f"The table {name}", [held], "Choose another table, or delete those rows.")
+
+
+def mark(spark: SparkSession, name: str, day: DayRange | None, facts: dict[str, str]) -> None:
+    pairs = ", ".join(f"'{key_of(fact, day)}' = '{quote(value)}'" for fact, value in facts.items())
+    try:
+        spark.sql(f"alter table {name} set tblproperties ({pairs})")
+    except (AnalysisException, Py4JJavaError) as error:
+        raise InputError(
+            f"The table {name} cannot be marked as holding scores: {first_line(error)} Grant the right to alter it."
+        ) from None

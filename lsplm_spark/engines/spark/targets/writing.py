@@ -1,0 +1,101 @@
+"""Scores in a table."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import unquote
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from lsplm_spark.config.window import DayRange
+from lsplm_spark.engines.spark.columns import find, named
+from lsplm_spark.engines.spark.hadoop import locate
+from lsplm_spark.engines.spark.targets.days import is_of_day, with_one_day
+from lsplm_spark.engines.spark.targets.mark import ROWS, VERSION, WRITING, key_of, mark, rows_in
+from lsplm_spark.engines.spark.targets.shape import is_plain_files
+from lsplm_spark.features.encoder import match_names
+
+log = logging.getLogger(__name__)
+
+_JOB = re.compile(r"/part-\d+-([\da-f-]{36})[^/]*$")  # Spark names all files of one write alike
+_ANY_PARTITION = {"hive.exec.dynamic.partition.mode": "nonstrict"}
+
+
+def write_table(scores: DataFrame, rows: int, name: str, day: DayRange | None, version: str) -> None:
+    """The table has passed `require_own_table` and `require_fit`."""
+    spark = scores.sparkSession
+    if spark.catalog.tableExists(name):
+        mark(spark, name, day, {ROWS: WRITING})
+        try:
+            _replace(scores, name, day)
+        except Exception:
+            mark(spark, name, day, {ROWS: str(rows_in(spark, name, day).count())})
+            raise
+    else:
+        _create_table(scores, name, day)
+    mark(spark, name, day, {VERSION: version, ROWS: str(rows)})
+
+
+def _replace(scores: DataFrame, name: str, day: DayRange | None) -> None:
+    spark, schema = scores.sparkSession, scores.sparkSession.table(name).schema
+    if day:
+        scores = with_one_day(scores, day, schema[match_names([day.column], schema.names)[day.column]].dataType)
+    # In the table's order, since insertInto matches by position.
+    scores = scores.select([find(scores, field.name).cast(field.dataType).alias(field.name) for field in schema])
+    log.info("Replacing %s.", f"{day.column} = {day.last} of {name}" if day else f"all of {name}")
+    if is_plain_files(spark, name):
+        _add_then_delete(scores, name, day)
+    else:  # Iceberg and Delta Lake do it in one commit
+        scores.writeTo(name).overwrite(is_of_day(scores, day) if day else F.lit(True))
+
+
+def _add_then_delete(scores: DataFrame, name: str, day: DayRange | None) -> None:
+    """Spark's own overwrite deletes first. S3A's committers refuse its dynamic kind, and a table can turn that off."""
+    spark = scores.sparkSession
+    earlier = _files(spark, name, day)
+    try:
+        with _settings(spark, _ANY_PARTITION):
+            scores.write.insertInto(name)
+    except Exception:
+        if earlier <= (present := _files(spark, name, day)):  # else another run has replaced them
+            _delete(spark, name, present - earlier)
+        raise
+    _delete(spark, name, earlier)
+    if len({job for file in _files(spark, name, day) for job in _JOB.findall(file)}) > 1:
+        raise OSError(f"Another run wrote {name} at the same time, so it holds some rows twice. Run again.")
+
+
+def _files(spark: SparkSession, name: str, day: DayRange | None) -> set[str]:
+    listed = (row[0] for row in rows_in(spark, name, day).select(F.input_file_name()).distinct().collect())
+    return {file if locate(spark, file).exists() else unquote(file) for file in listed}  # only some readers escape them
+
+
+def _delete(spark: SparkSession, name: str, files: set[str]) -> None:
+    for file in (locate(spark, address) for address in files):
+        file.delete()
+        if file.exists():
+            raise OSError(f"{file} could not be deleted, so {name} holds some rows twice. Check the permissions.")
+    spark.catalog.refreshTable(name)
+
+
+def _create_table(scores: DataFrame, name: str, day: DayRange | None) -> None:
+    rows = with_one_day(scores, day, None) if day else scores
+    writer = rows.writeTo(name).using("parquet").tableProperty(key_of(ROWS, day), WRITING)
+    (writer.partitionedBy(named(day.column)) if day else writer).create()
+
+
+@contextmanager
+def _settings(spark: SparkSession, settings: dict[str, str]) -> Iterator[None]:
+    earlier = {key: spark.conf.get(key, None) for key in settings}
+    for key, value in settings.items():
+        spark.conf.set(key, value)
+    try:
+        yield
+    finally:
+        for key, before in earlier.items():
+            if before is None:
+                spark.conf.unset(key)
+            else:
+                spark.conf.set(key, before)

@@ -1,0 +1,1 @@
+"""Evaluate: models and labelled rows go in, and their metrics come out."""

@@ -1,0 +1,55 @@
+"""Levelling a model that was trained on sampled negatives.
+
+Their weights keep the loss unbiased, but a model fits a heavy row more closely than the rows that it stands for, and
+so predicts too many clicks on those. On all rows, kept or not, the two errors cancel, so all rows give the true level.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.features.hashed import HashedBlock
+from lsplm_spark.features.packing import Content
+from lsplm_spark.features.working_columns import STOPPING, TRAINING
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.pipeline.prepare.training_set import TrainingSet
+
+_SHIFTS = np.linspace(-2, 1, 13)  # of the experts' logits
+
+
+def levelled(model: Artifact, data: TrainingSet, kept: float, finished: bool = False) -> Artifact:
+    """The model with its experts' intercepts shifted alike, so that it predicts the training rows' number of clicks.
+
+    `kept` is the share of the rows without a click that it was trained on. A `finished` model's training rows include
+    those for early stopping, which are never sampled.
+    """
+    trained_on = data.hashed.map(partial(_expected_clicks, model, kept, finished))
+    left_out = data.parcels.unpack(Content.LEVELLING, data.cache).map(partial(_expected_clicks, model, 1.0, finished))
+    predicted = sum(trained_on.collect() + left_out.collect())
+    observed = data.extent.weight[TRAINING, 1] + finished * data.extent.weight[STOPPING, 1]
+    weights = model.weights.copy()
+    weights[0, model.layout.experts] += np.interp(np.log(observed), np.log(predicted), _SHIFTS)
+    return replace(model, weights=weights)
+
+
+def _expected_clicks(
+    model: Artifact, share: float, finished: bool, _: int, parcels: Iterable[list[HashedBlock]]
+) -> list[NDArray[np.float64]]:
+    """At each shift. A sampled row counts with `share` of its weight."""
+    predicted = np.zeros(len(_SHIFTS))
+    for hashed in chain.from_iterable(parcels):
+        block = hashed.block
+        if finished or not block.validation:
+            found = model.predict(block.features, hashed.ids)
+            seen = found.probability / np.einsum("ij,ij->i", found.shares, found.experts)  # the position's factor
+            parts = (
+                (block.importance * np.where(block.clicked | block.validation, 1, share) * seen)[:, None]
+                * found.shares
+                * found.experts
+            )
+            predicted += [(parts / (found.experts + (1 - found.experts) * np.exp(-shift))).sum() for shift in _SHIFTS]
+    return [predicted]

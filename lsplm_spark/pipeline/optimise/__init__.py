@@ -1,0 +1,1 @@
+"""Optimise: blocks and settings go into `training.optimise`, and a trained model comes out."""

@@ -1,0 +1,152 @@
+"""A review in the tasks: the gradient of all features is summed shard by shard, and judged there."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lsplm_spark.core.kernel import Kernel, aligned_zeros
+from lsplm_spark.core.layout import Weights
+from lsplm_spark.core.objective import Evaluation, Query, add_rows
+from lsplm_spark.core.tally import Tally
+from lsplm_spark.core.units import unit_for
+from lsplm_spark.core.working_set import urge_to_leave_zero
+from lsplm_spark.engines.interface import Shared
+from lsplm_spark.features.counting import magnitude_of
+from lsplm_spark.features.hashed import HashedBlock, distinct
+from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.model.seen import Seen
+from lsplm_spark.pipeline.prepare.training_set import TrainingSet
+
+AT_ONCE = 4_000_000  # uses of features in blocks that a task sums up before it sends their gradient on
+_SPARE = 1.1  # ids fall on the shards at random, so each offers a little more than its share
+
+
+@dataclass(frozen=True)
+class _Request:
+    query: Query  # with `units` for its rows alone
+    ids: NDArray[np.int64]  # of the query's rows
+    shards: int
+    screened: Seen  # the features that the shards hold; most ids in the blocks are too rare for that
+
+
+@dataclass(frozen=True)
+class _Shard:
+    ids: NDArray[np.int64]
+    columns: NDArray[np.int32]
+    units: NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class _Gradient:
+    """Of one shard's features, over some blocks."""
+
+    ids: NDArray[np.int64]
+    values: Weights
+
+
+@dataclass(frozen=True)
+class _Offer:
+    """Of one shard: the working set's features, whose urge is infinite, and those that most want to leave zero."""
+
+    ids: NDArray[np.int64]
+    gradient: Weights
+    urge: NDArray[np.float32]
+    tallies: list[tuple[Tally, Tally]]
+
+
+def review(data: TrainingSet, query: Query) -> Evaluation:
+    """Adds the features that it returns to the census. Among them is the one with the largest entry of `D`."""
+    assert query.admission is not None
+    before, shards = data.vocabulary.census, data.vocabulary.shards
+    units, count = None if query.units is None else query.units[query.rows], shards.count
+    request = data.engine.share(
+        _Request(replace(query, units=units), before.ids[query.rows], count, data.vocabulary.seen)
+    )
+    with ExitStack() as cleanup:
+        cleanup.callback(request.destroy)
+        sent = shards.map(_describe) + data.hashed.map(partial(_scatter, request))
+        offers = sent.shuffled(count, cleanup).map(partial(_judge, request)).collect()
+    ids, gradient, urge = (
+        np.concatenate([getattr(offer, name) for offer in offers]) for name in ("ids", "gradient", "urge")
+    )
+    best = np.lexsort((ids, -urge))[: len(query.rows) + query.admission.most]
+    data.admit(ids[best])
+    census, tallies = data.vocabulary.census, zip(*offers[0].tallies, strict=True)
+    training, validation = (sum(part, Tally()) for part in tallies)
+    rows = FeatureIndex(census.ids).rows_of(ids[best])
+    return Evaluation(training, validation, rows, gradient[best], None if census is before else census)
+
+
+def _describe(place: int, shards: Iterable[pa.Table]) -> Iterator[tuple[int, _Shard]]:
+    for shard in shards:
+        yield place, _Shard(shard["id"].to_numpy(), shard["column"].to_numpy(), unit_for(magnitude_of(shard)))
+
+
+def _scatter(
+    request: Shared, _: int, parcels: Iterable[list[HashedBlock]]
+) -> Iterator[tuple[int, _Gradient | tuple[Tally, ...]]]:
+    query, count = request.value.query, request.value.shards
+    kernel, index, tallies = Kernel(query.layout, query.weights), FeatureIndex(request.value.ids), [Tally(), Tally()]
+    for blocks in _in_groups(parcels):
+        uses = np.concatenate([[0], *(hashed.ids for hashed in blocks)])  # 0 is the intercepts'
+        is_screened = np.insert(request.value.screened.holds(uses[1:]), 0, True)
+        ids, slots = distinct(uses[is_screened])[:2]
+        order = np.argsort((ids % count).astype(np.uint16), kind="stable")
+        ids, ranks, places = ids[order], np.empty(len(ids), np.int32), np.full(len(uses), -1, np.int32)
+        ranks[order] = np.arange(len(ids))
+        places[is_screened] = ranks[slots]
+        gradient, first = aligned_zeros(len(ids), query.layout.padded_width, np.float64), 1
+        for hashed in blocks:
+            block, first = hashed.block.renumber(index.rows_of(hashed.ids)), first + len(hashed.ids)
+            block = block if query.units is None else block.in_units(query.units)
+            held_out = block.validation and not query.finishing
+            by = None if held_out else hashed.block.features.renumber(places[first - len(hashed.ids) : first])
+            loss, probability = kernel.evaluate(block, None if held_out else gradient, by)
+            tallies[held_out] += Tally.of(loss, probability, block.clicked, block.importance)
+        for target, (start, stop) in enumerate(pairwise(np.searchsorted(ids % count, np.arange(count + 1)))):
+            yield target, _Gradient(ids[start:stop], gradient[start:stop, : query.layout.width].astype(np.float32))
+        del gradient
+    yield 0, tuple(tallies)
+
+
+def _in_groups(parcels: Iterable[list[HashedBlock]]) -> Iterator[list[HashedBlock]]:
+    group, size = list[HashedBlock](), 0
+    for blocks in parcels:
+        group, size = group + blocks, size + sum(len(hashed.ids) for hashed in blocks)
+        if size >= AT_ONCE:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _judge(request: Shared, _: int, received: Iterable[Any]) -> list[_Offer]:
+    query, contents = request.value.query, list(received)
+    empty = _Shard(np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))
+    shard = next((content for content in contents if isinstance(content, _Shard)), empty)
+    ids, columns, units = shard.ids, shard.columns, shard.units
+    tallies = [content for content in contents if isinstance(content, tuple)]
+    if tallies:  # the first shard
+        ids, columns, units = np.insert(ids, 0, 0), np.insert(columns, 0, -1), np.insert(units, 0, 1)
+    # The last row takes the features that screening left out, whose row is -1.
+    index, gradient = FeatureIndex(ids), np.zeros((len(ids) + 1, query.layout.width), np.float32)
+    for content in contents:
+        if isinstance(content, _Gradient):
+            add_rows(gradient, index.rows_of(content.ids), content.values)
+    gradient = gradient[:-1]
+    if query.units is not None:
+        gradient /= units[:, None]
+    urge = urge_to_leave_zero(gradient, query.admission.penalty.on(columns + 1))
+    working = FeatureIndex(request.value.ids).rows_of(ids) >= 0
+    urge[working] = np.inf
+    wanting = np.flatnonzero(urge)
+    most = np.count_nonzero(working) + int(_SPARE * query.admission.most / request.value.shards) + 1
+    best = wanting[np.argsort(-urge[wanting], kind="stable")[:most]]
+    return [_Offer(ids[best], gradient[best], urge[best], tallies)]

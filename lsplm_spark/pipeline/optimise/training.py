@@ -1,0 +1,51 @@
+"""The training driver on prepared blocks, and the model that its weights make."""
+
+from functools import partial
+
+import numpy as np
+
+from lsplm_spark.core.fit import fit
+from lsplm_spark.core.problem import Watcher
+from lsplm_spark.core.progress import Progress, Solution
+from lsplm_spark.core.settings import Settings
+from lsplm_spark.core.start import Parent
+from lsplm_spark.model.fitted import Fit
+from lsplm_spark.pipeline.optimise.memory import plan_memory
+from lsplm_spark.pipeline.optimise.objective import evaluate
+from lsplm_spark.pipeline.prepare.training_set import Needs, TrainingSet
+from lsplm_spark.pipeline.read.split import Rows
+
+
+def needs_of(rows: Rows, settings: Settings, partitions: int | None = None) -> Needs:
+    """Blocks prepared for these settings also serve any with stronger penalties or fewer regions."""
+    count = partitions or rows.engine.training_partitions(rows.survey.rows)
+    layout = settings.layout(bool(rows.features.position))
+    return Needs(
+        count,
+        None if settings.automatic else settings.screening_mass,
+        lambda features: rows.engine.require_memory(plan_memory(features, layout, count)),
+    )
+
+
+def optimise(
+    data: TrainingSet,
+    settings: Settings,
+    parent: Parent | None = None,
+    checkpoint: Progress | None = None,
+    watch: Watcher = lambda _: None,
+) -> Fit:
+    for known in (checkpoint, parent):  # a checkpoint's rows stand for its features in their order
+        if known and known.ids is not None:
+            data.admit(known.ids)
+    census = data.vocabulary.census
+    if (
+        checkpoint
+        and checkpoint.ids is not None
+        and not np.array_equal(checkpoint.ids, census.ids[: len(checkpoint.ids)])
+    ):
+        checkpoint = None
+    return as_fit(data, settings, fit(partial(evaluate, data), census, settings, parent, checkpoint, watch))
+
+
+def as_fit(data: TrainingSet, settings: Settings, solution: Solution) -> Fit:
+    return Fit.of(data.encoder, data.vocabulary.census, data.vocabulary.text, settings, solution)

@@ -1,0 +1,181 @@
+"""A table prepared for training: kept blocks, and the features that they index."""
+
+import logging
+import operator
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property, partial, reduce
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lsplm_spark.core.blocks import LabelledBlock
+from lsplm_spark.engines.interface import Batches, Engine, Parcel, Parcels, Partitions, Shared
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.accidents import Accidents
+from lsplm_spark.features.day_counts import DayCounts
+from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.hashed import HashedBlock
+from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.features.merging import total
+from lsplm_spark.features.packing import Content, Extent, Packing, contents
+from lsplm_spark.features.pieces import batch_pieces
+from lsplm_spark.features.scales import inherited, measure_columns
+from lsplm_spark.features.working_columns import PART, PROMOTION, STOPPING, TRAINING, WEIGHT
+from lsplm_spark.pipeline.prepare.vocabulary import Vocabulary, choose_features
+from lsplm_spark.pipeline.read.reader import only
+from lsplm_spark.pipeline.read.split import Rows
+from lsplm_spark.pipeline.read.stream import Interpreter
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class TrainingSet:
+    engine: Engine
+    encoder: Encoder
+    vocabulary: Vocabulary
+    extent: Extent
+    days: dict[int, DayCounts]  # by place in the window
+    hashed: Partitions  # of lists of HashedBlock, with all their features
+    parcels: Parcels  # which hold the validation rows with their feature ids
+    seconds: float  # that preparing it took
+    cache: ExitStack = field(default_factory=ExitStack)  # what keeps `blocks`
+
+    @cached_property
+    def blocks(self) -> Partitions:
+        """Of LabelledBlock, with the features of the census alone."""
+        ids = self.engine.share(self.vocabulary.census.ids)
+        self.cache.callback(ids.destroy)  # not sooner: a lost executor's blocks are built again from it
+        return self.hashed.map(partial(_renumber, ids)).kept(self.cache, hot=True)
+
+    def admit(self, ids: NDArray[np.int64]) -> None:
+        """Add features to a partial census, and to the blocks."""
+        before, self.vocabulary = self.vocabulary, self.vocabulary.with_features(self.engine, ids)
+        if self.vocabulary is not before:
+            self.cache.close()
+            vars(self).pop("blocks", None)
+
+    @property
+    def rows(self) -> int:
+        """How many are trained on in the end."""
+        return int(self.extent.rows[[TRAINING, STOPPING] if self.vocabulary.census.finish else TRAINING].sum())
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the coming optimisation asks of the blocks."""
+
+    partitions: int
+    screening_mass: float | None  # features with less would end as zero; None under learnt penalties
+    approve: Callable[[int], None]  # refuses features that will not fit in memory
+
+
+@contextmanager
+def prepare(
+    rows: Rows, needs: Needs, encoder: Encoder | None = None, live: Encoder | None = None, assessed: bool = True
+) -> Iterator[TrainingSet]:
+    """Keep the rows while the context lasts. If the model is to be `assessed`, the validation rows are kept apart too.
+
+    With an earlier model's `encoder`, bins and scales keep their meaning. Validation rows are encoded for `live` too.
+    """
+    began, engine = time.perf_counter(), rows.engine
+    encoder = (
+        inherited(encoder, rows.planned) if encoder else measure_columns(rows.planned, rows.survey, rows.features.bins)
+    )
+    shards = engine.shuffle_tasks(rows.survey.rows)
+    live = None if live == encoder else live
+    packing = Packing(encoder, needs.partitions, shards, rows.finish, assessed, live, rows.is_nightly)
+    with ExitStack() as cleanup:
+        parcels = _pack(rows, packing, _has_weight).kept(cleanup)
+        extent = _measure(parcels, rows)
+        days = _count_days(parcels, cleanup) if rows.is_nightly else {}
+        accidents = Accidents.of(encoder, extent.dates, list(days.values()))
+        counts = parcels.unpack(Content.COUNTS, cleanup).map(lambda _, tables: map(accidents.remove_from, tables))
+        vocabulary = choose_features(counts, extent, encoder, rows, needs.screening_mass, cleanup)
+        needs.approve(vocabulary.size)
+        training, stopping = extent.rows.sum(axis=1)[[TRAINING, STOPPING]]
+        log.info(
+            f"Prepared {training:,.0f} training rows ({training / max(extent.groups, 1):.1f} per session) and "
+            f"{stopping:,.0f} for early stopping. {vocabulary.size:,} of {vocabulary.distinct:,} features "
+            "pass screening."
+        )
+        hashed = parcels.unpack(Content.BLOCKS, cleanup)
+        data = TrainingSet(engine, encoder, vocabulary, extent, days, hashed, parcels, time.perf_counter() - began)
+        with data.cache:
+            yield data
+
+
+def validation_parcels(rows: Rows, encoder: Encoder, live: Encoder) -> Parcels:
+    """The validation rows alone, and not kept."""
+    return _pack(rows, Packing(encoder, 1, 1, False, True, live), _is_held_out)
+
+
+def _pack(rows: Rows, packing: Packing, is_wanted: Callable[[pa.RecordBatch], NDArray[np.bool_]]) -> Parcels:
+    """The second of a run's two reads."""
+    targets = {
+        int(Content.BLOCKS): packing.partitions,
+        int(Content.COUNTS): packing.shards,
+        int(Content.DAYS): packing.shards,
+    }
+    streams = (stream.arranged(bool(rows.features.common)) for stream in rows.streams)
+    packed = (
+        each.table.pack(partial(_pack_partition, packing, each.interpret, is_wanted), targets) for each in streams
+    )
+    return reduce(operator.add, packed)
+
+
+def _pack_partition(
+    packing: Packing,
+    interpret: Interpreter,
+    is_wanted: Callable[[pa.RecordBatch], NDArray[np.bool_]],
+    place: int,
+    batches: Batches,
+) -> Iterator[Parcel]:
+    encoder = packing.encoder
+    wanted = (only(batch, pa.array(is_wanted(batch))) for batch in interpret(batches))
+    pieces = (
+        piece for batch in wanted for piece in batch_pieces(encoder, batch, encoder.input_names(batch.schema.names))
+    )
+    return contents(packing, place, pieces)
+
+
+def _has_weight(batch: pa.RecordBatch) -> NDArray[np.bool_]:
+    """Training rows without any would count as uses of features."""
+    return (batch[WEIGHT].to_numpy() > 0) | (batch[PART].to_numpy() != TRAINING)
+
+
+def _is_held_out(batch: pa.RecordBatch) -> NDArray[np.bool_]:
+    return np.isin(batch[PART].to_numpy(), [STOPPING, PROMOTION])
+
+
+def _measure(parcels: Parcels, rows: Rows) -> Extent:
+    extent = sum(parcels.collect(Content.EXTENT), Extent())
+    if rows.validation and not extent.rows[[STOPPING, PROMOTION]].all():
+        raise InputError(
+            f"The rows held out from {rows.validation} are too few, or have one class only. Early stopping and the "
+            "promotion check each need rows with and without a click. Check the latest labels, hold out more, or "
+            "train without a validation set (data.holdout = 0)."
+        )
+    if not (extent.rows[TRAINING] + (rows.finish and not rows.validation) * extent.rows[STOPPING]).all():
+        raise InputError(
+            f"The {extent.rows[TRAINING].sum():,.0f} rows left to train on beside {extent.rows[STOPPING].sum():,.0f} "
+            "for validation do not hold both classes. Give more rows, hold fewer out, or shorten the window."
+        )
+    return extent
+
+
+def _count_days(parcels: Parcels, cleanup: ExitStack) -> dict[int, DayCounts]:
+    """Each day's are added up by a task, since each partition's can take megabytes."""
+    counts = parcels.unpack(Content.DAYS, cleanup)
+    return total(counts.map(lambda _, parts: [total(parts)]).collect()) or {}
+
+
+def _renumber(ids: Shared, _: int, parcels: Iterable[list[HashedBlock]]) -> Iterator[LabelledBlock]:
+    index = FeatureIndex(ids.value)
+    for blocks in parcels:
+        for hashed in blocks:
+            yield hashed.block.renumber(index.rows_of(hashed.ids))

@@ -1,0 +1,58 @@
+"""Finding the columns and fields that a user names."""
+
+from collections.abc import Iterable, Mapping
+
+import pyarrow as pa
+
+from lsplm_spark.engines.interface import AnyTable, Table
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.encoder import match_names
+from lsplm_spark.features.fields import field_paths, no_such_field
+
+_SAMPLED_MAPS = 1000
+
+
+def select(table: AnyTable, columns: Mapping[str, str] | Iterable[str]) -> AnyTable:
+    """Each under the name by which it is asked for. A mapping goes from new names to present ones."""
+    wanted = columns if isinstance(columns, Mapping) else {name: name for name in columns}
+    present = table.schema.names
+    found = match_names(wanted.values(), present)
+    return table.pick([present.index(found[name]) for name in wanted.values()], list(wanted))
+
+
+def type_of(table: Table, name: str) -> pa.DataType:
+    return table.schema.field(match_names([name], table.schema.names)[name]).type
+
+
+def with_fields(table: AnyTable, wanted: Iterable[str | None]) -> AnyTable:
+    """With a column for each wanted field of a struct. JSON's objects are read as maps, so keys count as fields."""
+    for name, (column, steps) in field_paths(filter(None, wanted), table.schema.names).items():
+        kind, spelt_steps = type_of(table, column), []
+        for step in steps:
+            if pa.types.is_struct(kind):
+                spelt_steps.append(
+                    match_names([step], [field.name for field in kind], f'the fields of "{column}"')[step]
+                )
+                kind = kind.field(spelt_steps[-1]).type
+            elif pa.types.is_map(kind) and kind.key_type == pa.string():
+                spelt_steps.append(step)
+                kind = kind.item_type
+            elif kind != pa.null():
+                raise InputError(f'"{name}" names a field, but "{column}" holds {kind}. Check the name.')
+        table = table.with_field(name, column, spelt_steps)
+    return table
+
+
+def require_keys(table: Table, wanted: Iterable[str]) -> None:
+    """An absent key of a map is null, so one that no row has must be misspelt."""
+    for name in field_paths(wanted, table.schema.names):
+        parent, _, key = name.rpartition(".")
+        pair = select(with_fields(table, [parent, name]), {"map": parent, "value": name})
+        if pa.types.is_map(type_of(pair, "map")) and not len(pair.first_rows(1, ["value"])):
+            keys = keys_in(pair.first_rows(_SAMPLED_MAPS, ["map"])["map"])
+            if key not in keys:
+                raise no_such_field(name, keys)
+
+
+def keys_in(maps: pa.ChunkedArray) -> set[str]:
+    return {key for entries in maps.drop_null().to_pylist() for key, _ in entries}

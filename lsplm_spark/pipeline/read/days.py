@@ -1,0 +1,128 @@
+"""The days that a table has, and the rows of a window."""
+
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lsplm_spark.config.window import DayRange
+from lsplm_spark.engines.files.faults import no_rows
+from lsplm_spark.engines.interface import Batches, Pruning, Table
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.encoder import match_names
+from lsplm_spark.features.merging import total
+from lsplm_spark.features.survey import Values
+from lsplm_spark.pipeline.read.columns import select, type_of
+from lsplm_spark.pipeline.read.day_spellings import DAY_TEXT, day_of, days_of, pattern_for
+
+log = logging.getLogger(__name__)
+
+_HOW_TO_WRITE = "Write days as 2026-12-01 or 20261201."
+
+
+@dataclass(frozen=True)
+class DayFilter:
+    """Chooses a window's rows from what an engine's pruning has left."""
+
+    days: list[str]
+    zone: str
+
+    @classmethod
+    def of(cls, window: DayRange, table: Table) -> "DayFilter":
+        return cls(window.days(), table.engine.time_zone)
+
+    def holds(self, values: pa.Array) -> pa.BooleanArray:
+        return pc.is_in(days_of(values, self.zone), pa.array(self.days))
+
+    def apply(self, column: str, batches: Batches) -> Batches:
+        for batch in batches:
+            inside = self.holds(batch[column])
+            if inside.true_count:
+                yield batch.filter(inside) if inside.false_count else batch
+
+    def count(self, days: pa.StringArray) -> Values:
+        """The rows of the window's days, and those whose day is missing or unclear."""
+        totals = Values.of(days).totals
+        return Values({day: rows for day, rows in totals.items() if day in self.days or not _is_day(day)})
+
+
+def pruning_for(window: DayRange) -> Pruning:
+    days = window.days()
+    return Pruning(window.column, pattern_for(days), date.fromisoformat(days[0]), date.fromisoformat(days[-1]))
+
+
+def rows_of(table: Table, window: DayRange | None) -> Table:
+    if window is None:
+        return table
+    column = match_names([window.column], table.schema.names)[window.column]
+    chosen = DayFilter.of(window, table)
+    return table.map_rows(lambda _, batches: chosen.apply(column, batches), range(len(table.schema)), pa.schema([]))
+
+
+def count_days(table: Table, column: str, chosen: DayFilter | None = None) -> dict[str | None, int]:
+    """The rows of each day, or with `chosen` of each that it counts."""
+    count = partial(_count_partition, table.engine.time_zone, chosen)
+    found = total(select(table, [column]).collect(count)) or Values()
+    return {day: int(totals[0]) for day, totals in found.totals.items()}
+
+
+def latest_day(table: Table, column: str, what: str, partition_values: list[str]) -> date:
+    """The values by which a table is partitioned spare the scan of its history."""
+    narrow, zone = select(table, {"day": column}), table.engine.time_zone
+    for day in sorted(filter(_is_day, map(day_of, partition_values)), reverse=True):
+        of_that_day = narrow.pruned(pruning_for(DayRange("day", _as_date(day, column, what))))
+        if len(of_that_day.first_rows(1, ["day"])):  # a partition can be declared early
+            return _as_date(day, column, what)
+    if pa.types.is_temporal(type_of(table, column)):
+        days = days_of(narrow.largest("day"), zone).to_pylist()
+    else:
+        days = list(count_days(narrow, "day"))
+    if latest := max(filter(_is_day, days), default=None):
+        return _as_date(latest, column, what)
+    if not len(narrow.first_rows(1)):
+        raise no_rows(what)
+    raise InputError(f'{what} has no day in "{column}". {_HOW_TO_WRITE}')
+
+
+def check_days(window: DayRange, rows_by_day: dict[str | None, int], what: str) -> None:
+    """Every day has some rows, and no row's day is unclear."""
+    if None in rows_by_day:
+        log.warning('%s: %s rows have no "%s" and are left out.', what, f"{rows_by_day[None]:,}", window.column)
+    present = {day for day in rows_by_day if day is not None}
+    if strange := sorted(present - set(window.days())):
+        raise InputError(f'{what}: "{window.column}" holds "{strange[0]}". {_HOW_TO_WRITE}')
+    require_days(window, present, what)
+
+
+def require_days(window: DayRange, present: set[str], what: str) -> None:
+    missing = [day for day in window.days() if day not in present]
+    if window.days()[-1] in missing:
+        remedy = "Load the data, or change --date."
+    elif len(missing) > window.gaps:
+        remedy = (
+            f"Load the data, change data.window_days, or allow the gap with data.max_missing_days = {len(missing)}."
+        )
+    else:
+        return
+    raise InputError(f"{what} has no rows for {window.column} = {', '.join(missing[:10])}. {remedy}")
+
+
+def _count_partition(zone: str, chosen: DayFilter | None, batches: Batches) -> Iterator[Values | None]:
+    count = chosen.count if chosen else Values.of
+    yield total(count(days_of(batch.column(0), zone)) for batch in batches)
+
+
+def _is_day(text: str | None) -> bool:
+    return bool(text and re.match(DAY_TEXT, text))
+
+
+def _as_date(day: str, column: str, what: str) -> date:
+    try:
+        return date.fromisoformat(day)
+    except ValueError:
+        raise InputError(f'{what}: "{column}" holds "{day}". {_HOW_TO_WRITE}') from None

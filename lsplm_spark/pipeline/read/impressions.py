@@ -1,0 +1,118 @@
+"""A source's rows as `[data]` selects and labels them, checked in one narrow read: the survey."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.config.data import Data
+from lsplm_spark.config.labels import Classes
+from lsplm_spark.engines.interface import Table
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.merging import total
+from lsplm_spark.features.survey import Survey
+from lsplm_spark.features.working_columns import DAY, IMPRESSIONS, LABEL, SESSION, USER, WANTED, WEIGHT
+from lsplm_spark.model.days import UNDATED, Day
+from lsplm_spark.pipeline.read.columns import select, with_fields
+from lsplm_spark.pipeline.read.days import DayFilter, check_days
+from lsplm_spark.pipeline.read.labels import classify
+from lsplm_spark.pipeline.read.left_out import LeftOut
+from lsplm_spark.pipeline.read.reader import RowReader
+from lsplm_spark.pipeline.read.sources import Source
+
+_WORKING_NAMES = {"label": LABEL, "session": SESSION, "user": USER, "weight": WEIGHT, "impressions": IMPRESSIONS}
+
+
+@dataclass(frozen=True)
+class Impressions:
+    name: str  # in messages
+    table: Table  # the rows that pass `data.where`
+    roles: dict[str, str]  # by working column, the table's column that gives it
+    reader: RowReader
+    classes: Classes  # with the negative value that was found, for later data to be held to
+    survey: Survey
+    volumes: dict[str, Day]  # by day
+    left_out: LeftOut
+
+    def for_reader(self, columns: Iterable[str]) -> Table:
+        """These columns, and the working ones."""
+        return select(self.table, {name: name for name in columns} | self.roles)
+
+    @property
+    def days(self) -> list[str]:
+        return sorted(filter(None, self.survey.days.totals))
+
+    @property
+    def click_rate(self) -> float:
+        weights = [day.impressions or 0.0 for day in self.volumes.values()]
+        return (
+            float(np.average([day.click_rate for day in self.volumes.values()], weights=weights))
+            if any(weights)
+            else 0.0
+        )
+
+    def require_both_classes(self) -> None:
+        totals = self.survey.labels.totals
+        weighty = {label in self.reader.clicks for label, (_, weight) in totals.items() if weight}
+        if len(weighty) < 2:
+            lacking = "clicks" if False in weighty else "rows without a click"
+            raise InputError(
+                f"{self.name} has one class only: there are no {lacking}. Check the label and its weights."
+            )
+
+
+def label_rows(source: Source, data: Data, classes: Classes, numeric: Sequence[str] = ()) -> Impressions:
+    """It surveys the columns `numeric` too."""
+    table, window = with_fields(source.table, data.roles.values()), source.window
+    roles = {_WORKING_NAMES[key]: name for key, name in data.roles.items()} | ({DAY: window.column} if window else {})
+    selected = where(table, data, source.name)
+    reader = RowReader(DayFilter.of(window, table) if window else None)
+    surveyed = {name: name for name in numeric} | roles
+    if data.where:  # a day counts as loaded even if `data.where` leaves none of its rows
+        table, surveyed[WANTED] = table.with_condition(WANTED, data.where), WANTED
+    found = total(select(table, surveyed).collect(partial(reader.survey, list(numeric)))) or Survey()
+    rows_by_day = {day: int(totals[0]) for day, totals in found.days.totals.items()}
+    if window:
+        check_days(window, rows_by_day, source.name)
+    _check_values(found, data, source.name)
+    labels = list(map(str, found.labels.totals))
+    clicks, classes = classify(labels, classes, f'{source.name}: the label "{data.label}"')
+    left_out = replace(source.left_out, no_day=rows_by_day.get(None, 0), where=found.unwanted)
+    reader = replace(reader, clicks=clicks)
+    return Impressions(source.name, selected, roles, reader, classes, found, _volumes(found, clicks), left_out)
+
+
+def where(table: Table, data: Data, what: str) -> Table:
+    try:
+        return table.where(data.where) if data.where else table
+    except InputError as error:
+        raise InputError(f"data.where does not fit {what}: {error}") from None
+
+
+def _check_values(found: Survey, data: Data, what: str) -> None:
+    if found.bad_counts:
+        raise InputError(
+            f'{what}: "{data.label}" and "{data.impressions}" hold {found.bad_counts.text}. Both must be whole numbers '
+            "of 0 or more, with no more clicks than impressions."
+        )
+    if not (totals := found.labels.totals):
+        raise InputError(f"{what} has no rows. Check the source, the date and any filter.")
+    if None in totals:
+        rows = totals[None][0]
+        raise InputError(f'{what}: the label "{data.label}" is null in {rows:,.0f} rows. Fill or filter them.')
+    if found.bad_weight:
+        remedy = "Give each row a number of 0 or more."
+        raise InputError(f'{what}: the weight "{data.weight}" holds {found.bad_weight.text}. {remedy}')
+
+
+def _volumes(found: Survey, clicked: list[str]) -> dict[str, Day]:
+    sums: defaultdict[str, NDArray] = defaultdict(lambda: np.zeros(3))
+    undated = {f"{UNDATED} {label}": totals for label, totals in found.labels.totals.items()}
+    for key, (rows, weight) in (found.labels_by_day.totals or undated).items():
+        day, _, label = str(key).partition(" ")
+        sums[day] += rows, weight, weight * (label in clicked)
+    totals = {day: each.tolist() for day, each in sorted(sums.items())}
+    return {day: Day(int(rows), clicks / (weight or 1), weight) for day, (rows, weight, clicks) in totals.items()}

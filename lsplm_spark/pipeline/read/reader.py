@@ -1,0 +1,107 @@
+"""What a batch's rows mean: their day, label, weight, session and user."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lsplm_spark.engines.interface import Batches
+from lsplm_spark.features.casts import spelt_out
+from lsplm_spark.features.merging import total
+from lsplm_spark.features.row_hashes import hash_ids
+from lsplm_spark.features.survey import Example, Numbers, Sessions, Survey, Values
+from lsplm_spark.features.working_columns import DAY, IMPRESSIONS, LABEL, SESSION, USER, WANTED, WEIGHT
+from lsplm_spark.pipeline.read.aggregated import are_counts, copies_of
+from lsplm_spark.pipeline.read.day_spellings import days_of
+from lsplm_spark.pipeline.read.days import DayFilter
+from lsplm_spark.pipeline.read.labels import is_weight, label_texts, numbers_or_nan
+
+
+@dataclass(frozen=True)
+class RowReader:
+    """Its batches have a LABEL as the table holds it, and perhaps WEIGHT, IMPRESSIONS, DAY, SESSION and USER."""
+
+    window: DayFilter | None
+    clicks: Sequence[str] = ()  # the label's texts that mean one, which the survey finds
+
+    def survey(self, numeric: Sequence[str], batches: Batches) -> Iterator[Survey | None]:
+        """The batches may also say which rows are WANTED. Only the days are counted of the others."""
+        yield total(part for batch in batches for part in self._survey(numeric, batch))
+
+    def read(self, batches: Batches) -> Batches:
+        """The window's rows, with a boolean LABEL, a WEIGHT, and a SESSION and a USER that may be null."""
+        for batch in batches:
+            for rows in _weighted(self._in_window(batch)):
+                clicked = pc.is_in(rows[LABEL], pa.array(self.clicks, pa.string()))
+                session = _column(rows, SESSION, pa.nulls(len(rows)))
+                yield with_columns(rows, {LABEL: clicked, SESSION: session, USER: _column(rows, USER, session)})
+
+    def _in_window(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if self.window is None:
+            return batch
+        days = days_of(batch[DAY], self.window.zone)
+        return only(with_columns(batch, {DAY: days}), pc.is_in(days, pa.array(self.window.days)))
+
+    def _survey(self, numeric: Sequence[str], batch: pa.RecordBatch) -> Iterator[Survey]:
+        if self.window:
+            yield Survey(days=self.window.count(days_of(batch[DAY], self.window.zone)))
+        batch = self._in_window(batch)
+        if WANTED in batch.schema.names:
+            yield Survey(unwanted=batch[WANTED].false_count)
+            batch = only(batch, batch[WANTED])
+        faults = _faults(batch)
+        yield faults
+        if faults.bad_counts:
+            return
+        for rows in _weighted(batch):
+            weights = np.nan_to_num(rows[WEIGHT].to_numpy())
+            by_day = pc.binary_join_element_wise(rows[DAY], rows[LABEL], " ") if self.window else None
+            counted = only(rows, pa.array(weights > 0))  # a row of weight 0 sets no bin and no scale
+            yield Survey(
+                labels=Values.of(rows[LABEL], weights),
+                labels_by_day=Values() if by_day is None else Values.of(by_day, weights),
+                sessions=Sessions.of(hash_ids(_column(rows, SESSION, pa.nulls(len(rows))))),
+                numbers={name: Numbers.of(_text_or_numbers(counted[name]), name) for name in numeric},
+            )
+
+
+def with_columns(batch: pa.RecordBatch, columns: dict[str, pa.Array | np.ndarray]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_pydict(dict(zip(batch.schema.names, batch.columns, strict=True)) | columns)
+
+
+def only(batch: pa.RecordBatch, chosen: pa.BooleanArray) -> pa.RecordBatch:
+    """`filter` would copy the rows even if all are chosen."""
+    return batch.filter(chosen) if chosen.true_count < len(batch) else batch
+
+
+def _weighted(batch: pa.RecordBatch) -> Batches:
+    """With the LABEL as text and the WEIGHT as a number. Aggregated rows become those that they stand for."""
+    weights = numbers_or_nan(batch[WEIGHT]) if WEIGHT in batch.schema.names else np.ones(len(batch))
+    if IMPRESSIONS in batch.schema.names:
+        for copies in copies_of(numbers_or_nan(batch[LABEL]), numbers_or_nan(batch[IMPRESSIONS])):
+            labels = label_texts(pa.array(copies.clicked))
+            rows = batch.drop_columns(IMPRESSIONS).take(copies.rows)
+            yield with_columns(rows, {LABEL: labels, WEIGHT: weights[copies.rows] * copies.impressions})
+    elif len(batch):
+        yield with_columns(batch, {LABEL: label_texts(batch[LABEL]), WEIGHT: weights})
+
+
+def _faults(batch: pa.RecordBatch) -> Survey:
+    bad_weight, bad_counts = None, None
+    if WEIGHT in batch.schema.names:
+        bad_weight = Example.of(spelt_out(batch[WEIGHT].filter(~is_weight(numbers_or_nan(batch[WEIGHT])))))
+    if IMPRESSIONS in batch.schema.names:
+        bad = batch.filter(~are_counts(numbers_or_nan(batch[LABEL]), numbers_or_nan(batch[IMPRESSIONS])))
+        counts = (spelt_out(bad[name]).fill_null("null") for name in (LABEL, IMPRESSIONS))
+        bad_counts = Example.of(pc.binary_join_element_wise(*counts, " and "))
+    return Survey(bad_weight=bad_weight, bad_counts=bad_counts)
+
+
+def _column(batch: pa.RecordBatch, name: str, otherwise: pa.Array) -> pa.Array:
+    return batch[name] if name in batch.schema.names else otherwise
+
+
+def _text_or_numbers(values: pa.Array) -> pa.Array:
+    return values if values.type == pa.string() else values.cast(pa.float64(), safe=False)

@@ -1,0 +1,195 @@
+"""The rows of a training run, in three parts: for training, for early stopping, and for the promotion check."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import date
+
+from lsplm_spark.config.data import Data
+from lsplm_spark.config.window import DayRange
+from lsplm_spark.core.settings import STEERING_SHARE
+from lsplm_spark.engines.interface import Engine
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.column import Column as InputColumn
+from lsplm_spark.features.column import Kind
+from lsplm_spark.features.encoder import Encoder, match_names
+from lsplm_spark.features.fields import spelt
+from lsplm_spark.features.plan import Hints
+from lsplm_spark.features.spec import FeatureSpec
+from lsplm_spark.features.survey import Survey
+from lsplm_spark.model.days import Day
+from lsplm_spark.pipeline.read.column_types import planner_of
+from lsplm_spark.pipeline.read.columns import require_keys, with_fields
+from lsplm_spark.pipeline.read.draws import Dealer, validation_dealer
+from lsplm_spark.pipeline.read.impressions import Impressions, label_rows
+from lsplm_spark.pipeline.read.left_out import LeftOut
+from lsplm_spark.pipeline.read.separation import require_apart
+from lsplm_spark.pipeline.read.sources import Source, open_source
+from lsplm_spark.pipeline.read.stream import Interpreter, Stream
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What `prepare` takes."""
+
+    streams: list[Stream]  # of the training source, and of a separate validation set
+    features: FeatureSpec
+    planned: Encoder  # with no bins or scales yet
+    finish: bool  # whether training ends on the rows for early stopping too
+    is_nightly: bool = False  # whether a command is to judge their days and their model, which no estimator does
+    validation: str | None = None  # where a model is to be assessed, the source of its validation set
+
+    @property
+    def engine(self) -> Engine:
+        return self.streams[0].table.engine
+
+    @property
+    def survey(self) -> Survey:
+        return self.streams[0].survey
+
+
+@dataclass(frozen=True)
+class Split:
+    rows: Rows
+    data: Data  # with the label's other value, as the rows settled it
+    night: str | None  # the day that was asked for, which may be excluded
+    days: list[str]  # those with rows; none for data without a date column
+    volumes: dict[str, Day]  # by day, with no columns yet
+    promotion_below: float  # validation rows with a lower DRAW are for the promotion check, not for early stopping
+    drawn_by: list[str]  # the columns that decide the draw of a row without a session
+    left_out: LeftOut
+
+    @property
+    def last_day(self) -> str | None:
+        return self.days[-1] if self.days else None
+
+
+@dataclass(frozen=True)
+class Precedent:
+    """What is needed to score the live model on the same rows."""
+
+    inputs: Sequence[InputColumn] = ()  # which are kept too, where the data has them
+    drawn_by: Sequence[str] = ()  # the columns of its draw, which then holds tonight too
+
+    @property
+    def columns(self) -> list[str]:
+        names = [*(column.name for column in self.inputs), *self.drawn_by]
+        return list({name.lower(): name for name in names}.values())
+
+
+@contextmanager
+def read_window(
+    engine: Engine, data: Data, spec: FeatureSpec, day: date | None, live: Precedent, automatic: bool
+) -> Iterator[Split]:
+    """A command's rows. `automatic` penalties need validation rows."""
+    data = data.with_lists(spec.split)
+    with ExitStack() as cleanup:
+        source, held = open_source(engine, data.train, data, window_of(data, day), cleanup), None
+        if source.is_headless:
+            data = data.model_copy(update={"columns": source.table.schema.names})
+        if data.validation:
+            held = open_source(engine, data.validation, data, None, cleanup)
+            require_apart(source, held)
+        split = split_rows(source, held, data, spec, automatic, live, is_nightly=True)
+        validation = data.validation or (data.train if data.holdout else None)
+        yield replace(split, rows=replace(split.rows, validation=validation))
+
+
+def split_rows(
+    source: Source,
+    held: Source | None,
+    data: Data,
+    spec: FeatureSpec,
+    automatic: bool,
+    live: Precedent,
+    is_nightly: bool,
+) -> Split:
+    """`held` is a separate validation set. An estimator has no promotion check, so it stops early on all of that."""
+    carried = live.columns
+    require_keys(source.table, [name for name in spec.inputs if name not in carried])
+    source = with_inputs(source, data, spec, carried)
+    held = held and with_inputs(held, data, spec, carried)
+    hints = Hints(source.is_text, data.ids, [column.name for column in live.inputs if column.kind is Kind.CATEGORY])
+    training = label_rows(source, data, data.classes, planner_of(source.table, spec, hints).to_survey)
+    training.require_both_classes()
+    planned = planner_of(training.table, spec, hints).plan(training.survey)
+
+    finish = automatic and not held and (len(training.days) > 1 or not data.holdout)
+    drawn_by = _drawn_by(live, spec, [source, held] if held else [source])
+    dealer = _dealer(data, spec, drawn_by, training.days, finish, is_held_apart=bool(held))
+    streams, left_out = [_stream(training, dealer, spec, carried)], training.left_out
+    if held:
+        validation = label_rows(held, data, training.classes)
+        if is_nightly:
+            validation.require_both_classes()
+        dealer = validation_dealer(drawn_by, 0.5 if is_nightly else 0.0)
+        streams.append(_stream(validation, dealer, spec, carried))
+        left_out += validation.left_out
+    return Split(
+        rows=Rows(streams, spec, planned, finish, is_nightly),
+        data=data.model_copy(update={"negative": list(training.classes.negative)}),
+        night=source.window.last.isoformat() if source.window and source.window.last else None,
+        days=training.days,
+        volumes=training.volumes,
+        promotion_below=dealer.promotion_below,
+        drawn_by=drawn_by,
+        left_out=left_out,
+    )
+
+
+def window_of(data: Data, day: date | None) -> DayRange | None:
+    if day and not data.date:
+        raise InputError("--date needs data.date, the name of the date column. Set it, or leave out --date.")
+    return (
+        DayRange(data.date, day, data.window_days, data.max_missing_days, tuple(data.exclude_days))
+        if data.date
+        else None
+    )
+
+
+def with_inputs(source: Source, data: Data, spec: FeatureSpec, carried: Sequence[str] = ()) -> Source:
+    """With the fields that are wanted. An error names every missing column at once, each with its key."""
+    table = with_fields(source.table, [*data.roles.values(), *spec.inputs])
+    for name in carried:
+        with suppress(InputError):
+            table = with_fields(table, [name])
+    wanted = [(f"data.{key}", name) for key, name in data.roles.items()]
+    wanted += [(f"features.{key}", name) for key in ("common", "own") for name in getattr(spec, key)]
+    problems = []
+    for key, name in wanted:
+        try:
+            match_names([name] if name else [], table.schema.names, source.name)
+        except InputError as error:
+            problems.append(f"{key}: {error}")
+    if data.label.lower() in map(str.lower, spec.inputs):
+        problems.append(f'The label "{data.label}" is listed under features. Remove it there.')
+    if problems:
+        raise InputError("\n".join(problems))
+    return replace(source, table=table)
+
+
+def _drawn_by(live: Precedent, spec: FeatureSpec, sources: list[Source]) -> list[str]:
+    """Each column as the streams will name it."""
+    is_possible = all(spelt(name, source.table.schema.names) for name in live.drawn_by for source in sources)
+    if not (live.drawn_by and is_possible):
+        return spec.inputs
+    return [spelt(name, [*spec.inputs, *live.columns]) or name for name in live.drawn_by]
+
+
+def _dealer(
+    data: Data, spec: FeatureSpec, drawn_by: list[str], days: list[str], finish: bool, is_held_apart: bool
+) -> Dealer:
+    """Of the training source."""
+    ages = [(date.fromisoformat(days[-1]) - date.fromisoformat(day)).days for day in days]
+    weights = [0.5 ** (age / data.half_life_days) if data.half_life_days else 1.0 for age in ages]
+    dealer = Dealer(drawn_by, days=days, day_weights=weights, keep_negatives=data.keep_negatives, sampled_by=spec.own)
+    if is_held_apart:
+        return dealer
+    if not finish:
+        return replace(dealer, promotion_below=data.holdout / 2, stopping_below=data.holdout)
+    return replace(dealer, promotion_below=data.holdout, stopping_below=1.0 if len(days) > 1 else STEERING_SHARE)
+
+
+def _stream(rows: Impressions, dealer: Dealer, spec: FeatureSpec, carried: list[str]) -> Stream:
+    spare = [name for name in carried if spelt(name, rows.table.schema.names) and not spelt(name, spec.inputs)]
+    return Stream(rows.for_reader(spec.inputs + spare), Interpreter(rows.reader, dealer), rows.survey)

@@ -1,0 +1,1 @@
+"""Score: a model and rows go in, and a table of scores or of recommendations comes out."""

@@ -1,0 +1,65 @@
+"""Counting what a scoring job sees, for the check that comes before its scores are written."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lsplm_spark.engines.interface import Batches, Engine, Shared, Table
+from lsplm_spark.features.encoder import Encoded, Encoder
+from lsplm_spark.features.merging import field_by_field, total
+from lsplm_spark.features.pieces import batch_pieces
+from lsplm_spark.model.health import Ranges, ValueCounts
+from lsplm_spark.model.plausibility import Spread
+from lsplm_spark.model.seen import Seen
+from lsplm_spark.pipeline.read.columns import select, with_fields
+
+
+@dataclass(frozen=True)
+class Observed:
+    values: ValueCounts
+    scores: Spread
+
+    __add__ = field_by_field
+
+
+class Monitor:
+    """It counts on the way, with no second read. Each task observes its batches, and reports their total."""
+
+    def __init__(self, engine: Engine, seen: Seen, ranges: Ranges) -> None:
+        self._seen, self._ranges = engine.share(seen), ranges
+        self.reports = engine.task_reports()
+
+    def observe(
+        self, encoder: Encoder, arrays: Mapping[str, pa.Array], encoded: Encoded, scores: NDArray[np.float64]
+    ) -> Observed:
+        values = ValueCounts.of(encoded.block, encoded, encoder, self._seen.value).with_outside(arrays, self._ranges)
+        return Observed(values, Spread(float(scores.sum()), float(scores.min(initial=1)), float(scores.max(initial=0))))
+
+    @property
+    def observed(self) -> Observed:
+        """Once some rows have been scored."""
+        found = total(self.reports.in_order())
+        assert found is not None
+        return found
+
+
+def count_values(table: Table, encoder: Encoder, seen: Seen, ranges: Ranges) -> ValueCounts | None:
+    """In a read of its own, of an encoder without derived columns."""
+    names = list(encoder.by_name)
+    count = partial(_count_partition, encoder, table.engine.share(seen), ranges)
+    return total(select(with_fields(table, names), names).collect(count))
+
+
+def _count_partition(encoder: Encoder, seen: Shared, ranges: Ranges, batches: Batches) -> Iterator[ValueCounts | None]:
+    names = {name: name for name in encoder.by_name}
+
+    def count(batch: pa.RecordBatch) -> ValueCounts:
+        arrays = {name: batch[name] for name in names}
+        encoded = encoder.encode_rows(arrays, pa.nulls(len(batch)))
+        return ValueCounts.of(encoded.block, encoded, encoder, seen.value).with_outside(arrays, ranges)
+
+    yield total(count(piece) for batch in batches for piece in batch_pieces(encoder, batch, names))

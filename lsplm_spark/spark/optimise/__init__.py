@@ -1,1 +1,0 @@
-"""Optimise: cached blocks and settings go into `training.optimise`, and a trained model comes out."""

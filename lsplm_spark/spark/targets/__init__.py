@@ -1,1 +1,0 @@
-"""Targets: `writing.py` checks a path or a table, and replaces the scores in it."""
