@@ -30,6 +30,7 @@ from lsplm_spark.features.working_columns import (
     USER,
     WEIGHT,
 )
+from lsplm_spark.model.validation_batch import ValidationBatch
 
 _PENDING_COUNTS = 2_000_000  # rows of counts that a task holds before it merges or sends them
 
@@ -41,22 +42,6 @@ class Content(IntEnum):
     VALIDATION = 3  # a ValidationBatch
     LEVELLING = 4  # a list of HashedBlock
     DAYS = 5  # DayCounts by day
-
-
-@dataclass(frozen=True)
-class ValidationBatch:
-    hashed: HashedBlock
-    users: pa.Array  # hashes
-    sessions: pa.Array  # hashes
-    draws: NDArray[np.float64]
-    for_live: HashedBlock | str | None = None  # as a live model with another encoder sees it, or why it cannot
-
-    @classmethod
-    def in_sample(cls, blocks: Iterable[HashedBlock]) -> Iterator["ValidationBatch"]:
-        """For a run that holds no row out."""
-        for hashed in blocks:
-            nobody = pa.nulls(len(hashed.block.clicked), pa.int64())
-            yield cls(hashed, nobody, nobody, np.zeros(len(nobody)))
 
 
 @dataclass(frozen=True)

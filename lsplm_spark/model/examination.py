@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.core.kernel import Prediction
-from lsplm_spark.features.packing import ValidationBatch
+from lsplm_spark.model.validation_batch import ValidationBatch
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.assessment import BASELINE, FINAL, FORECAST, LIVE, Assessment, Part, Testimony
 from lsplm_spark.model.explanation import explain

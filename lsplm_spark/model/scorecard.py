@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.features.merging import field_by_field
-from lsplm_spark.features.packing import ValidationBatch
+from lsplm_spark.model.validation_batch import ValidationBatch
 from lsplm_spark.model.assessment import FINAL, FORECAST, LIVE
 from lsplm_spark.model.explanation import Explanation
 from lsplm_spark.model.health import ValueCounts

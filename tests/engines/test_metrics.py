@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from lsplm_spark.core.blocks import LabelledBlock
 from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.features.merging import total
-from lsplm_spark.features.packing import ValidationBatch
+from lsplm_spark.model.validation_batch import ValidationBatch
 from lsplm_spark.model.assessment import FINAL
 from lsplm_spark.model.examination import Examination
 from lsplm_spark.model.performance import Performance

@@ -135,8 +135,8 @@ class CsvFile:
             pa.BufferReader(content),
             arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
             arrow_csv.ParseOptions(
-                delimiter,
-                self._quote or False,
+                delimiter=delimiter,
+                quote_char=self._quote or False,
                 newlines_in_values=True,
                 invalid_row_handler=lambda row: self._skip(row.text.replace(delimiter, separator)),
             ),

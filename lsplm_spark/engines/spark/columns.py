@@ -33,8 +33,19 @@ def by_place(frame: DataFrame) -> DataFrame:
 
 def arrow_type(kind: T.DataType) -> pa.DataType:
     """A type that Arrow lacks counts as bytes, which give no features."""
-    if isinstance(kind, T.CharType | T.VarcharType):
-        return pa.string()
+    match kind:
+        case T.UserDefinedType():
+            return arrow_type(kind.sqlType())
+        case T.ArrayType():
+            return pa.list_(arrow_type(kind.elementType))
+        case T.MapType():
+            return pa.map_(arrow_type(kind.keyType), arrow_type(kind.valueType))
+        case T.StructType():
+            return pa.struct([(field.name, arrow_type(field.dataType)) for field in kind])
+        case T.TimestampType():  # Spark's versions differ in how they are told the zone
+            return pa.timestamp("us", "UTC")
+        case T.CharType() | T.VarcharType():
+            return pa.string()
     try:
         return to_arrow_type(kind)
     except TypeError:

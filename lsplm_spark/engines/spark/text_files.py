@@ -105,7 +105,8 @@ def _check_lines(lines: DataFrame, source: Files, has_quotes: bool) -> bool:
     line, is_utf8 = F.col("value"), encoding_of(source.reading.reader_options) == "utf-8"
     garbled = (F.regexp_replace(line, "\ufffd", "\ufffd").cast("binary") != line.cast("binary")) & F.lit(is_utf8)
     quotes = F.length(line) - F.length(F.translate(line, '"', ""))
-    odd = F.lit(has_quotes) & line.contains('"') & (quotes % 2 == 1)
+    is_comment = line.startswith(source.reading.reader_options.get("comment") or "\0")
+    odd = F.lit(has_quotes) & line.contains('"') & ~is_comment & (quotes % 2 == 1)
     opens = odd & line.rlike(OPENS_A_QUOTE)
     unusual = lines.where(garbled | odd).groupBy(F.input_file_name())
     files = sorted(unusual.agg(F.max(garbled), F.count(F.when(odd, 1)), F.max(F.when(opens, line))).collect())

@@ -3,7 +3,8 @@
 from itertools import chain
 
 from lsplm_spark.engines.interface import Partitions
-from lsplm_spark.features.packing import Content, ValidationBatch
+from lsplm_spark.features.packing import Content
+from lsplm_spark.model.validation_batch import ValidationBatch
 from lsplm_spark.features.working_columns import PROMOTION, STOPPING
 from lsplm_spark.model.assessment import Assessment
 from lsplm_spark.model.examination import Examination, Rival
