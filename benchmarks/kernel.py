@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from lsplm_spark.core.blocks import LabelledBlock, SessionBlock, SparseRows
-from lsplm_spark.core.kernel import Kernel
+from lsplm_spark.core.kernel.blocks import LabelledBlock, SessionBlock, SparseRows
+from lsplm_spark.core.kernel.gradient import Kernel
 from lsplm_spark.core.layout import Layout
 
 REGIONS = 12

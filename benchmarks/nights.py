@@ -14,8 +14,8 @@ from sklearn.metrics import log_loss
 from lsplm_spark import Scorer, synthetic
 from lsplm_spark.config.file import Config, validated, with_overrides
 from lsplm_spark.engines.spark.launch import start_spark
-from lsplm_spark.model.location import LocalLocation
-from lsplm_spark.model.store import Store
+from lsplm_spark.location import LocalLocation
+from lsplm_spark.store.versions import Store
 from lsplm_spark.workflows.publish.publication import Result
 from lsplm_spark.workflows.train import train
 

@@ -7,7 +7,7 @@ from plain_optimiser import run_plain
 from real_data import Problem, load, real_config
 from standard_log import next_day, standard_config
 
-from lsplm_spark.core.progress import Progress
+from lsplm_spark.core.optimiser.progress import Progress
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.engines.spark.launch import start_spark
 
@@ -22,7 +22,7 @@ def ratio(name: str, problem: Problem, seed: int) -> float:
     """Where we never get as low, the ratio is taken at our last pass, and is then only an upper bound."""
     penalties = {"l1": 0.3, "l21": 0.3, "l2": 6} if name == "RankLens" else {"penalties": "fixed"}
     settings = Settings(**penalties, seed=seed, max_iter=PLAIN_ITERATIONS)
-    passes, target = run_plain(problem.objective, problem.data.vocabulary.census, settings.layout(), settings)[-1]
+    passes, target = run_plain(problem.objective, problem.data.selection.vocabulary, settings.layout(), settings)[-1]
     seen = []
 
     def watch(progress: Progress) -> None:

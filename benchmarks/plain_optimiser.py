@@ -2,21 +2,23 @@
 
 import numpy as np
 
-from lsplm_spark.core.census import Census
 from lsplm_spark.core.layout import Layout
-from lsplm_spark.core.lbfgs import History, dot
-from lsplm_spark.core.objective import Objective, Query
-from lsplm_spark.core.penalty import Penalty
+from lsplm_spark.core.optimiser.lbfgs import History, dot
+from lsplm_spark.core.optimiser.objective import Objective, Query
+from lsplm_spark.core.optimiser.penalty import Penalty
+from lsplm_spark.core.optimiser.solver import keep_signs_of
+from lsplm_spark.core.optimiser.start import cold_start
+from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.settings import Settings
-from lsplm_spark.core.solver import keep_signs_of
-from lsplm_spark.core.start import cold_start
 
 
-def run_plain(objective: Objective, census: Census, layout: Layout, settings: Settings) -> list[tuple[int, float]]:
+def run_plain(
+    objective: Objective, vocabulary: Vocabulary, layout: Layout, settings: Settings
+) -> list[tuple[int, float]]:
     """The passes so far and the objective, after each of `max_iter` iterations from the product's own start."""
-    penalty, rows = Penalty.of(settings, layout, census.roles), np.arange(len(census.ids), dtype=np.int32)
+    penalty, rows = Penalty.of(settings, layout, vocabulary.roles), np.arange(len(vocabulary.ids), dtype=np.int32)
     weights = np.zeros((len(rows), layout.width), np.float32)
-    seeded, noise = cold_start(census, layout, settings.seed)
+    seeded, noise = cold_start(vocabulary, layout, settings.seed)
     weights[seeded] = noise
 
     def evaluate(weights: np.ndarray) -> tuple[float, np.ndarray]:

@@ -11,15 +11,15 @@ from pyspark.sql import SparkSession
 from sklearn.metrics import log_loss, roc_auc_score
 
 from lsplm_spark.config.file import Config, load_config
-from lsplm_spark.core.blocks import LabelledBlock
-from lsplm_spark.core.fit import fit
-from lsplm_spark.core.objective import Evaluation, Query, evaluate_blocks
-from lsplm_spark.core.problem import Watcher
+from lsplm_spark.core.kernel.blocks import LabelledBlock
+from lsplm_spark.core.optimiser.fit import fit
+from lsplm_spark.core.optimiser.objective import Evaluation, Query, evaluate_blocks
+from lsplm_spark.core.optimiser.problem import Watcher
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.features.hashed import HashedBlock
-from lsplm_spark.features.packing import hash_batch
 from lsplm_spark.model.fitted import Fit
 from lsplm_spark.pipeline.optimise.training import as_fit
+from lsplm_spark.pipeline.prepare.encoding import hash_batch
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 from lsplm_spark.pipeline.read.impressions import label_rows
 from lsplm_spark.pipeline.read.sources import open_source
@@ -37,12 +37,12 @@ class Problem:
     test: HashedBlock
 
     def objective(self, query: Query) -> Evaluation:
-        size = len(self.data.vocabulary.census.ids)
+        size = len(self.data.selection.vocabulary.ids)
         return reduce(add, (evaluate_blocks(blocks, query, size) for blocks in self.partitions))
 
     def fit(self, watch: Watcher = lambda _: None, **named: object) -> Fit:
         settings = Settings(**named)
-        return as_fit(self.data, settings, fit(self.objective, self.data.vocabulary.census, settings, watch=watch))
+        return as_fit(self.data, settings, fit(self.objective, self.data.selection.vocabulary, settings, watch=watch))
 
     def without_validation(self) -> "Problem":
         return replace(self, partitions=[[block for block in part if not block.validation] for part in self.partitions])

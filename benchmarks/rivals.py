@@ -13,7 +13,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from lsplm_spark.core.blocks import SessionBlock
+from lsplm_spark.core.kernel.blocks import SessionBlock
 from lsplm_spark.features.index import FeatureIndex
 
 Rows = tuple[sparse.csr_matrix, np.ndarray]
@@ -30,17 +30,19 @@ class Rivals:
     """Each method returns its best model's test scores."""
 
     def __init__(self, problem: Problem) -> None:
-        census, blocks = problem.data.vocabulary.census, [block for part in problem.partitions for block in part]
+        vocabulary, blocks = problem.data.selection.vocabulary, [block for part in problem.partitions for block in part]
         self.training, self.validation = (
             (
-                sparse.vstack([as_matrix(block.features, len(census.ids)) for block in part]),
+                sparse.vstack([as_matrix(block.features, len(vocabulary.ids)) for block in part]),
                 np.concatenate([block.clicked for block in part]),
             )
             for part in ([block for block in blocks if block.validation == role] for role in (False, True))
         )
-        test = problem.test.block.features.renumber(FeatureIndex(census.ids).rows_of(problem.test.ids))
-        self.test = as_matrix(test, len(census.ids))
-        self.is_common = np.array([False, *(column.common for column in problem.data.encoder.columns)])[census.columns]
+        test = problem.test.block.features.renumber(FeatureIndex(vocabulary.ids).rows_of(problem.test.ids))
+        self.test = as_matrix(test, len(vocabulary.ids))
+        self.is_common = np.array([False, *(column.common for column in problem.data.encoder.columns)])[
+            vocabulary.columns
+        ]
 
     def _best(self, models: list) -> np.ndarray:
         X, y = self.validation

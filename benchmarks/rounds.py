@@ -10,11 +10,11 @@ from statistics import geometric_mean
 from real_data import Problem, load, real_config
 from standard_log import next_day, standard_config
 
-from lsplm_spark.core import problem as core
-from lsplm_spark.core.progress import Iterate, Progress
+from lsplm_spark.core.optimiser import problem as core
+from lsplm_spark.core.optimiser.progress import Iterate, Progress
+from lsplm_spark.core.optimiser.solver import Solver
+from lsplm_spark.core.optimiser.start import grown_from
 from lsplm_spark.core.settings import Settings
-from lsplm_spark.core.solver import Solver
-from lsplm_spark.core.start import grown_from
 from lsplm_spark.engines.spark.launch import start_spark
 
 MOST = 150  # iterations
@@ -26,11 +26,11 @@ class Reached(Exception):
 
 def ratio(name: str, problem: Problem) -> float:
     """Where the optimiser alone never gets there, the ratio is a lower bound."""
-    whole, census = problem.fit().solution, problem.data.vocabulary.census
+    whole, vocabulary = problem.fit().solution, problem.data.selection.vocabulary
     target, linear = 1.002 * whole.chosen.validation_logloss, whole.baseline
     with_rounds = next(each.passes for each in whole.iterations if each.validation_logloss <= target) - linear.passes
     strengths = whole.best.strengths
-    start = Iterate(0, *grown_from(census, whole.layout, 0, linear.best.rows, linear.best.weights), 0.0)
+    start = Iterate(0, *grown_from(vocabulary, whole.layout, 0, linear.best.rows, linear.best.weights), 0.0)
     progress = Progress(*[replace(start, strengths=strengths)] * 2)
 
     def watch(progress: Progress) -> None:
@@ -39,7 +39,7 @@ def ratio(name: str, problem: Problem) -> float:
 
     with contextlib.suppress(Reached):
         settings = Settings(max_iter=MOST, patience=MOST)
-        Solver(core.Problem(problem.objective, census, whole.layout, settings, progress, watch)).run()
+        Solver(core.Problem(problem.objective, vocabulary, whole.layout, settings, progress, watch)).run()
     lowest = min(each.validation_logloss for each in progress.iterations)
     print(f"{name}: to {target:.4f} in {with_rounds} passes; alone, {lowest:.4f} in {progress.passes}", flush=True)
     return progress.passes / with_rounds

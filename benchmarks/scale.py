@@ -16,8 +16,8 @@ from pyspark.sql import functions as F
 from standard_log import classifier, log_path, show, standard_log, time_iterations, wide_log
 
 from lsplm_spark import LSPLMClassifier, synthetic
-from lsplm_spark.core.fit import fit
-from lsplm_spark.core.objective import Evaluation, Query
+from lsplm_spark.core.optimiser.fit import fit
+from lsplm_spark.core.optimiser.objective import Evaluation, Query
 from lsplm_spark.engines.spark.launch import start_spark
 from lsplm_spark.ml.classifier import prepare_dataset
 from lsplm_spark.ml.params import settings_of
@@ -71,7 +71,7 @@ def with_traffic(title: str, rows: DataFrame, stage: LSPLMClassifier) -> None:
             megabytes = traffic(rows.sparkSession, lambda: found.append(evaluate(data, query)))
             kind = (
                 "full review"
-                if query.admission and query.admission.beyond_census
+                if query.admission and query.admission.beyond_vocabulary
                 else "review"
                 if query.everywhere
                 else "pass"
@@ -79,8 +79,8 @@ def with_traffic(title: str, rows: DataFrame, stage: LSPLMClassifier) -> None:
             passes.append((kind, time.perf_counter() - began, megabytes))
             return found[0]
 
-        last = fit(counted, data.vocabulary.census, settings_of(stage)).iterations[-1]
-    figures = {"features": data.vocabulary.size, "kept": last.features_kept, "preparation": data.seconds}
+        last = fit(counted, data.selection.vocabulary, settings_of(stage)).iterations[-1]
+    figures = {"features": data.selection.size, "kept": last.features_kept, "preparation": data.seconds}
     for kind in dict.fromkeys(each[0] for each in passes):
         seconds, megabytes = np.median([each[1:] for each in passes if each[0] == kind], axis=0)
         figures |= {f"{kind} seconds": seconds, f"{kind} MB": megabytes}
@@ -93,7 +93,7 @@ def features() -> None:
     )
 
 
-def vocabulary() -> None:
+def selection() -> None:
     """Twenty further columns, in which each of a million ids occurs twice, in rows far apart."""
     spark = start_spark(
         settings={"spark.driver.maxResultSize": "1g", "spark.driver.memory": "5g"}
@@ -135,7 +135,7 @@ def trick() -> None:
     show("Off over on", {name: off[name] / on[name] for name in ("kernel", "pass", "MB in memory")})
 
 
-PARTS = {part.__name__: part for part in (rows, features, vocabulary, partitions, executors, trick)}
+PARTS = {part.__name__: part for part in (rows, features, selection, partitions, executors, trick)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -14,9 +14,9 @@ from pyspark.sql import SparkSession
 
 from lsplm_spark import LSPLMClassifier, synthetic
 from lsplm_spark.config.file import Config
-from lsplm_spark.core.blocks import LabelledBlock
-from lsplm_spark.core.fit import fit
-from lsplm_spark.core.objective import Evaluation, Query, evaluate_blocks
+from lsplm_spark.core.kernel.blocks import LabelledBlock
+from lsplm_spark.core.optimiser.fit import fit
+from lsplm_spark.core.optimiser.objective import Evaluation, Query, evaluate_blocks
 from lsplm_spark.ml.params import settings_of
 from lsplm_spark.pipeline.optimise.objective import evaluate
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
@@ -65,7 +65,7 @@ def classifier(**params: object) -> LSPLMClassifier:
 
 def time_iterations(stage: LSPLMClassifier, data: TrainingSet) -> dict[str, float]:
     """Seconds an iteration, every line-search evaluation included, and where those of a pass go."""
-    census, settings, passes = data.vocabulary.census, settings_of(stage), []
+    vocabulary, settings, passes = data.selection.vocabulary, settings_of(stage), []
     objective = partial(evaluate, data)
 
     def clocked(query: Query) -> Evaluation:
@@ -73,11 +73,11 @@ def time_iterations(stage: LSPLMClassifier, data: TrainingSet) -> dict[str, floa
         passes.append((time.perf_counter() - began, query.weights.nbytes / 1e6, found.gradient.size * 4 / 1e6))
         return found
 
-    fit(objective, census, settings.model_copy(update={"max_iter": 1}))  # compiles on the workers
-    solution = fit(clocked, census, settings)
+    fit(objective, vocabulary, settings.model_copy(update={"max_iter": 1}))  # compiles on the workers
+    solution = fit(clocked, vocabulary, settings)
     query, size, last = (
         Query(solution.layout, solution.best.rows, solution.best.weights),
-        len(census.ids),
+        len(vocabulary.ids),
         solution.iterations[-1],
     )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from standard_log import log_path, show, standard_config
 
-from lsplm_spark.config.file import Output
+from lsplm_spark.config.file import OutputSettings
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.engines.spark.launch import start_spark
 from lsplm_spark.synthetic import FIRST_DAY
@@ -28,7 +28,7 @@ def main(folder: str) -> None:
     def night(number: int, store: str, settings: Settings, undated: bool = False) -> None:
         day, changes = (
             FIRST_DAY + timedelta(WINDOW - 1 + number),
-            {"output": Output(models=f"{folder}/{store}"), "model": settings},
+            {"output": OutputSettings(models=f"{folder}/{store}"), "model": settings},
         )
         if undated:  # the same rows, with a tenth of all sessions held out
             where = f"dt between '{day - timedelta(WINDOW - 1)}' and '{day}'"

@@ -18,18 +18,18 @@ def probability(weights, X, regions, shared=False, position=False):
     return (softmax(a, axis=1) * expit(z)).sum(axis=1) * (expit(seen) if position else 1)
 
 
-def loss(weights, X, y, importance, regions, shared=False, position=False):
+def loss(weights, X, y, row_weights, regions, shared=False, position=False):
     if position:
         p = probability(weights, X, regions, shared, position)
-        return -importance @ np.log(np.where(y, p, 1 - p))
+        return -row_weights @ np.log(np.where(y, p, 1 - p))
     a, z, _ = logits(weights, X, regions, shared)
-    return importance @ (logsumexp(a, axis=1) - logsumexp(a + log_expit((2 * y[:, None] - 1) * z), axis=1))
+    return row_weights @ (logsumexp(a, axis=1) - logsumexp(a + log_expit((2 * y[:, None] - 1) * z), axis=1))
 
 
-def gradient(weights, X, y, importance, regions):
+def gradient(weights, X, y, row_weights, regions):
     a, z, _ = logits(weights, X, regions, False)
     posterior = softmax(a + log_expit((2 * y[:, None] - 1) * z), axis=1)
-    by_logit = importance[:, None] * np.hstack([softmax(a, axis=1) - posterior, posterior * (expit(z) - y[:, None])])
+    by_logit = row_weights[:, None] * np.hstack([softmax(a, axis=1) - posterior, posterior * (expit(z) - y[:, None])])
     return np.vstack([by_logit.sum(axis=0), X.T @ by_logit])
 
 

@@ -8,10 +8,10 @@ from scipy.special import expit
 from scipy.stats import chi2_contingency
 
 from lsplm_spark.config.file import Promotion
+from lsplm_spark.metrics.folds import FOLDS, standard_error
+from lsplm_spark.metrics.performance import Ordering, Performance
 from lsplm_spark.model.days import ColumnDay, Day
-from lsplm_spark.model.folds import FOLDS, standard_error
-from lsplm_spark.model.performance import Ordering, Performance
-from lsplm_spark.model.training import Validation
+from lsplm_spark.model.record import Validation
 from lsplm_spark.workflows.checks import candidate as rules
 from lsplm_spark.workflows.checks.window import Fault, unusual_days
 from lsplm_spark.workflows.checks.witness import Expectation, doubts

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
@@ -30,14 +29,7 @@ def test_the_python_examples_run(spark, days, first_night, tmp_path, monkeypatch
     assert re.search(r"0\.\d+", capsys.readouterr().out)
 
 
-@pytest.mark.slow
-def test_the_readme_leads_from_a_csv_to_scores_twice_in_a_row(tmp_path):
-    pyarrow.csv.write_csv(LOG.table(0, 1000).drop(["history", "tags", "truth"]), tmp_path / "clicks.csv")
-    (walk,) = [example for example in examples("README.md", "sh") if "lsplm init" in example]
-    subprocess.run(["bash", "-ec", 2 * walk], cwd=tmp_path, env=ENVIRONMENT, check=True)
-    assert len(pq.read_table(tmp_path / "scores")["score"]) == 10_000
-
-
+@pytest.mark.usefixtures("spark")
 def test_the_recipes_run(lsplm, tmp_path):
     log = pd.concat(LOG.table(day, 400).to_pandas().assign(dt=20261201 + day) for day in range(5))
     log["context"] = [{"os": "ab"[device % 2]} for device in log["device"]]

@@ -5,9 +5,9 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import ndcg_score
 
-from lsplm_spark.model.evaluation import RECORD, Evaluation
-from lsplm_spark.model.folds import FOLDS
-from lsplm_spark.model.session_ranks import ndcg_and_mrr
+from lsplm_spark.metrics.folds import FOLDS
+from lsplm_spark.metrics.segments import RECORD, SegmentSums
+from lsplm_spark.metrics.session_ranks import ndcg_and_mrr
 
 
 def test_ndcg_is_sklearns_and_mrr_the_mean_over_all_orders_of_ties():
@@ -36,7 +36,7 @@ def test_the_interval_for_two_equally_good_models_holds_zero_in_about_95_of_100_
         for score in ("score", "rival"):
             rows[score] = expit(truth + random.normal(0, 0.5, 400)[session] + random.normal(0, 0.3, len(rows)))
         rows["group"], rows["weight"], rows["has_session"] = random.integers(FOLDS, size=400)[session], 1, True
-        differences = Evaluation.of(["score", "rival"], False, rows).differences()
+        differences = SegmentSums.of(["score", "rival"], False, rows).differences()
         held.append([gap.low < 0 < gap.high for gap in differences.values()])
     shares = dict(zip(differences, np.mean(held, axis=0), strict=True))
     assert all(0.9 <= share <= 0.99 for share in shares.values())

@@ -45,6 +45,7 @@ def test_the_optimum_is_that_of_the_spark_estimator(spark, tmp_path):
     np.testing.assert_allclose(ours.predict_proba(HELD)[:, 1], Scorer.load(tmp_path / "model").score(HELD), atol=2e-3)
 
 
+@pytest.mark.usefixtures("spark")
 def test_a_saved_model_scores_everywhere_and_shows_how_it_was_trained(fitted, lsplm, tmp_path):
     fitted.save(folder := tmp_path / "model")
     pq.write_table(HELD, tmp_path / "rows.parquet")

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from lsplm_spark import InputError, Scorer
+from lsplm_spark.location import LocalLocation
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.location import LocalLocation
-from lsplm_spark.model.store import RESULT, Store, find_model, open_model
+from lsplm_spark.store.versions import RESULT, Store, find_model, open_model
 from tests.logs import SAMPLE
 
 

@@ -10,8 +10,8 @@ import pytest
 from pyspark.ml import Pipeline, PipelineModel
 
 from lsplm_spark import LocalClassifier, Scorer
-from lsplm_spark.model.location import LocalLocation
-from lsplm_spark.model.store import open_model
+from lsplm_spark.location import LocalLocation
+from lsplm_spark.store.versions import open_model
 from tests.logs import RICH_SAMPLE, SAMPLE, write_config
 
 STORED = json.loads((RICH_SAMPLE / "stored.json").read_text())

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from lsplm_spark.cli.arguments import DONE, REFUSED
 from lsplm_spark.errors import InputError, printable
-from lsplm_spark.model.location import LocalLocation, Location
+from lsplm_spark.location import LocalLocation, Location
 
 if TYPE_CHECKING:
     from lsplm_spark.cli.engine import Job
@@ -100,7 +100,7 @@ def run_export(arguments: Namespace) -> int:
 
 
 def run_evaluate(arguments: Namespace) -> int:
-    from lsplm_spark.report.evaluation import describe_evaluation
+    from lsplm_spark.report.segments import describe_evaluation
     from lsplm_spark.workflows import evaluate
 
     found = evaluate.evaluate(*_request(arguments, [], []), arguments.by, arguments.against)
@@ -109,16 +109,16 @@ def run_evaluate(arguments: Namespace) -> int:
 
 
 def run_inspect(arguments: Namespace) -> int:
-    from lsplm_spark.model.store import find_model
     from lsplm_spark.report.text import describe_model
+    from lsplm_spark.store.versions import find_model
 
     print(describe_model(find_model(_locate(arguments.model))))
     return DONE
 
 
 def run_models(arguments: Namespace) -> int:
-    from lsplm_spark.model.store import Store
     from lsplm_spark.report.versions import list_versions
+    from lsplm_spark.store.versions import Store
 
     store = Store(_locate(arguments.store))
     if not (store.versions() or store.live()):

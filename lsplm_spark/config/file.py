@@ -50,7 +50,7 @@ class Tune(Section):
     minutes: float = Field(default=12, gt=0)
 
 
-class Output(Section):
+class OutputSettings(Section):
     models: Name = "models"
     keep_versions: int | None = Field(default=None, ge=1)
 
@@ -77,7 +77,7 @@ class Config(SparkSettings):
     training: Training = Training()
     gate: Promotion = Promotion()
     tune: Tune = Tune()
-    output: Output = Output()
+    output: OutputSettings = OutputSettings()
     mlflow: Tracking = Tracking()
 
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from lsplm_spark.config.data import Reading
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.memory import MemoryPlan
-from lsplm_spark.model.location import Location
+from lsplm_spark.location import Location
 
 Batches = Iterator[pa.RecordBatch]  # none of them empty
 Parcel = tuple[int, int, Any]  # its kind, the partition that it is for, and its content

@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lsplm_spark.features.column import ABSENT, JOINT
-from lsplm_spark.features.hashing import hash_texts
 from lsplm_spark.features.terms import NUMERALS, Terms, check_size, ranks_within
+from lsplm_spark.features.values.hashing import hash_texts
 
 MAX_OVERLAP = 10  # larger counts are told apart no further
 

@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lsplm_spark.core.blocks import SessionBlock, SparseRows
-from lsplm_spark.core.compiled import compiled
+from lsplm_spark.core.kernel.blocks import SessionBlock, SparseRows
+from lsplm_spark.core.kernel.compiled import compiled
 from lsplm_spark.core.layout import Role
 from lsplm_spark.errors import InputError, MissingColumnError, suggest
 from lsplm_spark.features.column import Column, Kind
 from lsplm_spark.features.derived import cross, last, overlap
-from lsplm_spark.features.hashing import chain, hash_texts
 from lsplm_spark.features.sessions import session_offsets
 from lsplm_spark.features.terms import Terms, terms_of
+from lsplm_spark.features.values.hashing import chain, hash_texts
 
 
 @dataclass(frozen=True)

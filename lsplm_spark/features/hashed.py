@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lsplm_spark.core.blocks import LabelledBlock
-from lsplm_spark.core.compiled import compiled
+from lsplm_spark.core.kernel.blocks import LabelledBlock
+from lsplm_spark.core.kernel.compiled import compiled
 from lsplm_spark.features.encoder import Encoder
 
 
@@ -30,7 +30,7 @@ class HashedBlock:
             np.repeat(common, np.diff(features.offsets))
             + own
             + block.clicked
-            + 2 * block.importance.view(np.int32).astype(np.int64)
+            + 2 * block.row_weights.view(np.int32).astype(np.int64)
         )
         return int(((rows ^ (rows >> 29)) * rows).sum())
 

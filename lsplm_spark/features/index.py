@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lsplm_spark.core.compiled import compiled
+from lsplm_spark.core.kernel.compiled import compiled
 
 
 class FeatureIndex:

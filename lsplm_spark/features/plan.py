@@ -12,10 +12,10 @@ from lsplm_spark.core.layout import Role
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.encoder import Encoder, match_names
-from lsplm_spark.features.ids import BOOLEAN, with_form
-from lsplm_spark.features.listed import split
 from lsplm_spark.features.spec import FeatureSpec
-from lsplm_spark.features.survey import Numbers, Survey
+from lsplm_spark.features.summaries.survey import Numbers, Survey
+from lsplm_spark.features.values.ids import BOOLEAN, with_form
+from lsplm_spark.features.values.listed import split
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.features.bins import bin_edges
 from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.encoder import Encoder
-from lsplm_spark.features.survey import Survey
+from lsplm_spark.features.summaries.survey import Survey
 
 
 def measure_columns(planned: Encoder, survey: Survey, bins: int) -> Encoder:

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat, model_validator
 from lsplm_spark.core.layout import Role
 from lsplm_spark.core.settings import Section
 from lsplm_spark.errors import suggest
-from lsplm_spark.features.times import PER_SECOND
+from lsplm_spark.features.values.times import PER_SECOND
 
 MAX_FEATURES = 50_000_000
 

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.casts import as_numbers, as_text, wrong_type
 from lsplm_spark.features.column import BRACKETS, MAX_ELEMENTS, Column, Kind
-from lsplm_spark.features.hashing import read_only
-from lsplm_spark.features.ids import ids_of
-from lsplm_spark.features.listed import split
-from lsplm_spark.features.times import HOURS, WEEKDAYS, hours_and_weekdays
+from lsplm_spark.features.values.casts import as_numbers, as_text, wrong_type
+from lsplm_spark.features.values.hashing import read_only
+from lsplm_spark.features.values.ids import ids_of
+from lsplm_spark.features.values.listed import split
+from lsplm_spark.features.values.times import HOURS, WEEKDAYS, hours_and_weekdays
 
 CLIP = 10.0  # standard deviations; it keeps infinities and wild outliers from swamping a continuous column
 MAX_VALUE = 1e15  # in a map or a vector

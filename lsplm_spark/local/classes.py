@@ -5,7 +5,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.ids import NO, YES
+from lsplm_spark.features.values.ids import NO, YES
 
 _CLICK_WORDS = "click", "clicked"
 

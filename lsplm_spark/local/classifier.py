@@ -11,24 +11,24 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
-from lsplm_spark.core.kernel import Kernel
+from lsplm_spark.core.kernel.gradient import Kernel
 from lsplm_spark.core.layout import Layout, Weights
-from lsplm_spark.core.progress import Solution
+from lsplm_spark.core.optimiser.progress import Solution
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.local import matrices, training
 from lsplm_spark.local.classes import click_among
 from lsplm_spark.local.tables import as_table, column_of, labelled_table, require_keys
+from lsplm_spark.location import LocalLocation
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.location import LocalLocation
-from lsplm_spark.model.ownership import new_name
+from lsplm_spark.model.record import RunRecord
 from lsplm_spark.model.seen import SEEN
-from lsplm_spark.model.store import REPORT, REPORT_PAGE, open_model
-from lsplm_spark.model.training import RunRecord
+from lsplm_spark.ownership import new_name
 from lsplm_spark.pipeline.estimator import require_no_label_among
 from lsplm_spark.report.notebook import Report, weights_table
 from lsplm_spark.serving.scorer import Scorer
+from lsplm_spark.store.versions import REPORT, REPORT_PAGE, open_model
 
 _DEFAULT = Settings()
 

@@ -8,35 +8,35 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from lsplm_spark.core.blocks import LabelledBlock, SessionBlock, SparseRows
-from lsplm_spark.core.census import Census, Totals
-from lsplm_spark.core.fit import fit
+from lsplm_spark.core.kernel.blocks import LabelledBlock, SessionBlock, SparseRows
 from lsplm_spark.core.layout import Role, Weights
-from lsplm_spark.core.objective import evaluate_blocks
-from lsplm_spark.core.progress import Solution
+from lsplm_spark.core.optimiser.fit import fit
+from lsplm_spark.core.optimiser.objective import evaluate_blocks
+from lsplm_spark.core.optimiser.progress import Solution
+from lsplm_spark.core.optimiser.vocabulary import Totals, Vocabulary
 from lsplm_spark.core.settings import STEERING_SHARE, Settings
 from lsplm_spark.errors import InputError
 
 
 def train(
-    X: Any, clicked: NDArray, importance: NDArray, validation: tuple[Any, NDArray, NDArray] | None, settings: Settings
+    X: Any, clicked: NDArray, row_weights: NDArray, validation: tuple[Any, NDArray, NDArray] | None, settings: Settings
 ) -> tuple[Solution, Weights]:
     """The weights have a row for the intercepts, and then one for each column of X."""
-    whole, finish = LabelledBlock(as_block(X), clicked, importance), settings.automatic and validation is None
+    whole, finish = LabelledBlock(as_block(X), clicked, row_weights), settings.automatic and validation is None
     blocks = [whole]
     if validation is not None:
         blocks.append(LabelledBlock(as_block(validation[0]), *validation[1:], validation=True))
     elif finish:
         held = np.random.default_rng(0).random(len(clicked)) < STEERING_SHARE
         parts = (
-            LabelledBlock(as_block(X[rows]), clicked[rows], importance[rows]) for rows in (~held, held) if rows.any()
+            LabelledBlock(as_block(X[rows]), clicked[rows], row_weights[rows]) for rows in (~held, held) if rows.any()
         )
         blocks = [replace(block, validation=bool(place)) for place, block in enumerate(parts)]
-    census = _take_census(whole, blocks, X.shape[1], finish)
-    blocks = [block.renumber(np.argsort(census.ids).astype(np.int32)) for block in blocks]
-    solution = fit(partial(evaluate_blocks, blocks, size=len(census.ids)), census, settings)
-    found = np.zeros((len(census.ids), solution.layout.width), np.float32)
-    found[census.ids[solution.best.rows]] = solution.best.weights
+    vocabulary = _take_vocabulary(whole, blocks, X.shape[1], finish)
+    blocks = [block.renumber(np.argsort(vocabulary.ids).astype(np.int32)) for block in blocks]
+    solution = fit(partial(evaluate_blocks, blocks, size=len(vocabulary.ids)), vocabulary, settings)
+    found = np.zeros((len(vocabulary.ids), solution.layout.width), np.float32)
+    found[vocabulary.ids[solution.best.rows]] = solution.best.weights
     return solution, found
 
 
@@ -49,25 +49,25 @@ def as_block(X: Any) -> SessionBlock:
 
 
 def _typical_weight(block: LabelledBlock) -> float:
-    return float(block.importance[block.clicked & (block.importance > 0)].mean())
+    return float(block.row_weights[block.clicked & (block.row_weights > 0)].mean())
 
 
-def _take_census(whole: LabelledBlock, blocks: list[LabelledBlock], features: int, finish: bool) -> Census:
+def _take_vocabulary(whole: LabelledBlock, blocks: list[LabelledBlock], features: int, finish: bool) -> Vocabulary:
     """A feature's id is its column of X, counted from 1. For learnt penalties, X counts as one input column."""
     own, size = whole.features.own, features + 1
     ids = np.concatenate([[0], 1 + np.argsort(-np.bincount(own.indices, minlength=size)[1:], kind="stable")])
 
     def summed(block: LabelledBlock, values: NDArray) -> NDArray[np.float64]:
-        rows, importance = block.features.own, block.importance.astype(np.float64)
-        sums = np.bincount(rows.indices, np.repeat(importance, np.diff(rows.starts)) * values, size).astype(np.float64)
-        sums[0] = importance.sum()
+        rows, row_weights = block.features.own, block.row_weights.astype(np.float64)
+        sums = np.bincount(rows.indices, np.repeat(row_weights, np.diff(rows.starts)) * values, size).astype(np.float64)
+        sums[0] = row_weights.sum()
         return sums[ids]
 
     totals = [Totals(np.zeros(size), np.zeros(size), 0.0)] * 2
     for block in blocks:
-        values, clicks = block.features.own.values.astype(np.float64), block.importance[block.clicked]
+        values, clicks = block.features.own.values.astype(np.float64), block.row_weights[block.clicked]
         totals[block.validation] = Totals(summed(block, values), summed(block, values**2), clicks.sum(dtype=np.float64))
     magnitude = summed(whole, np.abs(own.values)) / np.maximum(summed(whole, own.values != 0), 1e-300)
     magnitude[0] = _typical_weight(whole)
     roles = np.where(ids == 0, Role.INTERCEPT, Role.BOTH).astype(np.int8)
-    return Census(ids, roles, (ids > 0).astype(np.int32), magnitude, totals[0], totals[1], 1, finish=finish)
+    return Vocabulary(ids, roles, (ids > 0).astype(np.int32), magnitude, totals[0], totals[1], 1, finish=finish)

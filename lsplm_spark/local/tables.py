@@ -6,13 +6,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.casts import as_text
 from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.encoder import Encoder, match_names
-from lsplm_spark.features.fields import as_dict, field_paths, no_such_field, python_field, spelt
 from lsplm_spark.features.plan import Holds
-from lsplm_spark.features.records import arrays_of, as_array, names_in, sliceable
 from lsplm_spark.features.spec import FeatureSpec
+from lsplm_spark.features.values.casts import as_text
+from lsplm_spark.features.values.fields import as_dict, field_paths, no_such_field, python_field, spelt
+from lsplm_spark.features.values.records import arrays_of, as_array, names_in, sliceable
 from lsplm_spark.features.working_columns import LABEL, SESSION, WEIGHT
 from lsplm_spark.pipeline.read.column_types import holds
 

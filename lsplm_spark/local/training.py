@@ -5,23 +5,23 @@ from typing import Any
 
 import pyarrow as pa
 
-from lsplm_spark.core.progress import Solution
+from lsplm_spark.core.optimiser.progress import Solution
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.engines.local.engine import LocalEngine
 from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.features.working_columns import LABEL, SESSION, WEIGHT
+from lsplm_spark.metrics.column_health import usual_ranges
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.health import usual_ranges
+from lsplm_spark.model.record import RunRecord
 from lsplm_spark.model.seen import SEEN
-from lsplm_spark.model.store import REPORT, REPORT_PAGE, as_json
-from lsplm_spark.model.training import RunRecord
 from lsplm_spark.pipeline.estimator import Roles, rows_to_fit
-from lsplm_spark.pipeline.evaluate.assess import assess
+from lsplm_spark.pipeline.evaluate.validation import validate
 from lsplm_spark.pipeline.optimise.training import needs_of, optimise
 from lsplm_spark.pipeline.prepare.training_set import prepare
 from lsplm_spark.report.anonymity import anonymised
 from lsplm_spark.report.content import build_report
 from lsplm_spark.report.html import render_html
+from lsplm_spark.store.versions import REPORT, REPORT_PAGE, as_json
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,16 @@ def train(
     rows = rows_to_fit(engine.table_of(table), engine.table_of(held) if held else None, roles, spec, settings)
     with prepare(rows, needs_of(rows, settings)) as data:
         fit = optimise(data, settings)
-        shown = anonymised(fit.model, data.vocabulary.values, [section.get("session")])
-        found = assess(data, replace(fit, model=shown), 1.0, None)
+        shown = anonymised(fit.model, data.selection.values, [section.get("session")])
+        found = validate(data, replace(fit, model=shown), 1.0, None)
     configuration = {"data": section, "features": spec.model_dump(mode="json"), "model": settings.model_dump()}
     ranges = usual_ranges(data.encoder, rows.survey)
     run = found.as_usual(RunRecord(configuration, rows=data.rows, ranges=ranges, classes=classes))
     if held:
         run = replace(run, validation=found.validation, gate_shares=found.gate_shares)
     record, reported = replace(fit.model.training, run=run), found if held else None
-    report = build_report(replace(shown, training=record), fit.solution, data.vocabulary.census, reported, None, None)
-    files = {REPORT: as_json(report), REPORT_PAGE: render_html(report).encode(), SEEN: data.vocabulary.seen.to_file()}
+    report = build_report(
+        replace(shown, training=record), fit.solution, data.selection.vocabulary, reported, None, None
+    )
+    files = {REPORT: as_json(report), REPORT_PAGE: render_html(report).encode(), SEEN: data.selection.seen.to_file()}
     return Trained(replace(fit.model, training=record), fit.solution, files)

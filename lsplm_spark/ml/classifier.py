@@ -43,7 +43,7 @@ def prepare_dataset(stage: LSPLMParams, dataset: DataFrame) -> Iterator[Training
     require_no_label_among(spec, roles.label)
     training, validation = _parts(dataset, optional(stage, "validationIndicatorCol"))
     rows = rows_to_fit(training, validation, roles, spec, settings)
-    with prepare(rows, needs_of(rows, settings, optional(stage, "numPartitions")), assessed=False) as data:
+    with prepare(rows, needs_of(rows, settings, optional(stage, "numPartitions")), validated=False) as data:
         yield data
 
 

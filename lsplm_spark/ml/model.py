@@ -11,17 +11,17 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.utils import is_remote
 
-from lsplm_spark.core.progress import Solution
+from lsplm_spark.core.optimiser.progress import Solution
 from lsplm_spark.engines.spark.engine import table_of
 from lsplm_spark.engines.spark.failures import readable_failures
 from lsplm_spark.engines.spark.hadoop import locate
 from lsplm_spark.errors import SetupError
 from lsplm_spark.ml.params import DATA, FEATURES, SETTINGS, LSPLMParams, optional
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.store import open_model
 from lsplm_spark.pipeline.score.recommending import recommend
 from lsplm_spark.pipeline.score.scoring import Outputs, refuse_clashes, with_scores
 from lsplm_spark.report.notebook import Report, read_page, weights_table
+from lsplm_spark.store.versions import open_model
 
 _SCORE = "__lsplm_score"
 

@@ -1,1 +1,1 @@
-"""The saved model, what it remembers of its training, and the store of versions. No Spark."""
+"""The trained model, its files, and the record of its training."""

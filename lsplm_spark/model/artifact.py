@@ -12,16 +12,16 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from lsplm_spark.core.blocks import SessionBlock
-from lsplm_spark.core.kernel import Kernel, Prediction
+from lsplm_spark.core.kernel.blocks import SessionBlock
+from lsplm_spark.core.kernel.gradient import Kernel, Prediction
 from lsplm_spark.core.layout import Layout, Role, Weights
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.index import FeatureIndex
-from lsplm_spark.model.location import Location
+from lsplm_spark.location import Location
 from lsplm_spark.model.migration import with_id_rules
-from lsplm_spark.model.training import TrainingRecord
+from lsplm_spark.model.record import TrainingRecord
 
 FORMAT_VERSION = 3
 MANIFEST, WEIGHTS = "model.json", "weights.parquet"

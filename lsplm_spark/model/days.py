@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lsplm_spark.features.day_counts import DayCounts
 from lsplm_spark.features.encoder import Encoder
-from lsplm_spark.features.evidence import is_set_only_on_clicks
+from lsplm_spark.features.summaries.day_counts import DayCounts
+from lsplm_spark.features.summaries.evidence import is_set_only_on_clicks
 
 UNDATED = "all"  # the one day of data without a date column
 

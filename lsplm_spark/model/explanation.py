@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lsplm_spark.core.blocks import SessionBlock, SparseRows
+from lsplm_spark.core.kernel.blocks import SessionBlock, SparseRows
 from lsplm_spark.model.artifact import Artifact
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from lsplm_spark import __version__
-from lsplm_spark.core.census import Census
-from lsplm_spark.core.progress import Solution
+from lsplm_spark.core.optimiser.progress import Solution
+from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.training import LearntPenalties, TrainingRecord
+from lsplm_spark.model.record import LearntPenalties, TrainingRecord
 
 
 @dataclass(frozen=True)
@@ -24,18 +24,18 @@ class Fit:
 
     @classmethod
     def of(
-        cls, encoder: Encoder, census: Census, text: pa.Array | None, settings: Settings, solution: Solution
+        cls, encoder: Encoder, vocabulary: Vocabulary, text: pa.Array | None, settings: Settings, solution: Solution
     ) -> "Fit":
-        """`text` holds that of each feature in the census, where names are to be kept."""
+        """`text` holds that of each feature in the vocabulary, where names are to be kept."""
         columns = list(encoder.by_name)
         penalties = [
             LearntPenalties.of(part.best, part.layout, columns) if part else None
             for part in (solution, solution.baseline)
         ]
         record = TrainingRecord(__version__, settings.model_dump(), penalties[0], penalties[1])
-        baseline = _model(encoder, census, None, solution.baseline, record) if solution.baseline else None
-        forecast = _model(encoder, census, text, solution.forecast, record) if solution.forecast else None
-        return cls(settings, solution, _model(encoder, census, text, solution, record), baseline, forecast)
+        baseline = _model(encoder, vocabulary, None, solution.baseline, record) if solution.baseline else None
+        forecast = _model(encoder, vocabulary, text, solution.forecast, record) if solution.forecast else None
+        return cls(settings, solution, _model(encoder, vocabulary, text, solution, record), baseline, forecast)
 
     def unfinished(self) -> "Fit":
         """With the forecast as the model."""
@@ -47,13 +47,13 @@ class Fit:
 
 
 def _model(
-    encoder: Encoder, census: Census, text: pa.Array | None, solution: Solution, record: TrainingRecord
+    encoder: Encoder, vocabulary: Vocabulary, text: pa.Array | None, solution: Solution, record: TrainingRecord
 ) -> Artifact:
     best = solution.best
     nonzero = best.weights.any(axis=1) | (best.rows == 0)
     rows = best.rows[nonzero]
-    columns, names = np.maximum(census.columns[rows] - 1, 0), pa.nulls(len(rows), pa.string())
+    columns, names = np.maximum(vocabulary.columns[rows] - 1, 0), pa.nulls(len(rows), pa.string())
     if text is not None:
         features = zip(columns[1:].tolist(), text.take(rows[1:]).to_pylist(), strict=True)
         names = pa.array([None, *(encoder.feature_name(*feature) for feature in features)], pa.string())
-    return Artifact(encoder, solution.layout, census.ids[rows], best.weights[nonzero], columns, names, record)
+    return Artifact(encoder, solution.layout, vocabulary.ids[rows], best.weights[nonzero], columns, names, record)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.encoder import Encoder
-from lsplm_spark.features.hashing import chain
+from lsplm_spark.features.values.hashing import chain
 
 _FLAGS = ("false", "true"), ("False", "True"), ("FALSE", "TRUE"), ("0", "1")
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.index import FeatureIndex
-from lsplm_spark.model.location import Location
+from lsplm_spark.location import Location
 
 SEEN = "seen.parquet"
 _FILTER = b"lsplm.filter"  # a file with this key holds a filter's words in the place of ids

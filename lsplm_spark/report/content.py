@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lsplm_spark.core.census import Census
-from lsplm_spark.core.progress import Solution
+from lsplm_spark.core.optimiser.progress import Solution
+from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.metrics.column_health import Health
+from lsplm_spark.metrics.ranking import Ranking
+from lsplm_spark.metrics.validation_result import ValidationResult
+from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.assessment import Assessment
-from lsplm_spark.model.health import Health
-from lsplm_spark.model.ranking import Ranking
-from lsplm_spark.model.training import Metrics, Validation
-from lsplm_spark.model.verdict import Verdict
+from lsplm_spark.model.record import Metrics, Validation
 from lsplm_spark.report.findings import IN_USE, find_warnings
 
 _TELLING = 5
@@ -41,7 +41,7 @@ class Summary:
         return cls(**saved | metrics)
 
 
-def summarise(solution: Solution, found: Assessment | None) -> Summary:
+def summarise(solution: Solution, found: ValidationResult | None) -> Summary:
     chosen = solution.chosen
     return Summary(
         stop_reason=str(solution.stop_reason),
@@ -60,8 +60,8 @@ def summarise(solution: Solution, found: Assessment | None) -> Summary:
 def build_report(
     model: Artifact,
     solution: Solution,
-    census: Census,
-    found: Assessment | None,
+    vocabulary: Vocabulary,
+    found: ValidationResult | None,
     usual: Health | None,
     verdict: Verdict | None,
 ) -> dict[str, Any]:
@@ -84,7 +84,7 @@ def build_report(
         "baseline_roc": _roc(baseline) if baseline else [],
         "calibration": _calibration(found.ranking) if found else [],
         "columns": sorted(columns, key=lambda column: -(column["importance"] or 0)),
-        "regions": _regions(model, census, found),
+        "regions": _regions(model, vocabulary, found),
         "samples": [{"clicked": clicked, **asdict(explanation)} for clicked, explanation in samples],
     }
     report |= {"checked": verdict is not None, "refusals": verdict.refusals if verdict else []}
@@ -109,7 +109,7 @@ def kept_by_column(model: Artifact) -> list[dict[str, Any]]:
     ]
 
 
-def _health(name: str, found: Assessment | None, usual: Health | None) -> dict[str, float | None]:
+def _health(name: str, found: ValidationResult | None, usual: Health | None) -> dict[str, float | None]:
     """Unseen values are those outside the live model's training data, or without a live model outside this one's."""
     shares: dict[str, float | None] = dict.fromkeys(["missing", "unseen", "missing_before", "unseen_before"])
     if found is None:
@@ -121,11 +121,13 @@ def _health(name: str, found: Assessment | None, usual: Health | None) -> dict[s
     return shares | {"missing": now.missing[name], "unseen": now.unseen[name]}
 
 
-def _regions(model: Artifact, census: Census, found: Assessment | None) -> list[dict[str, Any]]:
+def _regions(model: Artifact, vocabulary: Vocabulary, found: ValidationResult | None) -> list[dict[str, Any]]:
     """A feature is telling by its weight times its standard deviation."""
     layout, weights = model.layout, model.weights[1:]
-    census = census.with_validation_rows() if census.finish else census
-    deviation = np.sqrt(census.spread[FeatureIndex(census.ids).rows_of(model.ids[1:])] / census.total_weight)
+    vocabulary = vocabulary.with_validation_rows() if vocabulary.finish else vocabulary
+    deviation = np.sqrt(
+        vocabulary.spread[FeatureIndex(vocabulary.ids).rows_of(model.ids[1:])] / vocabulary.total_weight
+    )
     usual_gate = weights[:, layout.gate] @ np.array(
         found.gate_shares if found else [1 / layout.regions] * layout.regions, np.float32
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lsplm_spark.core.progress import StopReason
+from lsplm_spark.core.optimiser.progress import StopReason
 
 IN_USE = 0.01  # a region is in use when it has the largest share in this much of the traffic
 _OVERFIT_AUC_GAP, _OVERFIT_LOSS_RISE = 0.07, 0.02

@@ -6,9 +6,9 @@ from html import escape
 import pandas as pd
 
 from lsplm_spark.errors import InputError
+from lsplm_spark.location import Location
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.location import Location
-from lsplm_spark.model.store import REPORT_PAGE
+from lsplm_spark.store.versions import REPORT_PAGE
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lsplm_spark.errors import InputError, printable
+from lsplm_spark.location import Location
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.location import Location
-from lsplm_spark.model.store import REPORT, read_json
 from lsplm_spark.report.content import Summary, kept_by_column
+from lsplm_spark.store.versions import REPORT, read_json
 
 
 def number(value: float | None) -> str:

@@ -5,10 +5,10 @@ from typing import Any
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.record import Metrics
 from lsplm_spark.model.seen import Seen
-from lsplm_spark.model.store import REPORT, Store, read_json
-from lsplm_spark.model.training import Metrics
 from lsplm_spark.report.text import number, table
+from lsplm_spark.store.versions import REPORT, Store, read_json
 
 _HEADER = ["version", "", "last day", "log loss", "AUC", "parent", "check: log loss", "live's", "AUC", "live's", "note"]
 

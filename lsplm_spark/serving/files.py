@@ -10,7 +10,7 @@ from pyarrow import ArrowInvalid
 from pyarrow.fs import FileSelector, FileSystem
 
 from lsplm_spark.errors import InputError
-from lsplm_spark.model.location import LocalLocation, Location
+from lsplm_spark.location import LocalLocation, Location
 
 
 @dataclass(frozen=True)

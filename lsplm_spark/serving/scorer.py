@@ -11,17 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.records import sliceable
+from lsplm_spark.features.values.records import sliceable
+from lsplm_spark.location import Location
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.explanation import Explanation
-from lsplm_spark.model.location import Location
 from lsplm_spark.model.seen import Seen
-from lsplm_spark.model.store import find_model, open_model
-from lsplm_spark.model.watch import Watch
 from lsplm_spark.serving.catalogue import Catalogue
 from lsplm_spark.serving.files import for_reading
 from lsplm_spark.serving.following import Follower
 from lsplm_spark.serving.version import Version, is_superseded, newest_answer
+from lsplm_spark.serving.watch import Watch
+from lsplm_spark.store.versions import find_model, open_model
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.errors import MissingColumnError
-from lsplm_spark.features.pieces import in_pieces
-from lsplm_spark.features.records import arrays_of, in_batches
+from lsplm_spark.features.batch_size import in_pieces
+from lsplm_spark.features.values.records import arrays_of, in_batches
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.explanation import Explanation, explain
-from lsplm_spark.model.sides import Sides
-from lsplm_spark.model.watch import Watch
+from lsplm_spark.serving.sides import Sides
+from lsplm_spark.serving.watch import Watch
 
 Asked = TypeVar("Asked")
 Answer = TypeVar("Answer")

@@ -11,8 +11,8 @@ from importlib import metadata
 from pathlib import Path
 
 from lsplm_spark.errors import SetupError
-from lsplm_spark.model.location import LocalLocation, Location
-from lsplm_spark.model.ownership import replace_file, require_folder, require_own_file
+from lsplm_spark.location import LocalLocation, Location
+from lsplm_spark.ownership import replace_file, require_folder, require_own_file
 
 PACKAGE, LIBRARIES = "lsplm_spark.zip", "lsplm_libraries.tar.gz"
 

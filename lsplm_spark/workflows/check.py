@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from lsplm_spark.config.file import Config
 from lsplm_spark.engines.interface import Batches, Engine
+from lsplm_spark.features.batch_size import batch_pieces
 from lsplm_spark.features.column import Kind
-from lsplm_spark.features.counting import count_block, merge_counts
 from lsplm_spark.features.encoder import Encoder
-from lsplm_spark.features.packing import hash_batch
-from lsplm_spark.features.pieces import batch_pieces
 from lsplm_spark.features.plan import Hints
 from lsplm_spark.features.scales import measure_columns
+from lsplm_spark.pipeline.prepare.counting import count_block, merge_counts
+from lsplm_spark.pipeline.prepare.encoding import hash_batch
 from lsplm_spark.pipeline.read.column_types import planner_of
 from lsplm_spark.pipeline.read.columns import select
 from lsplm_spark.pipeline.read.days import rows_of

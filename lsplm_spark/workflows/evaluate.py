@@ -5,8 +5,8 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 from lsplm_spark.engines.interface import Engine
+from lsplm_spark.metrics.segments import Comparison, Evaluated, Segment
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.evaluation import Comparison, Evaluated, Segment
 from lsplm_spark.pipeline.evaluate.stored_models import measure
 from lsplm_spark.pipeline.read.day_spellings import day_of_folder
 from lsplm_spark.pipeline.read.impressions import label_rows

@@ -6,11 +6,11 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from lsplm_spark.errors import InputError
-from lsplm_spark.export.graph import PRODUCER
-from lsplm_spark.export.onnx_model import to_onnx
-from lsplm_spark.model.location import LocalLocation, Location
-from lsplm_spark.model.ownership import replace_file, require_own_file
-from lsplm_spark.model.store import open_model
+from lsplm_spark.location import LocalLocation, Location
+from lsplm_spark.ownership import replace_file, require_own_file
+from lsplm_spark.serving.onnx.export import to_onnx
+from lsplm_spark.serving.onnx.graph import PRODUCER
+from lsplm_spark.store.versions import open_model
 
 _OF_A_STORE = ".json", ".parquet"  # a new file of such a name could pass for a store's pointer or a model's weights
 

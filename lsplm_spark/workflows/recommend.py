@@ -8,11 +8,11 @@ import pyarrow as pa
 from lsplm_spark.config.data import Data
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.interface import Batches, Engine, Table
-from lsplm_spark.features.fields import spelt
+from lsplm_spark.features.values.fields import spelt
+from lsplm_spark.location import Location
+from lsplm_spark.metrics.score_check import CATALOGUE, judge_columns
+from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.location import Location
-from lsplm_spark.model.plausibility import CATALOGUE, judge_columns
-from lsplm_spark.model.verdict import Verdict
 from lsplm_spark.pipeline.read.coverage import require_coverage
 from lsplm_spark.pipeline.read.days import rows_of
 from lsplm_spark.pipeline.read.sources import Source, open_source, read_source

@@ -9,11 +9,11 @@ from functools import reduce
 from lsplm_spark.config.window import DayRange, each_day
 from lsplm_spark.engines.interface import Engine, Table
 from lsplm_spark.features.encoder import match_names
-from lsplm_spark.features.merging import total
+from lsplm_spark.features.summaries.merging import total
+from lsplm_spark.metrics.score_check import judge_scores
+from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.plausibility import judge_scores
-from lsplm_spark.model.training import RunRecord
-from lsplm_spark.model.verdict import Verdict
+from lsplm_spark.model.record import RunRecord
 from lsplm_spark.pipeline.read.columns import with_fields
 from lsplm_spark.pipeline.read.coverage import require_coverage
 from lsplm_spark.pipeline.read.sources import Source, read_source

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import date
 
 from lsplm_spark.config.file import Config
-from lsplm_spark.core.progress import Progress
+from lsplm_spark.core.optimiser.progress import Progress
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.engines.interface import Engine
 from lsplm_spark.model.fitted import Fit

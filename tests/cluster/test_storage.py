@@ -13,10 +13,10 @@ import pytest
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.spark.hadoop import HadoopLocation, locate
 from lsplm_spark.engines.spark.launch import start_spark
+from lsplm_spark.location import LocalLocation
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.location import LocalLocation
-from lsplm_spark.model.pointer import Pointer
-from lsplm_spark.model.store import Store, find_model
+from lsplm_spark.store.pointer import Pointer
+from lsplm_spark.store.versions import Store, find_model
 from tests.logs import SAMPLE, write_config, write_days
 from tests.processes import ENVIRONMENT, kill_tree
 from tests.writing import write_target

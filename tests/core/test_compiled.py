@@ -10,7 +10,7 @@ import pytest
 PROGRAM = """
 import sys
 import numpy as np
-from lsplm_spark.core.compiled import compiled
+from lsplm_spark.core.kernel.compiled import compiled
 
 @compiled
 def doubled(values):

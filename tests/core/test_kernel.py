@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from lsplm_spark.core.blocks import LabelledBlock, SessionBlock, SparseRows
-from lsplm_spark.core.kernel import Kernel
+from lsplm_spark.core.kernel.blocks import LabelledBlock, SessionBlock, SparseRows
+from lsplm_spark.core.kernel.gradient import Kernel
 from lsplm_spark.core.layout import Layout
-from lsplm_spark.core.objective import Query, evaluate_blocks
+from lsplm_spark.core.optimiser.objective import Query, evaluate_blocks
 from tests import reference
 
 FEATURES = 9
@@ -41,7 +41,7 @@ def run(layout, weights, block):
 def test_loss_and_gradient_match_the_plain_formula(regions):
     block, X, weights = problem(Layout(regions))
     loss, gradient = run(Layout(regions), weights, block)
-    plain = weights.astype(float), X, block.clicked, block.importance.astype(float), regions
+    plain = weights.astype(float), X, block.clicked, block.row_weights.astype(float), regions
     assert loss == pytest.approx(reference.loss(*plain), rel=1e-9)
     np.testing.assert_allclose(gradient, reference.gradient(*plain), atol=1e-8)
 
@@ -54,7 +54,9 @@ def test_gradient_matches_finite_differences(layout):
     for at in np.ndindex(weights.shape):
         step = np.zeros(weights.shape)
         step[at] = 1e-5
-        ahead, behind = (reference.loss(weights + s, X, block.clicked, block.importance, *terms) for s in (step, -step))
+        ahead, behind = (
+            reference.loss(weights + s, X, block.clicked, block.row_weights, *terms) for s in (step, -step)
+        )
         expected[at] = (ahead - behind) / 2e-5
     np.testing.assert_allclose(run(layout, weights, block)[1], expected, atol=1e-6)
     probability = Kernel(layout, weights).predict(block.features).probability
@@ -66,14 +68,14 @@ def test_logits_of_100_give_the_exact_finite_answer(logits):
     block, X, weights = problem(Layout(2))
     weights[:], weights[0] = 0, logits
     loss, gradient = run(Layout(2), weights, block)
-    plain = weights.astype(float), X, block.clicked, block.importance.astype(float), 2
+    plain = weights.astype(float), X, block.clicked, block.row_weights.astype(float), 2
     assert loss == pytest.approx(reference.loss(*plain))
     np.testing.assert_allclose(gradient, reference.gradient(*plain), atol=1e-7)
 
 
 def test_gradient_does_not_depend_on_grouping():
     block, X, weights = problem(Layout(3))
-    flat = LabelledBlock(SessionBlock.ungrouped(rows_of(X)), block.clicked, block.importance)
+    flat = LabelledBlock(SessionBlock.ungrouped(rows_of(X)), block.clicked, block.row_weights)
     for grouped, ungrouped in zip(run(Layout(3), weights, block), run(Layout(3), weights, flat), strict=True):
         np.testing.assert_allclose(grouped, ungrouped, rtol=1e-11, atol=1e-11)
 
@@ -85,6 +87,6 @@ def test_a_working_set_is_the_whole_model_with_zeros_elsewhere(everywhere):
     whole = np.zeros(weights.shape)
     whole[rows] = weights[rows]
     found = evaluate_blocks([block], Query(Layout(3), rows, weights[rows], everywhere), FEATURES + 1)
-    expected = reference.gradient(whole, X, block.clicked, block.importance.astype(float), 3)
+    expected = reference.gradient(whole, X, block.clicked, block.row_weights.astype(float), 3)
     expected = expected if everywhere else expected[rows]
     np.testing.assert_allclose(found.dense_gradient(len(expected)), expected, atol=1e-5)

@@ -11,13 +11,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 from lsplm_spark import InputError, LocalClassifier
-from lsplm_spark.core.blocks import LabelledBlock, SessionBlock, SparseRows
-from lsplm_spark.core.census import Census, Totals
-from lsplm_spark.core.fit import fit
+from lsplm_spark.core.kernel.blocks import LabelledBlock, SessionBlock, SparseRows
 from lsplm_spark.core.layout import Role
-from lsplm_spark.core.objective import evaluate_blocks
+from lsplm_spark.core.optimiser.fit import fit
+from lsplm_spark.core.optimiser.objective import evaluate_blocks
+from lsplm_spark.core.optimiser.strengths import SHARED, Strengths
+from lsplm_spark.core.optimiser.vocabulary import Totals, Vocabulary
 from lsplm_spark.core.settings import Settings
-from lsplm_spark.core.strengths import SHARED, Strengths
 from lsplm_spark.workflows.parts.checkpoint import _pack, _unpack
 
 SIZES = np.array([30, 200, 100])  # values of three columns
@@ -39,7 +39,7 @@ def true_loss(truth, scores):
 
 
 def problem(rows, **log):
-    """The objective and census of a log with its three columns told apart, and a fifth as many validation rows."""
+    """The objective and vocabulary of a log with its three columns told apart, and a fifth as many validation rows."""
     blocks, totals = [], []
     for seed, count in enumerate([rows, rows // 5]):
         X, y, _ = one_hot_log(seed, count, **log)
@@ -49,18 +49,18 @@ def problem(rows, **log):
         totals.append(Totals(counts, counts, y.sum()))
     columns = np.repeat(np.arange(4, dtype=np.int32), [1, *SIZES])
     roles = np.where(columns, Role.BOTH, Role.INTERCEPT).astype(np.int8)
-    census = Census(np.arange(len(columns)), roles, columns, np.ones(len(columns)), *totals, 3)
-    return partial(evaluate_blocks, blocks, size=len(columns)), census
+    vocabulary = Vocabulary(np.arange(len(columns)), roles, columns, np.ones(len(columns)), *totals, 3)
+    return partial(evaluate_blocks, blocks, size=len(columns)), vocabulary
 
 
 @pytest.mark.parametrize("finish", [False, True])
 def test_each_columns_l2_is_near_one_over_its_true_variance_and_a_useless_column_is_exactly_zero(finish):
-    objective, census = problem(60_000)
-    solution = fit(objective, replace(census, finish=finish), Settings())
+    objective, vocabulary = problem(60_000)
+    solution = fit(objective, replace(vocabulary, finish=finish), Settings())
     best = solution.best
     assert solution.layout.regions == 1
     np.testing.assert_allclose(np.log(best.strengths.l2[1:3, SHARED]), np.log([1 / 1.0**2, 1 / 0.3**2]), atol=0.8)
-    assert set(census.columns[best.rows[best.weights.any(axis=1)]]) == {0, 1, 2}
+    assert set(vocabulary.columns[best.rows[best.weights.any(axis=1)]]) == {0, 1, 2}
 
 
 @pytest.mark.parametrize("rows", [5_000, 100_000])
@@ -89,9 +89,9 @@ def test_regions_are_kept_where_columns_interact_and_logistic_regression_is_the_
 
 @pytest.mark.parametrize("penalties", [{}, {"l1": 0, "l21": 0, "l2": 3}])
 def test_the_budget_is_met_with_the_features_that_matter(penalties):
-    objective, census = problem(30_000)
-    solution = fit(objective, census, Settings(regions=3, max_kept=20, **penalties))
-    kept = census.columns[solution.best.rows[solution.best.weights.any(axis=1)]][1:]
+    objective, vocabulary = problem(30_000)
+    solution = fit(objective, vocabulary, Settings(regions=3, max_kept=20, **penalties))
+    kept = vocabulary.columns[solution.best.rows[solution.best.weights.any(axis=1)]][1:]
     assert 15 <= len(kept) <= 20
     assert (kept == 1).mean() > 0.8
     assert solution.best.extra_l21 > 0
@@ -112,12 +112,12 @@ def test_heavy_row_weights_do_not_drown_the_validation_rows():
 
 
 def test_every_checkpoint_of_every_stage_resumes_to_the_same_model():
-    (objective, census), settings, saved = problem(5_000, tastes=1.0), Settings(regions=3, max_iter=8), []
-    census = replace(census, finish=True)
-    whole = fit(objective, census, settings, watch=lambda progress: saved.append(_pack(progress)))
+    (objective, vocabulary), settings, saved = problem(5_000, tastes=1.0), Settings(regions=3, max_iter=8), []
+    vocabulary = replace(vocabulary, finish=True)
+    whole = fit(objective, vocabulary, settings, watch=lambda progress: saved.append(_pack(progress)))
     assert {_unpack(content).stage for content in saved} == {"Logistic regression", "LS-PLM", "Finish"}
     for content in saved:
-        resumed = fit(objective, census, settings, checkpoint=_unpack(content))
+        resumed = fit(objective, vocabulary, settings, checkpoint=_unpack(content))
         np.testing.assert_array_equal(resumed.best.weights, whole.best.weights)
 
 

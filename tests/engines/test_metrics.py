@@ -6,15 +6,15 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
-from lsplm_spark.core.blocks import LabelledBlock
+from lsplm_spark.core.kernel.blocks import LabelledBlock
 from lsplm_spark.features.hashed import HashedBlock
-from lsplm_spark.features.merging import total
-from lsplm_spark.model.validation_batch import ValidationBatch
-from lsplm_spark.model.assessment import FINAL
-from lsplm_spark.model.examination import Examination
-from lsplm_spark.model.performance import Performance
-from lsplm_spark.model.ranking import Ranking
-from lsplm_spark.model.scorecard import Scorecard, records_of
+from lsplm_spark.features.summaries.merging import total
+from lsplm_spark.metrics.performance import Performance
+from lsplm_spark.metrics.ranking import Ranking
+from lsplm_spark.metrics.validation_batch import ValidationBatch
+from lsplm_spark.metrics.validation_result import FINAL
+from lsplm_spark.metrics.validation_sums import ValidationSums, records_of
+from lsplm_spark.metrics.validator import Validator
 from lsplm_spark.pipeline.evaluate.grouped_sums import add_up
 from tests.engines.tables import table_from
 
@@ -31,12 +31,12 @@ def test_metrics_match_sklearn_however_small_and_close_the_scores(engine, tmp_pa
     for part in np.array_split(np.arange(3000), 7):
         hashed = HashedBlock(LabelledBlock(None, y[part], weight[part]), None, None, None)
         batch = ValidationBatch(hashed, pa.array(rows["user"][part]), pa.nulls(len(part), pa.int64()), draws[part])
-        card = Scorecard({(FINAL, 1.0): Performance.of(score[part], y[part], weight[part], draws[part])})
+        card = ValidationSums({(FINAL, 1.0): Performance.of(score[part], y[part], weight[part], draws[part])})
         batches.append((card, records_of(batch, {FINAL: score[part]}, FINAL)))
     places = table_from(engine, pa.table({"place": range(7)}), tmp_path, files=3)
     parcels = places.pack(lambda _, own: ((0, 0, batches[at]) for each in own for at in each["place"].to_pylist()), {})
     with ExitStack() as cleanup:
-        card = add_up(parcels.unpack(0, cleanup), 3, list, Examination({}, None, {}, None).score_groups)
+        card = add_up(parcels.unpack(0, cleanup), 3, list, Validator({}, None, {}, None).score_groups)
     found, weight = card.performances[FINAL, 1.0].ranking, rows["weight"]
     assert found.rows == 3000
     assert found.auc == pytest.approx(roc_auc_score(y, score, sample_weight=weight), abs=1e-9)

@@ -13,7 +13,7 @@ from lsplm_spark.config.labels import Classes
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.files.header import Header
 from lsplm_spark.engines.spark.failures import readable_failures
-from lsplm_spark.features.survey import Numbers
+from lsplm_spark.features.summaries.survey import Numbers
 from lsplm_spark.features.working_columns import LABEL
 from lsplm_spark.pipeline.read.day_spellings import days_of
 from lsplm_spark.pipeline.read.days import rows_of

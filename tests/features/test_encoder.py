@@ -10,7 +10,7 @@ from lsplm_spark import InputError
 from lsplm_spark.features.bins import bin_edges
 from lsplm_spark.features.column import Column, Kind
 from lsplm_spark.features.encoder import Encoder
-from lsplm_spark.features.hashing import chain, hash_texts
+from lsplm_spark.features.values.hashing import chain, hash_texts
 
 
 def features(columns, session=None, **values):

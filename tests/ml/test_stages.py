@@ -17,7 +17,7 @@ from pyspark.sql import functions as F
 from lsplm_spark import InputError, LSPLMClassifier, LSPLMModel, Scorer, synthetic
 from lsplm_spark.features.column import Column, Kind
 from lsplm_spark.features.encoder import Encoder
-from lsplm_spark.features.records import arrays_of
+from lsplm_spark.features.values.records import arrays_of
 from lsplm_spark.ml.classifier import prepare_dataset
 from tests import every_type
 from tests.logs import SAMPLE
@@ -98,6 +98,7 @@ def test_one_region_matches_sparks_logistic_regression_and_its_output_columns(sp
     assert "numRegions: regions, from 1" in ours.explainParams()
 
 
+@pytest.mark.slow
 def test_tuners_and_pipelines_save_and_load_in_a_new_process(spark, quadrants, tmp_path):
     classifier = LSPLMClassifier(l1=0.1, l21=0.1, maxIter=12, numPartitions=1, regionCol="segment")
     pipeline = Pipeline(stages=[VectorAssembler(inputCols=["x", "y"], outputCol="features"), classifier])
@@ -127,7 +128,7 @@ for kind, path in ((TrainValidationSplitModel, "split"), (CrossValidatorModel, "
 def test_a_vector_of_2_to_the_24_takes_rows_only_for_the_indices_in_use(spark):
     rows = [(Vectors.sparse(2**24, [n % 1000 * 16_001], [1.0]), n % 3 // 2) for n in range(3000)]
     with prepare_dataset(LSPLMClassifier(), spark.createDataFrame(rows, ["features", "label"])) as data:
-        assert len(data.vocabulary.census.ids) == 1001
+        assert len(data.selection.vocabulary.ids) == 1001
 
 
 def test_hashed_vectors_score_the_same_sparse_dense_and_without_spark(spark, tmp_path):

@@ -14,7 +14,7 @@ from lsplm_spark.ml.classifier import prepare_dataset
 from lsplm_spark.ml.params import settings_of
 from lsplm_spark.model.seen import Seen
 from lsplm_spark.pipeline.optimise.training import optimise
-from lsplm_spark.pipeline.prepare import vocabulary
+from lsplm_spark.pipeline.prepare import feature_selection as selection
 from lsplm_spark.workflows.parts.checkpoint import Checkpoints
 from tests.logs import COLUMNS, write_config
 
@@ -22,8 +22,8 @@ from tests.logs import COLUMNS, write_config
 @pytest.fixture
 def shrink(monkeypatch):
     def apply():
-        monkeypatch.setattr(vocabulary, "MOST_ON_THE_DRIVER", 100)
-        monkeypatch.setattr(vocabulary, "FREQUENT", 20)
+        monkeypatch.setattr(selection, "MOST_ON_THE_DRIVER", 100)
+        monkeypatch.setattr(selection, "FREQUENT", 20)
 
     return apply
 
@@ -34,11 +34,11 @@ def test_the_optimum_is_the_same_with_and_without_the_review_on_the_executors(sp
     frame, fits = spark.read.parquet(str(days / "dt=2026-12-01")), []
     for _ in range(2):
         with prepare_dataset(stage, frame) as data:
-            first = len(data.vocabulary.census.ids)
+            first = len(data.selection.vocabulary.ids)
             fits.append(optimise(data, settings_of(stage)))
         shrink()
     whole, partial = (dict(zip(fit.model.names.to_pylist(), fit.model.weights[:, 1], strict=True)) for fit in fits)
-    assert first < 60 < len(partial) < len(data.vocabulary.census.ids) < data.vocabulary.size
+    assert first < 60 < len(partial) < len(data.selection.vocabulary.ids) < data.selection.size
     assert [fit.solution.stop_reason for fit in fits] == ["converged"] * 2
     assert fits[1].solution.chosen.objective == pytest.approx(fits[0].solution.chosen.objective, rel=1e-5)
     assert max(abs(whole.get(name, 0) - partial.get(name, 0)) for name in whole | partial) < 0.02

@@ -13,10 +13,10 @@ from lsplm_spark.config.data import Reading
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.spark.engine import SparkEngine
 from lsplm_spark.engines.spark.hadoop import HadoopLocation, locate
+from lsplm_spark.location import LocalLocation
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.location import LocalLocation
-from lsplm_spark.model.store import Store, find_model
 from lsplm_spark.pipeline.read.sources import read_source
+from lsplm_spark.store.versions import Store, find_model
 from tests.logs import SAMPLE, contents
 from tests.writing import write_target
 

@@ -9,10 +9,10 @@ from pyspark.sql import functions as F
 
 from lsplm_spark import InputError, LSPLMClassifier
 from lsplm_spark.core.layout import Layout
-from lsplm_spark.core.objective import Query
+from lsplm_spark.core.optimiser.objective import Query
 from lsplm_spark.engines.spark.cluster import planned_tasks
 from lsplm_spark.engines.spark.engine import table_of
-from lsplm_spark.features.row_hashes import hash_ids
+from lsplm_spark.features.values.row_hashes import hash_ids
 from lsplm_spark.ml.classifier import prepare_dataset
 from lsplm_spark.ml.params import settings_of
 from lsplm_spark.pipeline.optimise.memory import plan_memory
@@ -74,7 +74,7 @@ def stage(**params):
 def test_loss_and_gradient_do_not_depend_on_grouping_or_partitions(spark, arrange, params, grouped):
     rows = impressions()
     with prepare_dataset(stage(l1=0, l21=0, **params), arrange(spark.createDataFrame(rows, SCHEMA))) as data:
-        ids = data.vocabulary.census.ids
+        ids = data.selection.vocabulary.ids
         weights = np.random.default_rng(1).normal(size=(len(ids), 6)).astype(np.float32)
         found = evaluate(data, Query(Layout(3), np.arange(len(ids), dtype=np.int32), weights))
     plain = weights.astype(float), *dense(rows, ids), 3
@@ -88,10 +88,10 @@ def test_screening_ends_at_a_point_that_is_optimal_over_all_features(spark):
     with prepare_dataset(classifier, spark.createDataFrame(rows, SCHEMA)) as data:
         fit = optimise(data, settings_of(classifier))
     screened = feature_id("item", "value", "99"), feature_id("user", "value", "7")
-    ids, artifact = [*data.vocabulary.census.ids, *screened], fit.model
+    ids, artifact = [*data.selection.vocabulary.ids, *screened], fit.model
     weights = np.zeros((len(ids), 4))
     weights[[ids.index(key) for key in artifact.ids]] = artifact.weights
-    assert len(set(ids)) == len(ids) == data.vocabulary.distinct + 1
+    assert len(set(ids)) == len(ids) == data.selection.distinct + 1
     assert fit.solution.stop_reason == "converged"
     slope = reference.gradient(weights, *dense(rows, ids), 2)
     assert reference.worst_violation(weights, slope, 1.5, 1.0, 0) <= 2e-3 * np.sqrt(data.extent.weight.sum())
@@ -155,7 +155,7 @@ def test_min_count_and_max_features_keep_the_most_frequent(spark):
     frame = spark.createDataFrame([(item, n % 2) for item in range(1, 7) for n in range(item)], "item int, label int")
     for bound, expected in (({"minCount": 4}, "654"), ({"maxFeatures": 2}, "65")):
         with prepare_dataset(LSPLMClassifier(ownCols=["item"], l1=0, l21=0, **bound), frame) as data:
-            assert data.vocabulary.text.to_pylist()[1:] == list(expected)
+            assert data.selection.text.to_pylist()[1:] == list(expected)
 
 
 def test_nothing_grows_with_the_iterations_and_nothing_stays_after_a_failure(spark):

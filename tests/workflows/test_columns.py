@@ -68,6 +68,7 @@ def test_types_that_hold_ids_are_ids_and_arrays_of_floats_are_vectors(train):
         assert auc(result, rows) > BEST - 0.02
 
 
+@pytest.mark.usefixtures("spark")
 def test_json_arrays_of_numbers_are_vectors(train, tmp_path):
     rows = [
         {"id": int(id), "bits": list(bits * 1.0), "y": int(y)} for id, bits, y in zip(IDS, BITS, CLICKS, strict=True)

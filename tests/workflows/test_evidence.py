@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import ndcg_score
 
 from lsplm_spark import LocalClassifier, Scorer
-from lsplm_spark.core.stages import Stages
+from lsplm_spark.core.optimiser.stages import Stages
 from tests.logs import write_toml
 
 RANDOM = np.random.default_rng

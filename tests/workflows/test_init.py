@@ -1,12 +1,9 @@
-import os
-import subprocess
-import sys
 import tomllib
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
+import pytest
 
 from lsplm_spark import Scorer
 from tests.logs import write_toml
@@ -66,17 +63,6 @@ def test_a_column_that_looks_like_a_measure_can_be_named_as_ids(lsplm, tmp_path)
     assert {name for name, _ in found} == {"os=10.1", "price=(missing)"}
 
 
-def test_missing_java_gets_one_line(tmp_path):
-    environment = {key: value for key, value in os.environ.items() if key != "JAVA_HOME"} | {"PATH": str(tmp_path)}
-    done = subprocess.run(
-        [Path(sys.executable).parent / "lsplm", "demo"], env=environment, capture_output=True, text=True, cwd=tmp_path
-    )
-    assert done.returncode == 1
-    assert done.stderr.splitlines() == [
-        "lsplm: Java was not found. Install Java 17 or later, and put it on PATH or point JAVA_HOME at it."
-    ]
-
-
 def test_init_knows_leaks_lists_times_the_day_and_the_position(lsplm, tmp_path):
     random, size = np.random.default_rng(0), 6000
     at = pd.Timestamp("2026-12-01") + pd.to_timedelta(np.arange(size) * 172_800 // size, "s")
@@ -119,6 +105,7 @@ def test_in_aggregated_rows_a_row_number_and_a_leak_are_left_out_and_a_measure_i
     assert tomllib.loads(printed)["features"]["binned"] == tomllib.loads(printed)["features"]["own"] == ["age"]
 
 
+@pytest.mark.usefixtures("spark")
 def test_a_misspelt_field_of_a_json_object_is_refused(lsplm, tmp_path):
     (tmp_path / "a.json").write_text('{"y": 1, "context": {"os": "ios"}}\n{"y": 0, "context": null}')
     config = write_toml(

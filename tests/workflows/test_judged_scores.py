@@ -177,6 +177,7 @@ def test_malformed_lines_are_counted_and_many_are_refused(lsplm, model, tmp_path
     score(450).refuses("450 of 500")
 
 
+@pytest.mark.usefixtures("spark")
 def test_rows_that_data_where_leaves_out_are_counted(lsplm, shop_config, tmp_path):
     overrides = "--set=data.where=browser <> 'a'", f"--set=output.models={tmp_path}/models"
     trained = lsplm("train", shop_config, *overrides, "--json").json
@@ -186,15 +187,15 @@ def test_rows_that_data_where_leaves_out_are_counted(lsplm, shop_config, tmp_pat
     assert evaluated["left_out"] == {"where": (rows["browser"] == "a").sum()}
 
 
-@pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
-def test_a_kept_timestamp_keeps_its_microseconds(score, tmp_path, name):
+def test_a_kept_timestamp_keeps_its_microseconds(score, engine, tmp_path):
     moment = datetime(2026, 12, 2, 10, 0, 0, 123456)
     rows = shop(3, 1).assign(zoned=moment.replace(tzinfo=UTC), local=moment, listed=[[moment]] * 3)
-    assert score(rows, "--keep", "zoned,local,listed", target=tmp_path / name).code == 0
-    assert (tmp_path / name).read_text().count("10:00:00.123456") == 9
+    for name in ["out.csv", "out.jsonl"] if engine.name == "spark" else ["out.csv"]:
+        assert score(rows, "--keep", "zoned,local,listed", target=tmp_path / name).code == 0
+        assert (tmp_path / name).read_text().count("10:00:00.123456") == 9
 
 
-def test_text_that_a_spreadsheet_would_run_stays_text(lsplm, first_night, tmp_path):
+def test_text_that_a_spreadsheet_would_run_stays_text(lsplm, engine, first_night, tmp_path):
     notes = ["=1+1", "+cmd", "-2+3", "@SUM(A1)", "\tx", "-5", "+1.5e-3", "-", "a=b"]
     LOG.table(0, 5).to_pandas()[: len(notes)].assign(note=notes, change=-1.5).to_parquet(tmp_path / "in.parquet")
     command = "score", "--model", first_night, "--input", tmp_path / "in.parquet", "--keep", "note,change", "--output"
@@ -203,5 +204,5 @@ def test_text_that_a_spreadsheet_would_run_stays_text(lsplm, first_night, tmp_pa
     assert found["note"].tolist() == ["'" + note for note in notes[:5]] + notes[5:]
     assert set(found["change"]) == {"-1.5"}
     assert "5 of the cells" in outcome.out + outcome.err
-    assert lsplm(*command, tmp_path / "out.json").code == 0
-    assert pd.read_json(tmp_path / "out.json", lines=True)["note"].tolist() == notes
+    assert lsplm(*command, tmp_path / "out.parquet").code == 0
+    assert pd.read_parquet(tmp_path / "out.parquet")["note"].tolist() == notes

@@ -11,11 +11,11 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from lsplm_spark import Scorer
-from lsplm_spark.core.census import Census, Totals
 from lsplm_spark.core.layout import Layout, Role
-from lsplm_spark.core.start import Parent, cold_start, warm_start
+from lsplm_spark.core.optimiser.start import Parent, cold_start, warm_start
+from lsplm_spark.core.optimiser.vocabulary import Totals, Vocabulary
+from lsplm_spark.location import LocalLocation
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.location import LocalLocation
 from lsplm_spark.synthetic import ClickLog
 from tests.logs import SAMPLE, shuffle_labels, write_config
 
@@ -93,15 +93,15 @@ def test_a_warm_start_that_never_improves_gives_way_to_a_cold_one(night, days, t
 def test_a_warm_start_follows_ids_and_revives_dead_regions():
     roles = np.array([Role.INTERCEPT, Role.BOTH, Role.BOTH, Role.BOTH], np.int8)
     totals = Totals(np.array([9.0, 3, 3, 3]), np.array([9.0, 3, 3, 3]), 1.8)
-    census = Census(np.array([0, 30, 99, 10]), roles, np.array([0, 1, 1, 1]), np.ones(4), totals, totals, 1)
+    vocabulary = Vocabulary(np.array([0, 30, 99, 10]), roles, np.array([0, 1, 1, 1]), np.ones(4), totals, totals, 1)
     earlier = np.arange(1, 17, dtype=np.float32).reshape(4, 4)
     earlier[0, 1] = -50
     rows, weights = warm_start(
-        census, Layout(2), 0, Parent(Layout(2), np.array([0, 10, 20, 30]), earlier, [0.999, 0.001])
+        vocabulary, Layout(2), 0, Parent(Layout(2), np.array([0, 10, 20, 30]), earlier, [0.999, 0.001])
     )
     assert rows.tolist() == [0, 1, 2, 3]
     np.testing.assert_array_equal(weights[:, [0, 2]], [[1, 3], [13, 15], [0, 0], [5, 7]])
-    np.testing.assert_array_equal(weights[1:, [1, 3]], cold_start(census, Layout(2), 0)[1][1:, [1, 3]])
+    np.testing.assert_array_equal(weights[1:, [1, 3]], cold_start(vocabulary, Layout(2), 0)[1][1:, [1, 3]])
     mean_logits = weights[0, :2] + weights[1:, :2].mean(axis=0)
     assert mean_logits[1] - mean_logits[0] == pytest.approx(-4, abs=1e-4)
 

@@ -85,6 +85,10 @@ def load(file):
     return [table, table.to_pylist(), *frames, pl.from_arrow(table) if file.suffix == ".orc" else pl.read_parquet(file)]
 
 
+def engine_for(file):
+    return "--engine=spark" if file.suffix in (".orc", ".jsonl") else "--engine=local"
+
+
 def train(lsplm, file, folder, locally):
     features = FEATURES | ({"split": {"tags": "[]", "words": "[]"}} if file.suffix == ".csv" else {})
     if locally:
@@ -93,21 +97,28 @@ def train(lsplm, file, folder, locally):
     data = {"train": str(file), "label": "clicked", "holdout": 0}
     config = {"data": data, "features": features, "model": MODEL, "output": {"models": str(folder / "models")}}
     (folder / "c.toml").write_text(tomlkit.dumps(config))
-    return folder / lsplm("train", folder / "c.toml", "--json").json["model"]
+    return folder / lsplm("train", folder / "c.toml", "--json", engine_for(file)).json["model"]
 
 
 ROUTES = ["arrow.parquet", "pandas.parquet", "pandas.csv", "hive.orc", "log.jsonl", "r.csv"]
-ON_SPARK = "arrow.parquet", "pandas.csv", "r.csv"  # in the quick run; the others are trained locally there
+QUICK = {
+    ("arrow.parquet", False),
+    ("pandas.csv", False),
+    ("r.csv", False),
+    ("pandas.parquet", True),
+    ("log.jsonl", True),
+}
 
 
 @pytest.mark.parametrize(
     ("name", "locally"),
     [
-        pytest.param(name, locally, marks=[pytest.mark.slow] * (locally == (name in ON_SPARK)))
+        pytest.param(name, locally, marks=[pytest.mark.slow] * ((name, locally) not in QUICK))
         for name in ROUTES
         for locally in (True, False)
     ],
 )
+@pytest.mark.usefixtures("spark")
 def test_a_model_of_one_route_scores_all_others_alike(lsplm, tmp_path, name, locally):
     seed = ROUTES.index(name)
     rows, data = draw_rows(seed), tmp_path / "data"
@@ -129,7 +140,7 @@ def test_a_model_of_one_route_scores_all_others_alike(lsplm, tmp_path, name, loc
         np.testing.assert_allclose(scorer.score_session({}, records.to_dict("records")), expected, atol=1e-6)
     other = data / ROUTES[(seed + 1 + locally) % len(ROUTES)]
     command = "score", "--model", model, "--input", other, "--output", tmp_path / "scores", "--keep", "row"
-    assert lsplm(*command).code == 0
+    assert lsplm(*command, engine_for(other)).code == 0
     found = pd.read_parquet(tmp_path / "scores").astype({"row": int}).sort_values("row")
     np.testing.assert_allclose(found["score"], expected, atol=1e-6)
     assert main(["export", str(model), "--onnx", str(tmp_path / "m.onnx")]) == 0

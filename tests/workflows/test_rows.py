@@ -171,6 +171,7 @@ def test_init_reads_a_log_laid_out_as_avazus(lsplm, tmp_path):
     assert lsplm(*command).json["date"] == "2014-10-24"
 
 
+@pytest.mark.usefixtures("spark")
 def test_fields_of_json_objects_are_proposed_trained_and_served(lsplm, tmp_path):
     rows = [
         {

@@ -19,6 +19,7 @@ def people():
     return pd.DataFrame(columns | {"city": [f"town{each}" for each in city], "clicked": clicked.astype(int)})
 
 
+@pytest.mark.usefixtures("spark")
 def test_the_store_holds_no_key_and_the_report_no_address(lsplm, people, tmp_path):
     people.to_parquet(tmp_path / "log.parquet")
     query = f"sql:select * from parquet.`{tmp_path}/log.parquet` where city <> 'HUNTER2'"

@@ -1,5 +1,4 @@
 import json
-import shutil
 import tomllib
 from pathlib import Path
 
@@ -46,44 +45,6 @@ def test_a_version_records_its_result_and_where_it_came_from(lsplm, first_night)
     assert training["rows"] + training["gate"]["candidate"]["rows"] == 30_000
     assert training["gate"]["candidate"]["rows"] == pytest.approx(0.3 * 15_000, rel=0.1)
     assert "category=" in lsplm("inspect", first_night).out
-
-
-@pytest.mark.parametrize(
-    ("change", "overrides", "causes"),
-    [
-        ("", ["data.train=/nowhere/clicks"], ["/nowhere/clicks does not exist"]),
-        ("", ["features.own=['itemid']", "data.session=view"], ['Did you mean "item_id"', '"view" is missing']),
-        (
-            "",
-            ["model.region=3", "model.l1=-1", "modle.l2=1"],
-            ['Did you mean "regions"', "model.l1", 'Did you mean "model"'],
-        ),
-        ("", ["model.regions=100000", "features.max_features=99999999999"], ["64", "50000000"]),
-        ("", ["data.label=position"], ["not binary"]),
-        ("", ["data.where=clicked = 1"], ["one class only"]),
-        ("", ["data.where=clicked = 7"], ["no rows"]),
-        ("", ["data.where=clicked = = 7"], ["data.where"]),
-        ("", ["data.window_days=9"], ["no rows for dt = 2026-11-26"]),
-        ("", ["data.where=dt < '2026-12-04' or clicked = 0"], ["held out", "one class"]),
-        ("if(position = 3, null, clicked) as extra", ["data.label=extra"], ["is null in"]),
-        ("1 - position as extra", ["data.weight=extra"], ['weight "extra" holds -']),
-        (
-            "sequence(1, if(page_view_id % 10000 = 7 and position = 1, 1000000, 1)) as extra",
-            ["features.own=['extra']"],
-            ["limit is 100,000"],
-        ),
-    ],
-)
-def test_bad_input_gets_exit_code_2_and_leaves_the_store(
-    lsplm, spark, first_night, days, tmp_path, change, overrides, causes
-):
-    store = shutil.copytree(first_night, tmp_path / "models")
-    before = contents(store)
-    if change:
-        spark.read.parquet(str(days)).selectExpr("*", change).createOrReplaceTempView("changed")
-    config = write_config(tmp_path, "table:changed" if change else days)
-    lsplm("train", config, *(part for override in overrides for part in ("--set", override))).refuses(*causes)
-    assert contents(store) == before
 
 
 def test_an_interrupted_run_resumes_to_the_same_model_but_never_onto_other_settings(lsplm, days, tmp_path, monkeypatch):

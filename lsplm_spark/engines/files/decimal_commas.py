@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.survey import NO_NUMBER
+from lsplm_spark.features.summaries.survey import NO_NUMBER
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from urllib.parse import unquote
 
 from lsplm_spark.config.data import Reading
 from lsplm_spark.errors import InputError
-from lsplm_spark.model.location import Location
+from lsplm_spark.location import Location
 
 DELIMITED = {"csv", "tsv"}
 TEXT_FORMATS = {*DELIMITED, "json"}

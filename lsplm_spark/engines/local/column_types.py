@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lsplm_spark.engines.files.faults import clashing_types
-from lsplm_spark.features.casts import as_numbers
-from lsplm_spark.features.layouts import in_plain_layout
+from lsplm_spark.features.values.casts import as_numbers
+from lsplm_spark.features.values.layouts import in_plain_layout
 
 Values = Callable[[], Iterator[pa.Array]]  # of one column in one file
 _NUMERIC = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal

@@ -21,7 +21,7 @@ from lsplm_spark.engines.local.parquet_files import read_parquet
 from lsplm_spark.engines.local.partitions import cores
 from lsplm_spark.engines.local.table import LocalTable
 from lsplm_spark.errors import InputError
-from lsplm_spark.model.location import LocalLocation
+from lsplm_spark.location import LocalLocation
 
 FORMATS = {"parquet", *DELIMITED}
 _OPTIONS = {*csv_lines.OPTIONS, "mergeschema"}

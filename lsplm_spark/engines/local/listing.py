@@ -14,7 +14,7 @@ from lsplm_spark.engines.files.faults import no_rows
 from lsplm_spark.engines.files.formats import partition_values_in, visible
 from lsplm_spark.engines.interface import Files
 from lsplm_spark.engines.local.fragments import Columns, Fragment
-from lsplm_spark.model.location import LocalLocation
+from lsplm_spark.location import LocalLocation
 
 _SPELLINGS = {pa.int32(): r"-?\d{1,9}", pa.int64(): r"-?\d{1,18}", pa.date32(): r"\d{4}-\d\d-\d\d"}
 _SPELLINGS[pa.float64()] = r"-?\d{1,15}(\.\d+)?"

@@ -17,9 +17,9 @@ from lsplm_spark.engines.local.fragments import FRAGMENT_ROWS, Columns, Fragment
 from lsplm_spark.engines.local.grouping import Keys, sorted_by
 from lsplm_spark.engines.local.partitions import LocalParcels, LocalPartitions, cores
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.fields import arrow_field, spelt
-from lsplm_spark.features.row_hashes import hash_columns, hash_ids
-from lsplm_spark.model.location import Location
+from lsplm_spark.features.values.fields import arrow_field, spelt
+from lsplm_spark.features.values.row_hashes import hash_columns, hash_ids
+from lsplm_spark.location import Location
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,12 @@ from lsplm_spark.engines.interface import Files, Scan
 from lsplm_spark.engines.spark.catalog import SparkCatalog
 from lsplm_spark.engines.spark.cluster import planned_tasks
 from lsplm_spark.engines.spark.hadoop import locate
-from lsplm_spark.engines.spark.memory import demands_of
+from lsplm_spark.engines.spark.memory_limits import demands_of
 from lsplm_spark.engines.spark.table import SparkTable
 from lsplm_spark.engines.spark.text_files import read_text
 from lsplm_spark.engines.spark.typed_files import read_typed
 from lsplm_spark.errors import InputError, first_line
-from lsplm_spark.model.location import Location
+from lsplm_spark.location import Location
 
 _ROWS_A_TASK = 250_000
 

@@ -12,7 +12,7 @@ from typing import Any
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
-from lsplm_spark.model.location import LocalLocation, Location
+from lsplm_spark.location import LocalLocation, Location
 
 _TRUE_RENAMES = {"hdfs", "viewfs", "webhdfs", "swebhdfs"}
 _CLAIM_SECONDS = 120  # by the store's own clock

@@ -23,7 +23,7 @@ from lsplm_spark.engines.spark.columns import TIME_TYPES, arrow_type, by_place, 
 from lsplm_spark.engines.spark.file_writing import write_files
 from lsplm_spark.engines.spark.parcels import SparkParcels
 from lsplm_spark.errors import InputError, first_line
-from lsplm_spark.model.location import Location
+from lsplm_spark.location import Location
 
 _FEWEST_TASKS = 64  # each task sends the driver a result, so a table of very many files is summed up by fewer
 

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.features.hashed import HashedBlock
-from lsplm_spark.features.packing import Content
 from lsplm_spark.features.working_columns import STOPPING, TRAINING
 from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.pipeline.prepare.encoding import Content
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 
 _SHIFTS = np.linspace(-2, 1, 13)  # of the experts' logits
@@ -47,7 +47,7 @@ def _expected_clicks(
             found = model.predict(block.features, hashed.ids)
             seen = found.probability / np.einsum("ij,ij->i", found.shares, found.experts)  # the position's factor
             parts = (
-                (block.importance * np.where(block.clicked | block.validation, 1, share) * seen)[:, None]
+                (block.row_weights * np.where(block.clicked | block.validation, 1, share) * seen)[:, None]
                 * found.shares
                 * found.experts
             )

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.engines.interface import Partitions
-from lsplm_spark.features.merging import total
+from lsplm_spark.features.summaries.merging import total
 
 
 def add_up(

@@ -10,15 +10,15 @@ import pyarrow as pa
 
 from lsplm_spark.engines.interface import Batches, Parcel
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.casts import spelt_out
-from lsplm_spark.features.packing import hash_batch
-from lsplm_spark.features.pieces import batch_pieces
-from lsplm_spark.features.row_hashes import hash_ids, mixed
+from lsplm_spark.features.batch_size import batch_pieces
+from lsplm_spark.features.values.casts import spelt_out
+from lsplm_spark.features.values.row_hashes import hash_ids, mixed
 from lsplm_spark.features.working_columns import LABEL, SESSION, USER, WEIGHT
+from lsplm_spark.metrics.folds import FOLDS
+from lsplm_spark.metrics.segments import RECORD, SegmentSums
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.evaluation import RECORD, Evaluation
-from lsplm_spark.model.folds import FOLDS
 from lsplm_spark.pipeline.evaluate.grouped_sums import add_up
+from lsplm_spark.pipeline.prepare.encoding import hash_batch
 from lsplm_spark.pipeline.read.columns import with_fields
 from lsplm_spark.pipeline.read.impressions import Impressions
 from lsplm_spark.pipeline.read.reader import RowReader, with_columns
@@ -29,7 +29,7 @@ _SEGMENT = "__lsplm_segment"
 
 def measure(
     rows: Impressions, model: Artifact, rival: Artifact | None, by: str | None
-) -> tuple[Evaluation, dict[int, str | None]]:
+) -> tuple[SegmentSums, dict[int, str | None]]:
     """Also returns the segments' values, by their hashes."""
     models = {"score": model} | ({"rival": rival} if rival else {})
     table = with_fields(rows.table, [by, *(column.name for each in models.values() for column in each.encoder.inputs)])
@@ -37,7 +37,7 @@ def measure(
     segments = _segments(rows, by) if by else {}
     inputs = [name for each in models.values() for name in each.encoder.input_names(table.schema.names).values()]
     scored = rows.for_reader(inputs).pack(partial(_score_partition, models, rows.reader), {})
-    summarise = partial(Evaluation.of, list(models), bool(by))
+    summarise = partial(SegmentSums.of, list(models), bool(by))
     with ExitStack() as cleanup:
         records, reducers = scored.unpack(0, cleanup), table.engine.shuffle_tasks(rows.survey.rows)
         return add_up(records, reducers, lambda own: ((None, each) for each in own), summarise), segments

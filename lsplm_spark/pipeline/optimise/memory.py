@@ -4,7 +4,7 @@ from lsplm_spark.core.layout import Layout
 from lsplm_spark.engines.memory import MIB, MemoryPlan
 from lsplm_spark.pipeline.optimise.objective import FAN_IN
 from lsplm_spark.pipeline.optimise.review import AT_ONCE
-from lsplm_spark.pipeline.prepare.vocabulary import MOST_ON_THE_DRIVER
+from lsplm_spark.pipeline.prepare.feature_selection import MOST_ON_THE_DRIVER
 
 _INTERPRETER = 200 * MIB  # Python with NumPy, Arrow and Numba loaded
 

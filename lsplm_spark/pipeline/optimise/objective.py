@@ -8,10 +8,10 @@ from functools import partial, reduce
 
 import numpy as np
 
-from lsplm_spark.core.blocks import LabelledBlock
-from lsplm_spark.core.objective import Evaluation, Query, evaluate_blocks
-from lsplm_spark.core.tally import Tally
-from lsplm_spark.core.working_set import urge_to_leave_zero
+from lsplm_spark.core.kernel.blocks import LabelledBlock
+from lsplm_spark.core.kernel.tally import Tally
+from lsplm_spark.core.optimiser.objective import Evaluation, Query, evaluate_blocks
+from lsplm_spark.core.optimiser.working_set import urge_to_leave_zero
 from lsplm_spark.engines.interface import Partitions, Shared
 from lsplm_spark.pipeline.optimise.review import review
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
@@ -21,11 +21,11 @@ FAN_IN = 4  # the driver adds up this many tasks' gradients; with more, a shuffl
 
 def evaluate(data: TrainingSet, query: Query) -> Evaluation:
     """One pass, which gives the validation loss too."""
-    if query.admission and query.admission.beyond_census:
+    if query.admission and query.admission.beyond_vocabulary:
         return review(data, query)
     blocks, shared = data.blocks, data.engine.share(query)
     try:
-        parts = blocks.map(partial(_evaluate, shared, len(data.vocabulary.census.ids)))
+        parts = blocks.map(partial(_evaluate, shared, len(data.selection.vocabulary.ids)))
         return _add_up(parts, partial(_admitted, shared) if query.admission else None)
     finally:
         shared.destroy()  # on Spark, the driver's copy would stay on disk

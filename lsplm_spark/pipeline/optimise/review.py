@@ -11,17 +11,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lsplm_spark.core.kernel import Kernel, aligned_zeros
+from lsplm_spark.core.kernel.gradient import Kernel, aligned_zeros
+from lsplm_spark.core.kernel.tally import Tally
 from lsplm_spark.core.layout import Weights
-from lsplm_spark.core.objective import Evaluation, Query, add_rows
-from lsplm_spark.core.tally import Tally
-from lsplm_spark.core.units import unit_for
-from lsplm_spark.core.working_set import urge_to_leave_zero
+from lsplm_spark.core.optimiser.objective import Evaluation, Query, add_rows
+from lsplm_spark.core.optimiser.units import unit_for
+from lsplm_spark.core.optimiser.working_set import urge_to_leave_zero
 from lsplm_spark.engines.interface import Shared
-from lsplm_spark.features.counting import magnitude_of
 from lsplm_spark.features.hashed import HashedBlock, distinct
 from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.model.seen import Seen
+from lsplm_spark.pipeline.prepare.counting import magnitude_of
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 
 AT_ONCE = 4_000_000  # uses of features in blocks that a task sums up before it sends their gradient on
@@ -62,12 +62,12 @@ class _Offer:
 
 
 def review(data: TrainingSet, query: Query) -> Evaluation:
-    """Adds the features that it returns to the census. Among them is the one with the largest entry of `D`."""
+    """Adds the features that it returns to the vocabulary. Among them is the one with the largest entry of `D`."""
     assert query.admission is not None
-    before, shards = data.vocabulary.census, data.vocabulary.shards
+    before, shards = data.selection.vocabulary, data.selection.shards
     units, count = None if query.units is None else query.units[query.rows], shards.count
     request = data.engine.share(
-        _Request(replace(query, units=units), before.ids[query.rows], count, data.vocabulary.seen)
+        _Request(replace(query, units=units), before.ids[query.rows], count, data.selection.seen)
     )
     with ExitStack() as cleanup:
         cleanup.callback(request.destroy)
@@ -78,10 +78,10 @@ def review(data: TrainingSet, query: Query) -> Evaluation:
     )
     best = np.lexsort((ids, -urge))[: len(query.rows) + query.admission.most]
     data.admit(ids[best])
-    census, tallies = data.vocabulary.census, zip(*offers[0].tallies, strict=True)
+    vocabulary, tallies = data.selection.vocabulary, zip(*offers[0].tallies, strict=True)
     training, validation = (sum(part, Tally()) for part in tallies)
-    rows = FeatureIndex(census.ids).rows_of(ids[best])
-    return Evaluation(training, validation, rows, gradient[best], None if census is before else census)
+    rows = FeatureIndex(vocabulary.ids).rows_of(ids[best])
+    return Evaluation(training, validation, rows, gradient[best], None if vocabulary is before else vocabulary)
 
 
 def _describe(place: int, shards: Iterable[pa.Table]) -> Iterator[tuple[int, _Shard]]:
@@ -109,7 +109,7 @@ def _scatter(
             held_out = block.validation and not query.finishing
             by = None if held_out else hashed.block.features.renumber(places[first - len(hashed.ids) : first])
             loss, probability = kernel.evaluate(block, None if held_out else gradient, by)
-            tallies[held_out] += Tally.of(loss, probability, block.clicked, block.importance)
+            tallies[held_out] += Tally.of(loss, probability, block.clicked, block.row_weights)
         for target, (start, stop) in enumerate(pairwise(np.searchsorted(ids % count, np.arange(count + 1)))):
             yield target, _Gradient(ids[start:stop], gradient[start:stop, : query.layout.width].astype(np.float32))
         del gradient

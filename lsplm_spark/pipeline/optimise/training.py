@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from lsplm_spark.core.fit import fit
-from lsplm_spark.core.problem import Watcher
-from lsplm_spark.core.progress import Progress, Solution
+from lsplm_spark.core.optimiser.fit import fit
+from lsplm_spark.core.optimiser.problem import Watcher
+from lsplm_spark.core.optimiser.progress import Progress, Solution
+from lsplm_spark.core.optimiser.start import Parent
 from lsplm_spark.core.settings import Settings
-from lsplm_spark.core.start import Parent
 from lsplm_spark.model.fitted import Fit
 from lsplm_spark.pipeline.optimise.memory import plan_memory
 from lsplm_spark.pipeline.optimise.objective import evaluate
@@ -37,15 +37,15 @@ def optimise(
     for known in (checkpoint, parent):  # a checkpoint's rows stand for its features in their order
         if known and known.ids is not None:
             data.admit(known.ids)
-    census = data.vocabulary.census
+    vocabulary = data.selection.vocabulary
     if (
         checkpoint
         and checkpoint.ids is not None
-        and not np.array_equal(checkpoint.ids, census.ids[: len(checkpoint.ids)])
+        and not np.array_equal(checkpoint.ids, vocabulary.ids[: len(checkpoint.ids)])
     ):
         checkpoint = None
-    return as_fit(data, settings, fit(partial(evaluate, data), census, settings, parent, checkpoint, watch))
+    return as_fit(data, settings, fit(partial(evaluate, data), vocabulary, settings, parent, checkpoint, watch))
 
 
 def as_fit(data: TrainingSet, settings: Settings, solution: Solution) -> Fit:
-    return Fit.of(data.encoder, data.vocabulary.census, data.vocabulary.text, settings, solution)
+    return Fit.of(data.encoder, data.selection.vocabulary, data.selection.text, settings, solution)

@@ -12,20 +12,20 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lsplm_spark.core.blocks import LabelledBlock
+from lsplm_spark.core.kernel.blocks import LabelledBlock
 from lsplm_spark.engines.interface import Batches, Engine, Parcel, Parcels, Partitions, Shared
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.accidents import Accidents
-from lsplm_spark.features.day_counts import DayCounts
+from lsplm_spark.features.batch_size import batch_pieces
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.features.index import FeatureIndex
-from lsplm_spark.features.merging import total
-from lsplm_spark.features.packing import Content, Extent, Packing, contents
-from lsplm_spark.features.pieces import batch_pieces
 from lsplm_spark.features.scales import inherited, measure_columns
+from lsplm_spark.features.summaries.day_counts import DayCounts
+from lsplm_spark.features.summaries.merging import total
 from lsplm_spark.features.working_columns import PART, PROMOTION, STOPPING, TRAINING, WEIGHT
-from lsplm_spark.pipeline.prepare.vocabulary import Vocabulary, choose_features
+from lsplm_spark.pipeline.prepare.accidents import Accidents
+from lsplm_spark.pipeline.prepare.encoding import Content, Encoding, Extent, contents
+from lsplm_spark.pipeline.prepare.feature_selection import Selection, choose_features
 from lsplm_spark.pipeline.read.reader import only
 from lsplm_spark.pipeline.read.split import Rows
 from lsplm_spark.pipeline.read.stream import Interpreter
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 class TrainingSet:
     engine: Engine
     encoder: Encoder
-    vocabulary: Vocabulary
+    selection: Selection
     extent: Extent
     days: dict[int, DayCounts]  # by place in the window
     hashed: Partitions  # of lists of HashedBlock, with all their features
@@ -47,22 +47,22 @@ class TrainingSet:
 
     @cached_property
     def blocks(self) -> Partitions:
-        """Of LabelledBlock, with the features of the census alone."""
-        ids = self.engine.share(self.vocabulary.census.ids)
+        """Of LabelledBlock, with the features of the vocabulary alone."""
+        ids = self.engine.share(self.selection.vocabulary.ids)
         self.cache.callback(ids.destroy)  # not sooner: a lost executor's blocks are built again from it
         return self.hashed.map(partial(_renumber, ids)).kept(self.cache, hot=True)
 
     def admit(self, ids: NDArray[np.int64]) -> None:
-        """Add features to a partial census, and to the blocks."""
-        before, self.vocabulary = self.vocabulary, self.vocabulary.with_features(self.engine, ids)
-        if self.vocabulary is not before:
+        """Add features to a partial vocabulary, and to the blocks."""
+        before, self.selection = self.selection, self.selection.with_features(self.engine, ids)
+        if self.selection is not before:
             self.cache.close()
             vars(self).pop("blocks", None)
 
     @property
     def rows(self) -> int:
         """How many are trained on in the end."""
-        return int(self.extent.rows[[TRAINING, STOPPING] if self.vocabulary.census.finish else TRAINING].sum())
+        return int(self.extent.rows[[TRAINING, STOPPING] if self.selection.vocabulary.finish else TRAINING].sum())
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,9 @@ class Needs:
 
 @contextmanager
 def prepare(
-    rows: Rows, needs: Needs, encoder: Encoder | None = None, live: Encoder | None = None, assessed: bool = True
+    rows: Rows, needs: Needs, encoder: Encoder | None = None, live: Encoder | None = None, validated: bool = True
 ) -> Iterator[TrainingSet]:
-    """Keep the rows while the context lasts. If the model is to be `assessed`, the validation rows are kept apart too.
+    """Keep the rows while the context lasts. If the model is to be `validated`, the validation rows are kept apart too.
 
     With an earlier model's `encoder`, bins and scales keep their meaning. Validation rows are encoded for `live` too.
     """
@@ -88,59 +88,59 @@ def prepare(
     )
     shards = engine.shuffle_tasks(rows.survey.rows)
     live = None if live == encoder else live
-    packing = Packing(encoder, needs.partitions, shards, rows.finish, assessed, live, rows.is_nightly)
+    encoding = Encoding(encoder, needs.partitions, shards, rows.finish, validated, live, rows.is_nightly)
     with ExitStack() as cleanup:
-        parcels = _pack(rows, packing, _has_weight).kept(cleanup)
+        parcels = _pack(rows, encoding, _has_weight).kept(cleanup)
         extent = _measure(parcels, rows)
         days = _count_days(parcels, cleanup) if rows.is_nightly else {}
         accidents = Accidents.of(encoder, extent.dates, list(days.values()))
         counts = parcels.unpack(Content.COUNTS, cleanup).map(lambda _, tables: map(accidents.remove_from, tables))
-        vocabulary = choose_features(counts, extent, encoder, rows, needs.screening_mass, cleanup)
-        needs.approve(vocabulary.size)
+        selection = choose_features(counts, extent, encoder, rows, needs.screening_mass, cleanup)
+        needs.approve(selection.size)
         training, stopping = extent.rows.sum(axis=1)[[TRAINING, STOPPING]]
         log.info(
             f"Prepared {training:,.0f} training rows ({training / max(extent.groups, 1):.1f} per session) and "
-            f"{stopping:,.0f} for early stopping. {vocabulary.size:,} of {vocabulary.distinct:,} features "
+            f"{stopping:,.0f} for early stopping. {selection.size:,} of {selection.distinct:,} features "
             "pass screening."
         )
         hashed = parcels.unpack(Content.BLOCKS, cleanup)
-        data = TrainingSet(engine, encoder, vocabulary, extent, days, hashed, parcels, time.perf_counter() - began)
+        data = TrainingSet(engine, encoder, selection, extent, days, hashed, parcels, time.perf_counter() - began)
         with data.cache:
             yield data
 
 
 def validation_parcels(rows: Rows, encoder: Encoder, live: Encoder) -> Parcels:
     """The validation rows alone, and not kept."""
-    return _pack(rows, Packing(encoder, 1, 1, False, True, live), _is_held_out)
+    return _pack(rows, Encoding(encoder, 1, 1, False, True, live), _is_held_out)
 
 
-def _pack(rows: Rows, packing: Packing, is_wanted: Callable[[pa.RecordBatch], NDArray[np.bool_]]) -> Parcels:
+def _pack(rows: Rows, encoding: Encoding, is_wanted: Callable[[pa.RecordBatch], NDArray[np.bool_]]) -> Parcels:
     """The second of a run's two reads."""
     targets = {
-        int(Content.BLOCKS): packing.partitions,
-        int(Content.COUNTS): packing.shards,
-        int(Content.DAYS): packing.shards,
+        int(Content.BLOCKS): encoding.partitions,
+        int(Content.COUNTS): encoding.shards,
+        int(Content.DAYS): encoding.shards,
     }
     streams = (stream.arranged(bool(rows.features.common)) for stream in rows.streams)
     packed = (
-        each.table.pack(partial(_pack_partition, packing, each.interpret, is_wanted), targets) for each in streams
+        each.table.pack(partial(_pack_partition, encoding, each.interpret, is_wanted), targets) for each in streams
     )
     return reduce(operator.add, packed)
 
 
 def _pack_partition(
-    packing: Packing,
+    encoding: Encoding,
     interpret: Interpreter,
     is_wanted: Callable[[pa.RecordBatch], NDArray[np.bool_]],
     place: int,
     batches: Batches,
 ) -> Iterator[Parcel]:
-    encoder = packing.encoder
+    encoder = encoding.encoder
     wanted = (only(batch, pa.array(is_wanted(batch))) for batch in interpret(batches))
     pieces = (
         piece for batch in wanted for piece in batch_pieces(encoder, batch, encoder.input_names(batch.schema.names))
     )
-    return contents(packing, place, pieces)
+    return contents(encoding, place, pieces)
 
 
 def _has_weight(batch: pa.RecordBatch) -> NDArray[np.bool_]:

@@ -5,9 +5,9 @@ from functools import partial
 import pyarrow as pa
 
 from lsplm_spark.engines.interface import Table
-from lsplm_spark.features.ids import TEXT_ELEMENTS, TEXT_ROWS
 from lsplm_spark.features.plan import SAMPLE, ColumnType, Hints, Holds, Planner
 from lsplm_spark.features.spec import FeatureSpec
+from lsplm_spark.features.values.ids import TEXT_ELEMENTS, TEXT_ROWS
 from lsplm_spark.pipeline.read.columns import select
 
 _VECTOR_FIELDS = ["type", "size", "indices", "values"]  # as Spark stores one

@@ -7,7 +7,7 @@ import pyarrow as pa
 from lsplm_spark.engines.interface import AnyTable, Table
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
-from lsplm_spark.features.fields import field_paths, no_such_field
+from lsplm_spark.features.values.fields import field_paths, no_such_field
 
 _SAMPLED_MAPS = 1000
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lsplm_spark.engines.files.formats import partition_values_in
-from lsplm_spark.features.times import DAY_AND_HOUR
+from lsplm_spark.features.values.times import DAY_AND_HOUR
 
 DAY_TEXT = r"^\s*((?:19|20)\d\d)[-/.]?(0[1-9]|1[0-2])[-/.]?(0[1-9]|[12]\d|3[01]).*$"
 _WITH_ZONE = r"\d:\d\d[\d:.]* ?(Z|UTC|[-+]\d\d:?(\d\d)?)$"

@@ -15,8 +15,8 @@ from lsplm_spark.engines.files.faults import no_rows
 from lsplm_spark.engines.interface import Batches, Pruning, Table
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
-from lsplm_spark.features.merging import total
-from lsplm_spark.features.survey import Values
+from lsplm_spark.features.summaries.merging import total
+from lsplm_spark.features.summaries.survey import Values
 from lsplm_spark.pipeline.read.columns import select, type_of
 from lsplm_spark.pipeline.read.day_spellings import DAY_TEXT, day_of, days_of, pattern_for
 

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lsplm_spark.engines.interface import Batches
-from lsplm_spark.features.hashing import chain
-from lsplm_spark.features.row_hashes import hash_columns, hash_ids, mixed
 from lsplm_spark.features.terms import ranks_within
+from lsplm_spark.features.values.hashing import chain
+from lsplm_spark.features.values.row_hashes import hash_columns, hash_ids, mixed
 from lsplm_spark.features.working_columns import (
     DAY,
     DRAW,

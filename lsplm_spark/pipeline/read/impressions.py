@@ -12,8 +12,8 @@ from lsplm_spark.config.data import Data
 from lsplm_spark.config.labels import Classes
 from lsplm_spark.engines.interface import Table
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.merging import total
-from lsplm_spark.features.survey import Survey
+from lsplm_spark.features.summaries.merging import total
+from lsplm_spark.features.summaries.survey import Survey
 from lsplm_spark.features.working_columns import DAY, IMPRESSIONS, LABEL, SESSION, USER, WANTED, WEIGHT
 from lsplm_spark.model.days import UNDATED, Day
 from lsplm_spark.pipeline.read.columns import select, with_fields

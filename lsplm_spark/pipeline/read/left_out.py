@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
-from lsplm_spark.features.merging import field_by_field
+from lsplm_spark.features.summaries.merging import field_by_field
 
 
 @dataclass(frozen=True)

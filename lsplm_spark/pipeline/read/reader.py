@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lsplm_spark.engines.interface import Batches
-from lsplm_spark.features.casts import spelt_out
-from lsplm_spark.features.merging import total
-from lsplm_spark.features.row_hashes import hash_ids
-from lsplm_spark.features.survey import Example, Numbers, Sessions, Survey, Values
+from lsplm_spark.features.summaries.merging import total
+from lsplm_spark.features.summaries.survey import Example, Numbers, Sessions, Survey, Values
+from lsplm_spark.features.values.casts import spelt_out
+from lsplm_spark.features.values.row_hashes import hash_ids
 from lsplm_spark.features.working_columns import DAY, IMPRESSIONS, LABEL, SESSION, USER, WANTED, WEIGHT
 from lsplm_spark.pipeline.read.aggregated import are_counts, copies_of
 from lsplm_spark.pipeline.read.day_spellings import days_of

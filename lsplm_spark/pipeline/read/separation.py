@@ -2,7 +2,7 @@
 
 from lsplm_spark.engines.addresses import query_of, table_name
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.fields import spelt
+from lsplm_spark.features.values.fields import spelt
 from lsplm_spark.pipeline.read.days import count_days
 from lsplm_spark.pipeline.read.sources import Source
 

@@ -13,10 +13,10 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import Column as InputColumn
 from lsplm_spark.features.column import Kind
 from lsplm_spark.features.encoder import Encoder, match_names
-from lsplm_spark.features.fields import spelt
 from lsplm_spark.features.plan import Hints
 from lsplm_spark.features.spec import FeatureSpec
-from lsplm_spark.features.survey import Survey
+from lsplm_spark.features.summaries.survey import Survey
+from lsplm_spark.features.values.fields import spelt
 from lsplm_spark.model.days import Day
 from lsplm_spark.pipeline.read.column_types import planner_of
 from lsplm_spark.pipeline.read.columns import require_keys, with_fields
@@ -37,7 +37,7 @@ class Rows:
     planned: Encoder  # with no bins or scales yet
     finish: bool  # whether training ends on the rows for early stopping too
     is_nightly: bool = False  # whether a command is to judge their days and their model, which no estimator does
-    validation: str | None = None  # where a model is to be assessed, the source of its validation set
+    validation: str | None = None  # where a model is to be validated, the source of its validation set
 
     @property
     def engine(self) -> Engine:

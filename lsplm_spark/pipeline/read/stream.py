@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass, replace
 
 from lsplm_spark.engines.interface import Batches, Table
-from lsplm_spark.features.survey import Survey
+from lsplm_spark.features.summaries.survey import Survey
 from lsplm_spark.features.working_columns import DAY, IMPRESSIONS, LABEL, SESSION
 from lsplm_spark.pipeline.read.draws import Dealer
 from lsplm_spark.pipeline.read.reader import RowReader

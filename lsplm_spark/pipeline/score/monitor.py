@@ -9,11 +9,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lsplm_spark.engines.interface import Batches, Engine, Shared, Table
+from lsplm_spark.features.batch_size import batch_pieces
 from lsplm_spark.features.encoder import Encoded, Encoder
-from lsplm_spark.features.merging import field_by_field, total
-from lsplm_spark.features.pieces import batch_pieces
-from lsplm_spark.model.health import Ranges, ValueCounts
-from lsplm_spark.model.plausibility import Spread
+from lsplm_spark.features.summaries.merging import field_by_field, total
+from lsplm_spark.metrics.column_health import Ranges, ValueCounts
+from lsplm_spark.metrics.score_check import Spread
 from lsplm_spark.model.seen import Seen
 from lsplm_spark.pipeline.read.columns import select, with_fields
 

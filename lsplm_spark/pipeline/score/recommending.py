@@ -14,14 +14,14 @@ from lsplm_spark.engines.interface import AnyTable, Batches, Shared, Table
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import Column, Kind
 from lsplm_spark.features.encoder import Encoder, match_names
-from lsplm_spark.features.fields import field_paths, spelt
-from lsplm_spark.features.records import as_array
 from lsplm_spark.features.terms import terms_of
+from lsplm_spark.features.values.fields import field_paths, spelt
+from lsplm_spark.features.values.records import as_array
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.keys import checked_ids, ids_of_keys, key_column
-from lsplm_spark.model.shelf import Places, Shelf
 from lsplm_spark.pipeline.read.columns import select, with_fields
 from lsplm_spark.pipeline.score.scoring import refuse_clashes
+from lsplm_spark.serving.keys import checked_ids, ids_of_keys, key_column
+from lsplm_spark.serving.shelf import Places, Shelf
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ import pyarrow as pa
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.interface import AnyTable, Batches
 from lsplm_spark.errors import InputError
+from lsplm_spark.features.batch_size import batch_pieces
 from lsplm_spark.features.encoder import match_names
-from lsplm_spark.features.fields import spelt
-from lsplm_spark.features.merging import merged
-from lsplm_spark.features.pieces import batch_pieces
+from lsplm_spark.features.summaries.merging import merged
+from lsplm_spark.features.values.fields import spelt
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.explanation import explain
 from lsplm_spark.pipeline.read.columns import with_fields

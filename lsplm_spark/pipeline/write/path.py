@@ -8,8 +8,8 @@ import pyarrow as pa
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.files.formats import visible
 from lsplm_spark.engines.interface import Table
-from lsplm_spark.model.location import Location
-from lsplm_spark.model.ownership import replace_file
+from lsplm_spark.location import Location
+from lsplm_spark.ownership import replace_file
 from lsplm_spark.pipeline.read.columns import select
 from lsplm_spark.pipeline.write.formulas import without_formulas
 from lsplm_spark.pipeline.write.path_mark import (

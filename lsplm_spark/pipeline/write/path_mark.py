@@ -9,8 +9,8 @@ from typing import Self
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.files.formats import TEXT_FORMATS, format_named, refuse_managed_table, visible
 from lsplm_spark.errors import InputError
-from lsplm_spark.model.location import Location
-from lsplm_spark.model.ownership import not_ours, require_folder, require_own_entries, require_own_file
+from lsplm_spark.location import Location
+from lsplm_spark.ownership import not_ours, require_folder, require_own_entries, require_own_file
 from lsplm_spark.pipeline.read.day_spellings import day_of_folder
 
 NOTE, WHOLE = "_lsplm.json", "_SUCCESS"  # readers skip what starts with an underscore

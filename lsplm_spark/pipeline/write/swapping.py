@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from lsplm_spark.engines.files.formats import visible
-from lsplm_spark.model.location import Location
-from lsplm_spark.model.ownership import delete_own_entries
+from lsplm_spark.location import Location
+from lsplm_spark.ownership import delete_own_entries
 from lsplm_spark.pipeline.write.path_mark import ASIDE, NOTE, WHOLE
 
 log = logging.getLogger(__name__)

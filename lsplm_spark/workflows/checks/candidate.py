@@ -3,10 +3,10 @@
 import math
 
 from lsplm_spark.config.file import Promotion
-from lsplm_spark.model.folds import standard_error
-from lsplm_spark.model.performance import Ordering, Performance
-from lsplm_spark.model.ranking import Ranking
-from lsplm_spark.model.training import Validation
+from lsplm_spark.metrics.folds import standard_error
+from lsplm_spark.metrics.performance import Ordering, Performance
+from lsplm_spark.metrics.ranking import Ranking
+from lsplm_spark.model.record import Validation
 from lsplm_spark.workflows.checks import CHANCE
 
 _PERFECT, _NEAR_PERFECT, _NOTABLE, _DECENT = 0.99, 0.9, 0.02, 0.65  # in AUC

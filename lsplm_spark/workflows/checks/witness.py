@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from lsplm_spark.config.file import Promotion
-from lsplm_spark.model.performance import Performance
+from lsplm_spark.metrics.performance import Performance
 from lsplm_spark.workflows.checks import CHANCE
 
 _SWING, _SWING_DAYS = 0.15, 2  # a gain is taken to swing by this share a day, with the weight of so many days' record

@@ -11,15 +11,15 @@ import pyarrow as pa
 from lsplm_spark.config.data import Data
 from lsplm_spark.engines.interface import Batches, Table
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.casts import spelt_out
 from lsplm_spark.features.column import Column
 from lsplm_spark.features.encoder import match_names
 from lsplm_spark.features.plan import ID_NAME, SAMPLE, Hints, Holds
-from lsplm_spark.features.profile import Profile
-from lsplm_spark.features.row_hashes import hash_columns
 from lsplm_spark.features.spec import FeatureSpec
-from lsplm_spark.features.survey import Numbers, Survey
+from lsplm_spark.features.summaries.profile import Profile
+from lsplm_spark.features.summaries.survey import Numbers, Survey
 from lsplm_spark.features.terms import terms_of
+from lsplm_spark.features.values.casts import spelt_out
+from lsplm_spark.features.values.row_hashes import hash_columns
 from lsplm_spark.features.working_columns import IMPRESSIONS, LABEL, SESSION
 from lsplm_spark.pipeline.read.column_types import holds, planner_of
 from lsplm_spark.pipeline.read.columns import keys_in, select, type_of, with_fields

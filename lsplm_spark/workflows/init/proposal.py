@@ -18,8 +18,8 @@ from lsplm_spark.config.labels import Classes
 from lsplm_spark.engines.interface import Batches, Engine, Table
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
-from lsplm_spark.features.merging import total
-from lsplm_spark.features.survey import Values
+from lsplm_spark.features.summaries.merging import total
+from lsplm_spark.features.summaries.survey import Values
 from lsplm_spark.features.working_columns import LABEL, PART, PROMOTION, STOPPING, TRAINING, WEIGHT
 from lsplm_spark.model.days import Day
 from lsplm_spark.pipeline.read.columns import select, with_fields

@@ -14,13 +14,13 @@ import numpy as np
 
 from lsplm_spark import __version__
 from lsplm_spark.core.layout import Layout
-from lsplm_spark.core.lbfgs import History
-from lsplm_spark.core.progress import Iterate, Iteration, Progress, RoundsState, Solution, StopReason
+from lsplm_spark.core.optimiser.lbfgs import History
+from lsplm_spark.core.optimiser.progress import Iterate, Iteration, Progress, RoundsState, Solution, StopReason
+from lsplm_spark.core.optimiser.strengths import Strengths
 from lsplm_spark.core.settings import Settings
-from lsplm_spark.core.strengths import Strengths
-from lsplm_spark.model.ownership import STAMPED, delete_own_entries, new_name, stamp
-from lsplm_spark.model.store import Store
+from lsplm_spark.ownership import STAMPED, delete_own_entries, new_name, stamp
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
+from lsplm_spark.store.versions import Store
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Checkpoints:
 
     def __init__(self, store: Store, data: TrainingSet, settings: Settings, every: float) -> None:
         run = __version__, data.extent.checksum % 2**64, data.rows, data.encoder.columns, settings
-        digest = hashlib.sha256(repr(run).encode() + data.vocabulary.census.ids.tobytes())
+        digest = hashlib.sha256(repr(run).encode() + data.selection.vocabulary.ids.tobytes())
         self._suffix = f"-{digest.hexdigest()[:24]}.checkpoint"
         self._store, self._folder = store, store.root / "checkpoints"
         self._every, self._saved_at = every, time.monotonic()

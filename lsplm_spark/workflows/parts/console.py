@@ -7,7 +7,7 @@ from types import TracebackType
 
 from tqdm import tqdm
 
-from lsplm_spark.core.progress import Progress
+from lsplm_spark.core.optimiser.progress import Progress
 
 log = logging.getLogger(__name__)
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 from lsplm_spark.errors import InputError
+from lsplm_spark.location import Location
+from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.location import Location
+from lsplm_spark.model.record import RunRecord
 from lsplm_spark.model.seen import Seen
-from lsplm_spark.model.training import RunRecord
-from lsplm_spark.model.verdict import Verdict
 from lsplm_spark.pipeline.read.left_out import LeftOut
 from lsplm_spark.pipeline.write.staging import Staged
 from lsplm_spark.report.left_out import describe_left_out

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from lsplm_spark.config.data import Data
+from lsplm_spark.core.optimiser.start import Parent
 from lsplm_spark.core.settings import Settings
-from lsplm_spark.core.start import Parent
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import Encoder
-from lsplm_spark.features.fields import spelt
 from lsplm_spark.features.scales import have_same_plan
+from lsplm_spark.features.values.fields import spelt
+from lsplm_spark.metrics.validator import Rival
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.examination import Rival
+from lsplm_spark.model.record import RunRecord
 from lsplm_spark.model.seen import Seen
-from lsplm_spark.model.store import Store
-from lsplm_spark.model.training import RunRecord
 from lsplm_spark.pipeline.read.day_spellings import day_of_folder
 from lsplm_spark.pipeline.read.split import Split
+from lsplm_spark.store.versions import Store
 from lsplm_spark.workflows.parts.reliance import with_reliance
 from lsplm_spark.workflows.parts.remembered import without_secrets
 

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from lsplm_spark.errors import InputError
-from lsplm_spark.model.location import Location
-from lsplm_spark.model.store import REPORT, read_json
-from lsplm_spark.model.training import RunRecord
+from lsplm_spark.location import Location
+from lsplm_spark.model.record import RunRecord
+from lsplm_spark.store.versions import REPORT, read_json
 
 
 def with_reliance(run: RunRecord, folder: Location) -> RunRecord:

@@ -11,10 +11,10 @@ from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.interface import Engine
 from lsplm_spark.engines.local.engine import LocalEngine, is_local_path
 from lsplm_spark.errors import InputError
+from lsplm_spark.location import Location
 from lsplm_spark.model.artifact import Artifact, read_manifest
-from lsplm_spark.model.location import Location
-from lsplm_spark.model.store import find_model, open_model
-from lsplm_spark.model.training import RunRecord, TrainingRecord
+from lsplm_spark.model.record import RunRecord, TrainingRecord
+from lsplm_spark.store.versions import find_model, open_model
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from lsplm_spark.core.settings import Settings
 from lsplm_spark.engines.interface import Engine
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import Encoder
-from lsplm_spark.model.store import Store
 from lsplm_spark.pipeline.optimise.training import needs_of
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet, prepare, validation_parcels
 from lsplm_spark.pipeline.read.split import Precedent, Split, read_window
+from lsplm_spark.store.versions import Store
 from lsplm_spark.workflows.parts.live import Live, is_newer, load_live
 
 

@@ -3,8 +3,8 @@
 import logging
 from dataclasses import replace
 
+from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.days import UNDATED, Day
-from lsplm_spark.model.verdict import Verdict
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 from lsplm_spark.workflows.checks.window import Fault, Finding, unusual_days
 from lsplm_spark.workflows.parts.run import Run

@@ -6,25 +6,25 @@ from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from lsplm_spark.metrics.drift import usual_health
+from lsplm_spark.metrics.validation_result import FORECAST, ValidationResult
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.assessment import FORECAST, Assessment
-from lsplm_spark.model.drift import usual_health
 from lsplm_spark.model.fitted import Fit
+from lsplm_spark.model.record import Metrics
 from lsplm_spark.model.seen import SEEN
-from lsplm_spark.model.store import REPORT, REPORT_PAGE, RESULT, as_json
-from lsplm_spark.model.training import Metrics
-from lsplm_spark.pipeline.evaluate.assess import assess
 from lsplm_spark.pipeline.evaluate.calibration import levelled
+from lsplm_spark.pipeline.evaluate.validation import validate
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 from lsplm_spark.report.anonymity import anonymised
 from lsplm_spark.report.content import Summary, build_report, summarise
 from lsplm_spark.report.html import render_html
+from lsplm_spark.store.versions import REPORT, REPORT_PAGE, RESULT, as_json
 from lsplm_spark.workflows.parts.remembered import without_secrets
 from lsplm_spark.workflows.parts.run import Run
 from lsplm_spark.workflows.publish.history import judge_window
 from lsplm_spark.workflows.publish.record import record_of
 from lsplm_spark.workflows.publish.tracking import track
-from lsplm_spark.workflows.publish.verdict import Evidence, judge, model_to_publish
+from lsplm_spark.workflows.publish.verdict import Grounds, judge, model_to_publish
 
 log = logging.getLogger(__name__)
 
@@ -70,16 +70,18 @@ def publish(run: Run, candidate: Candidate) -> Result:
     split, store = run.split, run.store
     is_overtaken = run.live is not None and run.live.version != prepared_for
     with run.with_live_columns(data) if is_overtaken else nullcontext(data) as held_out:
-        fit, found, evidence = _examine(run, held_out, _levelled(candidate.fit, data, split.data.keep_negatives))
-    verdict = judge(run, evidence)
-    record = record_of(run, data, fit.settings, candidate.parent, evidence)
+        fit, found, grounds = _examine(run, held_out, _levelled(candidate.fit, data, split.data.keep_negatives))
+    verdict = judge(run, grounds)
+    record = record_of(run, data, fit.settings, candidate.parent, grounds)
     model = replace(fit.model, training=replace(fit.model.training, run=record))
 
     reported = found if split.rows.validation else None
     usual = usual_health(run.live.run, split.last_day) if run.live else None
-    report = build_report(_anonymised(run, data, model), fit.solution, data.vocabulary.census, reported, usual, verdict)
+    report = build_report(
+        _anonymised(run, data, model), fit.solution, data.selection.vocabulary, reported, usual, verdict
+    )
     reports = {REPORT: as_json(report), REPORT_PAGE: render_html(report).encode()}
-    seen = data.vocabulary.seen_before_finish if evidence.published == FORECAST else data.vocabulary.seen
+    seen = data.selection.seen_before_finish if grounds.published == FORECAST else data.selection.seen
     version = store.add(model, reports | {SEEN: seen.to_file()})
 
     promoted = not verdict.refusals and store.promote(version, lambda now: now == run.live_version)
@@ -116,23 +118,23 @@ def _levelled(fit: Fit, data: TrainingSet, kept: float) -> Fit:
     )
 
 
-def _examine(run: Run, data: TrainingSet, fit: Fit) -> tuple[Fit, Assessment, Evidence]:
-    """The fit to publish, its assessment for the report, and the evidence for the promotion check."""
-    found = _assess(run, data, fit)
+def _examine(run: Run, data: TrainingSet, fit: Fit) -> tuple[Fit, ValidationResult, Grounds]:
+    """The fit to publish, its validation result for the report, and the grounds for the promotion check."""
+    found = _validate(run, data, fit)
     published = model_to_publish(found)
     is_held_out = bool(run.split.rows.validation or fit.forecast)
     if published == FORECAST:
         log.info("The finish on the newest day made the model worse, so the one from before it is kept.")
         fit = fit.unfinished()
-    evidence = Evidence(judge_window(run, data), found, published, is_held_out, has_features=len(fit.model.ids) > 1)
-    return fit, _assess(run, data, fit) if published == FORECAST else found, evidence
+    grounds = Grounds(judge_window(run, data), found, published, is_held_out, has_features=len(fit.model.ids) > 1)
+    return fit, _validate(run, data, fit) if published == FORECAST else found, grounds
 
 
-def _assess(run: Run, data: TrainingSet, fit: Fit) -> Assessment:
+def _validate(run: Run, data: TrainingSet, fit: Fit) -> ValidationResult:
     """Its explanations are for the report, so they name no person."""
     shown, live = replace(fit, model=_anonymised(run, data, fit.model)), run.live
-    return assess(data, shown, run.split.promotion_below, live.as_rival(run.split) if live else None)
+    return validate(data, shown, run.split.promotion_below, live.as_rival(run.split) if live else None)
 
 
 def _anonymised(run: Run, data: TrainingSet, model: Artifact) -> Artifact:
-    return anonymised(model, data.vocabulary.values, [run.split.data.user, run.split.data.session])
+    return anonymised(model, data.selection.values, [run.split.data.user, run.split.data.session])

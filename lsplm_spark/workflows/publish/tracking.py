@@ -14,8 +14,8 @@ from typing import Any
 
 from lsplm_spark.config.file import Tracking, flattened
 from lsplm_spark.errors import first_line
+from lsplm_spark.location import LocalLocation
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.location import LocalLocation
 
 log = logging.getLogger(__name__)
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from lsplm_spark.model.assessment import FINAL, FORECAST, LIVE, Assessment, Part, Testimony
+from lsplm_spark.metrics.drift import changes, days_after
+from lsplm_spark.metrics.score_check import IMPRESSIONS, judge_columns
+from lsplm_spark.metrics.validation_result import FINAL, FORECAST, LIVE, Part, Testimony, ValidationResult
+from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.days import UNDATED
-from lsplm_spark.model.drift import changes, days_after
-from lsplm_spark.model.plausibility import IMPRESSIONS, judge_columns
-from lsplm_spark.model.training import Metrics
-from lsplm_spark.model.verdict import Verdict
+from lsplm_spark.model.record import Metrics
 from lsplm_spark.workflows.checks import candidate as rules
 from lsplm_spark.workflows.checks.window import usual_days
 from lsplm_spark.workflows.checks.witness import Expectation, doubts
@@ -19,23 +19,23 @@ _NO_FEATURES = "it keeps no feature, so it does not beat a constant prediction"
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Grounds:
     window: Verdict
-    found: Assessment
+    found: ValidationResult
     published: str  # FINAL, or FORECAST where the finish did harm
     is_held_out: bool  # whether the model that `found.expected` is of was not trained on those rows
     has_features: bool
 
 
-def model_to_publish(found: Assessment) -> str:
+def model_to_publish(found: ValidationResult) -> str:
     final, forecast = found.of(FINAL, Part.CHECK), found.of(FORECAST, Part.CHECK)
     return FORECAST if final and forecast and rules.is_spoilt_by_its_finish(final, forecast) else FINAL
 
 
-def judge(run: Run, evidence: Evidence) -> Verdict:
+def judge(run: Run, grounds: Grounds) -> Verdict:
     version, live, data = run.live_version, run.live, run.split.data
     if version is None:
-        return evidence.window + _as_the_first(run, evidence)
+        return grounds.window + _as_the_first(run, grounds)
     if is_newer(run.store, version, run.split.last_day):
         return Verdict(["the live model was trained on later days"])
     if live is None:
@@ -43,28 +43,28 @@ def judge(run: Run, evidence: Evidence) -> Verdict:
     if not live.has_label_of(data):
         labels = f"the live model predicts {live.data.outcome}, and this one {data.outcome}"
         return Verdict([f"{labels} (give each label its own output.models)"])
-    verdict = evidence.window
-    if testimony := evidence.found.testimony:
+    verdict = grounds.window
+    if testimony := grounds.found.testimony:
         verdict += _by_the_witness(run, live, testimony)
-    return verdict + Verdict(_by_itself(run, live, evidence) + _against(run, live, evidence))
+    return verdict + Verdict(_by_itself(run, live, grounds) + _against(run, live, grounds))
 
 
-def deciding_figures(evidence: Evidence) -> dict[str, Metrics]:
+def deciding_figures(grounds: Grounds) -> dict[str, Metrics]:
     """On the check's rows. Where there is a "finished" model, the "candidate" is that model before its finish."""
-    found = evidence.found
+    found = grounds.found
     part = Part.SHARED if found.of(LIVE, Part.SHARED) else Part.CHECK
-    models = {"candidate": evidence.published}
+    models = {"candidate": grounds.published}
     if part is Part.SHARED:
-        is_finished = evidence.published == FINAL and found.of(FORECAST, part)
+        is_finished = grounds.published == FINAL and found.of(FORECAST, part)
         models = ({"candidate": FORECAST, "finished": FINAL} if is_finished else models) | {"live": LIVE}
     return {key: each.ranking.metrics() for key, model in models.items() if (each := found.of(model, part))}
 
 
-def _as_the_first(run: Run, evidence: Evidence) -> Verdict:
-    expected, limits = evidence.found.expected, run.config.gate
-    if not evidence.has_features:
+def _as_the_first(run: Run, grounds: Grounds) -> Verdict:
+    expected, limits = grounds.found.expected, run.config.gate
+    if not grounds.has_features:
         return Verdict([_NO_FEATURES])
-    if not (evidence.is_held_out and expected.has_both_classes):
+    if not (grounds.is_held_out and expected.has_both_classes):
         return Verdict()
     refusals = rules.shown_useless(expected, limits)
     if not rules.too_few(expected.ranking, limits):
@@ -99,12 +99,12 @@ def _by_the_witness(run: Run, live: Live, testimony: Testimony) -> Verdict:
     return verdict + Verdict([], list(changes(record, day, testimony.health, "the live model")))
 
 
-def _by_itself(run: Run, live: Live, evidence: Evidence) -> list[str]:
+def _by_itself(run: Run, live: Live, grounds: Grounds) -> list[str]:
     """A floor that the live model is below as well does not count, or a person would have to promote every night."""
-    found, limits = evidence.found, run.config.gate
-    if not evidence.has_features:
+    found, limits = grounds.found, run.config.gate
+    if not grounds.has_features:
         return [_NO_FEATURES]
-    checked = found.of(evidence.published, Part.CHECK)
+    checked = found.of(grounds.published, Part.CHECK)
     reasons = rules.too_few(checked.ranking, limits) if checked else []
     if not checked and not found.expected.has_both_classes:
         return []
@@ -118,25 +118,25 @@ def _by_itself(run: Run, live: Live, evidence: Evidence) -> list[str]:
     if checked and ("min_auc" in limits.model_fields_set or (recorded_auc or 1) >= limits.min_auc):
         reasons += rules.ranks_poorly(candidate, limits)
     live_auc = recorded_auc or (theirs.auc if theirs else None)
-    if evidence.is_held_out and live_auc:
+    if grounds.is_held_out and live_auc:
         reasons += rules.too_good(candidate.auc, live_auc, limits)
     return reasons
 
 
-def _against(run: Run, live: Live, evidence: Evidence) -> list[str]:
+def _against(run: Run, live: Live, grounds: Grounds) -> list[str]:
     """On rows that are new to both if there are any, and otherwise by each one's gain over a constant."""
-    found, limits, compared = evidence.found, run.config.gate, []
+    found, limits, compared = grounds.found, run.config.gate, []
     forecast, theirs = found.of(FORECAST, Part.ALL), found.of(LIVE, Part.ALL)
     if forecast and theirs and live.unseen_below(run.split) == 1:
         # On equal terms, since having been trained on the newest day would hide a weaker model.
         allowance = 0.5 / max(len(run.split.days), 1)
         compared.append(rules.worse_on_the_same_rows(forecast, theirs, limits, allowance))
-    ours, shared = found.of(evidence.published, Part.SHARED), found.of(LIVE, Part.SHARED)
+    ours, shared = found.of(grounds.published, Part.SHARED), found.of(LIVE, Part.SHARED)
     if ours and shared:
         compared.append(rules.worse_on_the_same_rows(ours, shared, limits))
     if compared:
         return next(filter(None, compared), [])
-    if not (evidence.is_held_out and found.expected.has_both_classes):
+    if not (grounds.is_held_out and found.expected.has_both_classes):
         return []
     if (gain := live.run.recorded_gain) is not None:
         return rules.worse_than_the_record(found.expected, gain, live.run.validation, limits)

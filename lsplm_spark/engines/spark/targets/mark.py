@@ -10,7 +10,7 @@ from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.spark.targets.days import is_of_day
 from lsplm_spark.engines.spark.targets.shape import require_layout
 from lsplm_spark.errors import InputError, first_line
-from lsplm_spark.model.ownership import not_ours
+from lsplm_spark.ownership import not_ours
 
 VERSION, ROWS = "lsplm.version", "lsplm.rows"  # with a day, each is followed by a dot and that day
 WRITING = "writing"  # in the place of the rows, so that a kill leaves a table that is still ours

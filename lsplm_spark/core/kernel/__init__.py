@@ -1,0 +1,1 @@
+"""Blocks of rows, and the compiled passes over them."""

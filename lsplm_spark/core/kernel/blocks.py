@@ -1,0 +1,97 @@
+"""Impressions in the form that the kernel reads."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.core.kernel.compiled import compiled
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """A matrix in compressed sparse row form. An index is a row of the weight matrix."""
+
+    starts: NDArray[np.int32]  # (rows + 1,)
+    indices: NDArray[np.int32]  # (entries,)
+    values: NDArray[np.float32]  # (entries,)
+
+    @classmethod
+    def empty(cls, rows: int) -> "SparseRows":
+        return cls(np.zeros(rows + 1, np.int32), np.zeros(0, np.int32), np.zeros(0, np.float32))
+
+    @property
+    def arrays(self) -> tuple[NDArray, NDArray, NDArray]:
+        return self.starts, self.indices, self.values
+
+    def renumber(self, slots: NDArray[np.int32]) -> "SparseRows":
+        """Index `i` becomes `slots[i]`. Entries whose slot is negative are dropped."""
+        return SparseRows(*_renumber(*self.arrays, slots))
+
+
+@dataclass(frozen=True)
+class SessionBlock:
+    """Impressions grouped by session, with each session's common features stored once."""
+
+    common: SparseRows  # (sessions, features)
+    own: SparseRows  # (impressions, features)
+    offsets: NDArray[np.int32]  # (sessions + 1,) each session's first impression; no session is empty
+
+    @classmethod
+    def ungrouped(cls, own: SparseRows) -> "SessionBlock":
+        rows = len(own.starts) - 1
+        return cls(SparseRows.empty(rows), own, np.arange(rows + 1, dtype=np.int32))
+
+    @property
+    def impressions(self) -> int:
+        return int(self.offsets[-1])
+
+    @property
+    def arrays(self) -> tuple[NDArray, ...]:
+        return *self.common.arrays, *self.own.arrays, self.offsets
+
+    def renumber(self, slots: NDArray[np.int32]) -> "SessionBlock":
+        return SessionBlock(self.common.renumber(slots), self.own.renumber(slots), self.offsets)
+
+
+@dataclass(frozen=True)
+class LabelledBlock:
+    """A block with what training needs to know of each impression."""
+
+    features: SessionBlock
+    clicked: NDArray[np.bool_]  # (impressions,)
+    row_weights: NDArray[np.float32]  # (impressions,) the row weights
+    validation: bool = False
+
+    @property
+    def arrays(self) -> tuple[NDArray, ...]:
+        return *self.features.arrays, self.clicked, self.row_weights
+
+    def renumber(self, slots: NDArray[np.int32]) -> "LabelledBlock":
+        return replace(self, features=self.features.renumber(slots))
+
+    def in_units(self, units: NDArray[np.float32]) -> "LabelledBlock":
+        """Divide the values of index `i` by `units[i]`, and the row weights by `units[0]`."""
+        if (units == 1).all():
+            return self
+        features = self.features
+        common, own = (
+            replace(side, values=side.values / units[side.indices]) for side in (features.common, features.own)
+        )
+        return replace(
+            self, features=SessionBlock(common, own, features.offsets), row_weights=self.row_weights / units[0]
+        )
+
+
+@compiled
+def _renumber(starts: NDArray, indices: NDArray, values: NDArray, slots: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    new_starts, new_indices, new_values = np.zeros_like(starts), np.empty_like(indices), np.empty_like(values)
+    kept = np.uint64(0)  # unsigned subscripts spare Numba its test for negative ones
+    for row in range(len(starts) - 1):
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            slot = slots[np.uint32(indices[entry])]
+            new_indices[kept] = slot
+            new_values[kept] = values[entry]
+            kept += np.uint64(slot >= 0)  # a branch here would be mispredicted half the time
+        new_starts[row + 1] = kept
+    return new_starts, new_indices[:kept], new_values[:kept]

@@ -1,0 +1,76 @@
+"""Finding each user's best items without an exponential for each pair.
+
+A pair's logits are the user's plus the item's, so with `G = exp(gate)` and `E = exp(-expert)` of each side,
+
+    relevance = Σ_j G_j / (1 + E_j)  ÷  Σ_j G_j        G = G_user · G_item        E = E_user · E_item
+
+In float32 that only draws up a shortlist, which the plain formula then scores. Where the products would leave
+float32's range the estimate is NaN, and the pair is always on the shortlist.
+"""
+
+import heapq
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.core.kernel.compiled import compiled
+from lsplm_spark.core.layout import Layout
+
+BLOCK = 256  # items whose factors stay in the first-level cache while several users pass
+_REACH = 40.0  # of one side's logits: the product of two exponentials is still a normal float32
+_LEAST_GATE = 1e-8  # a smaller sum may have lost terms that matter
+_RELATIVE, _ABSOLUTE = 1e-4, 1e-7  # far more than an estimate is ever off by
+
+
+def factors_of(logits: NDArray[np.float64], layout: Layout) -> NDArray[np.float32]:
+    """(rows, 2 * regions): one side's G and E."""
+    gate = logits[:, layout.gate] - logits[:, layout.gate].max(axis=1, keepdims=True)
+    experts = logits[:, layout.experts] + logits[:, layout.shared_term].sum(axis=1, keepdims=True)
+    exponents = np.where(gate < -_REACH, -np.inf, gate), np.where(np.abs(experts) > _REACH, np.nan, -experts)
+    return np.exp(np.hstack(exponents, dtype=np.float32))
+
+
+@compiled
+def estimate(users: NDArray, items: NDArray, count: int) -> NDArray:
+    """Relevance, a row for each user, padded to whole blocks.
+
+    `items` is (blocks, 2 * regions, BLOCK), so that vector lanes run over items.
+    """
+    m, blocks, one = users.shape[1] // 2, -(-count // BLOCK), np.float32(1)
+    found = np.empty((len(users), blocks, BLOCK), np.float32)
+    hit, total = np.empty(BLOCK, np.float32), np.empty(BLOCK, np.float32)
+    for block in range(blocks):
+        for user in range(len(users)):
+            hit[:], total[:] = 0, 0
+            for j in range(m):
+                gate, expert, gates, experts = users[user, j], users[user, m + j], items[block, j], items[block, m + j]
+                for i in range(BLOCK):
+                    share = gate * gates[i]
+                    total[i] += share
+                    hit[i] += share / (one + expert * experts[i])
+            out = found[user, block]
+            for i in range(BLOCK):
+                out[i] = hit[i] / total[i] if total[i] > np.float32(_LEAST_GATE) else np.float32(np.nan)
+    return found.reshape(len(users), -1)
+
+
+@compiled
+def shortlist(estimates: NDArray, count: int, top: int) -> tuple[NDArray, NDArray]:
+    """The pairs, as users and items, that may be among a user's `top` of the first `count`. Negative ones never are."""
+    chosen, filled = np.empty(len(estimates) * count, np.int64), 0
+    for user in range(len(estimates)):
+        row, best, bar = estimates[user, :count], [np.float32(0)] * top, np.float32(0)
+        first = filled
+        for item in range(count):
+            if not row[item] < bar:
+                chosen[filled] = item
+                filled += 1
+                if row[item] > best[0]:
+                    heapq.heapreplace(best, row[item])
+                    bar = np.float32(max(float(best[0]) * (1 - _RELATIVE) - _ABSOLUTE, 0))
+        passed, filled = filled, first
+        for item in chosen[first:passed]:
+            if not row[item] < bar:
+                chosen[filled] = user * count + item
+                filled += 1
+    return chosen[:filled] // count, chosen[:filled] % count

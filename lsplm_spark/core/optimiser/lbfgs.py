@@ -1,0 +1,73 @@
+"""Limited-memory BFGS: an estimate of the inverse Hessian from the latest steps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.core.kernel.compiled import compiled
+from lsplm_spark.core.layout import Weights
+
+MAX_PAIRS, MIN_PAIRS = 10, 2
+MEMORY_BUDGET = 2**31  # bytes; a very large working set keeps fewer pairs
+
+
+@dataclass
+class History:
+    """Pairs of a step and the change in gradient that it caused, oldest first."""
+
+    pairs: list[tuple[Weights, Weights]] = field(default_factory=list)
+
+    def add(self, step: Weights, change: Weights) -> None:
+        """A pair without positive curvature would spoil the estimate, and is left out."""
+        if dot(step, change) > 1e-10 * np.sqrt(dot(step, step) * dot(change, change)):
+            self.pairs = [*self.pairs, (step, change)][-_capacity(step.nbytes) :]
+
+    def apply(self, direction: Weights, diagonal: Weights) -> Weights:
+        """The two-loop recursion. `diagonal` is the first guess at the inverse Hessian, up to its scale."""
+        result, pending = direction.copy(), []
+        for step, change in reversed(self.pairs):
+            curvature = dot(step, change)
+            amount = dot(step, result) / curvature
+            _add(result, -amount, change)
+            pending.append((step, change, curvature, amount))
+        result *= diagonal
+        if pending:
+            _, change, curvature, _ = pending[0]
+            result *= np.float32(curvature / dot(change, change * diagonal))
+        for step, change, curvature, amount in reversed(pending):
+            _add(result, amount - dot(change, result) / curvature, step)
+        return result
+
+    def stiffen(self, extra: Weights) -> None:
+        """Follow a change of the L2 penalty."""
+        old, self.pairs = self.pairs, []
+        for step, change in old:
+            self.add(step, change + extra * step)
+
+    def rewrite(self, moved: Callable[[Weights], Weights]) -> None:
+        """Pass every vector through `moved`, to follow a new working set."""
+        old, self.pairs = self.pairs, []
+        while old:  # one pair at a time, so that memory never holds two histories
+            self.add(*map(moved, old.pop(0)))
+
+
+def _capacity(vector_bytes: int) -> int:
+    return min(max(MEMORY_BUDGET // (2 * vector_bytes), MIN_PAIRS), MAX_PAIRS)
+
+
+@compiled
+def dot(left: NDArray, right: NDArray) -> float:
+    """Summed in float64, on one thread, so the result does not depend on a BLAS's settings."""
+    a, b, total = left.reshape(-1), right.reshape(-1), 0.0
+    for i in range(len(a)):
+        total += np.float64(a[i]) * b[i]
+    return total
+
+
+@compiled
+def _add(target: NDArray, scale: float, source: NDArray) -> None:
+    a, b, factor = target.reshape(-1), source.reshape(-1), np.float32(scale)
+    for i in range(len(a)):
+        a[i] += factor * b[i]

@@ -1,0 +1,109 @@
+"""What the solver sees of the data: a function from weights to loss and gradient."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.core.kernel.blocks import LabelledBlock
+from lsplm_spark.core.kernel.compiled import compiled
+from lsplm_spark.core.kernel.gradient import Kernel
+from lsplm_spark.core.kernel.online import Learner, Round
+from lsplm_spark.core.kernel.tally import Tally
+from lsplm_spark.core.layout import Layout, Rows, Weights
+from lsplm_spark.core.optimiser.vocabulary import Vocabulary
+from lsplm_spark.core.optimiser.working_set import Admission
+
+
+@dataclass(frozen=True)
+class Query:
+    """The weights to evaluate. All rows but `rows` are zero."""
+
+    layout: Layout
+    rows: Rows
+    weights: Weights  # (len(rows), width)
+    everywhere: bool = False  # whether the gradient is wanted for all rows, not only for `rows`
+    steering: bool = False  # whether the validation loss's gradient is wanted too
+    round: Round | None = None  # learn row by row, in place of a gradient
+    finishing: bool = False  # whether validation rows count as training rows
+    units: NDArray[np.float32] | None = None  # (all rows,) see `LabelledBlock.in_units`
+    # With a partial vocabulary, `everywhere` gives the gradient of `rows` and of the features that pass this test.
+    admission: Admission | None = None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Sums over some blocks."""
+
+    training: Tally
+    validation: Tally
+    touched: Rows  # positions in `Query.rows`, or with `everywhere` in all rows
+    # (len(touched), a multiple of width): the gradient or a round's two sums, then with `steering` the validation's
+    gradient: NDArray[np.floating]
+    vocabulary: Vocabulary | None = None  # where a review has added features to a partial one
+
+    def __add__(self, other: "Evaluation") -> "Evaluation":
+        present = np.zeros(max(self.touched.max(initial=0), other.touched.max(initial=0)) + 1, bool)
+        present[self.touched] = present[other.touched] = True
+        touched, slots = np.flatnonzero(present).astype(np.int32), np.cumsum(present) - 1
+        gradient = np.zeros((len(touched), self.gradient.shape[1]))
+        add_rows(gradient, slots[self.touched], self.gradient)
+        add_rows(gradient, slots[other.touched], other.gradient)
+        return Evaluation(self.training + other.training, self.validation + other.validation, touched, gradient)
+
+    def dense_gradient(self, rows: int) -> Weights:
+        dense = np.zeros((rows, self.gradient.shape[1]), np.float32)
+        add_rows(dense, self.touched, self.gradient)
+        return dense
+
+
+Objective = Callable[[Query], Evaluation]
+
+
+def evaluate_blocks(blocks: Iterable[LabelledBlock], query: Query, size: int) -> Evaluation:
+    """One pass over blocks whose indices lie below `size`."""
+    if query.everywhere or len(query.rows) == size:
+        kernel, slots = Kernel(query.layout, query.weights, query.rows, size), None
+    else:
+        kernel, slots = Kernel(query.layout, query.weights), np.full(size, -1, np.int32)
+        slots[query.rows] = np.arange(len(query.rows))
+    learner = Learner(Kernel(query.layout, query.weights), query.round) if query.round else None
+    wanted = learner is None, query.steering
+    gradients, tallies = [kernel.new_gradient() if each else None for each in wanted], [Tally(), Tally()]
+    for block in blocks:
+        held_out = block.validation and not query.finishing
+        block = block if query.units is None else block.in_units(query.units)
+        block = block if slots is None else block.renumber(slots)
+        loss, probability = (
+            learner.learn(block) if learner and not held_out else kernel.evaluate(block, gradients[held_out])
+        )
+        tallies[held_out] += Tally.of(loss, probability, block.clicked, block.row_weights)
+    sums: list[NDArray]
+    sums, width = (
+        [*(learner.sums() if learner else []), *(each for each in gradients if each is not None)],
+        query.layout.width,
+    )
+    joined = sums[0] if len(sums) == 1 else np.hstack([each[:, :width] for each in sums], dtype=np.float64)
+    return Evaluation(tallies[0], tallies[1], *touched_rows(joined, len(sums) * width))
+
+
+@compiled
+def add_rows(target: NDArray, rows: NDArray, source: NDArray) -> None:
+    for i, row in enumerate(rows):
+        for j in range(source.shape[1]):
+            target[row, j] += source[i, j]
+
+
+@compiled
+def touched_rows(padded: NDArray, width: int) -> tuple[NDArray, NDArray]:
+    """The rows that are not zero, and their values, packed in place to spare a copy."""
+    rows, flat, kept = np.empty(len(padded), np.int32), padded.reshape(-1), 0
+    for row in range(len(padded)):
+        touched = False
+        for j in range(width):
+            touched |= padded[row, j] != 0
+            flat[kept * width + j] = padded[row, j]
+        rows[kept] = row
+        kept += touched
+    return rows[:kept], flat[: kept * width].reshape(kept, width)

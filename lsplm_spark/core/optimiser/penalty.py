@@ -1,0 +1,172 @@
+"""The penalties, and the direction of steepest descent that their kinks allow."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.core.kernel.compiled import compiled
+from lsplm_spark.core.layout import Layout, Role, Rows, Weights
+
+if TYPE_CHECKING:  # serving has no pydantic
+    from lsplm_spark.core.settings import Settings
+
+FREE = Role.INTERCEPT, Role.POSITION
+_BLUR = 0.2  # of the kinks, as a share of the weights' expected size
+LIGHT_RIDGE = 0.01  # keeps an intercept finite in a region that is empty or holds one class
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """Strengths are looked up by a row's kind, so no array here is as large as the weights."""
+
+    kinds: NDArray[np.integer]  # (rows,) a role under fixed penalties, and a band under learnt ones
+    usable: NDArray[np.bool_]  # (kinds, width)
+    l1: NDArray[np.float64]  # (kinds, width)
+    l2: NDArray[np.float64]  # (kinds, width)
+    l21: NDArray[np.float64]  # (kinds,)
+    free: NDArray[np.bool_]  # (kinds,) the intercepts and positions, which have only a light ridge
+    grouped: int  # the L2,1 norm spans a row's first columns: the gate and the experts
+
+    @classmethod
+    def of(cls, settings: "Settings", layout: Layout, roles: NDArray[np.int8]) -> "Penalty":
+        usable = layout.usable()
+        l1, l2 = np.full(usable.shape, settings.l1), np.full(usable.shape, settings.l2)
+        l21 = np.full(len(Role), settings.l21)
+        l1[:, layout.shared_term], l2[:, layout.shared_term] = settings.shared_l1, settings.shared_l2
+        free = np.isin(list(Role), FREE)
+        l1[free], l21[free], l2[free] = 0.0, 0.0, LIGHT_RIDGE
+        if layout.regions == 1:
+            l2[Role.INTERCEPT, layout.experts] = 0.0
+        return cls(roles, usable, l1, l2, l21, free, 2 * layout.regions)
+
+    def on(self, rows: Rows) -> "Penalty":
+        return replace(self, kinds=self.kinds[rows])
+
+    def sparser(self, extra: float, layout: Layout) -> "Penalty":
+        """With `extra` added to L2,1, and to the L1 of the shared term, which L2,1 does not span."""
+        penalised, l1 = ~self.free, self.l1.copy()
+        l1[penalised, layout.shared_term] += extra
+        return replace(self, l1=l1, l21=self.l21 + extra * penalised)
+
+    def value(self, weights: Weights) -> float:
+        return _value(weights, self.kinds, self.l1, self.l2, self.l21, self.grouped)
+
+    def steepest_descent(self, weights: Weights, gradient: Weights) -> Weights:
+        """The paper's direction `D`, given the loss's gradient. All zeros means a stationary point."""
+        return _steepest_descent(weights, gradient, self.kinds, self.usable, self.l1, self.l2, self.l21, self.grouped)
+
+    def as_ridge(self, weights: Weights) -> Weights:
+        """An L2 penalty that pulls these weights as all three do, but smoothly, so that a weight can leave zero."""
+        return _as_ridge(weights, self.kinds, self.usable, self.l1, self.l2, self.l21, self.grouped)
+
+    def ridge_gradient(self, weights: Weights) -> Weights:
+        return self.l2.astype(np.float32).take(self.kinds, axis=0) * weights
+
+    def inverse_curvature(self, weights: Weights, of_loss: NDArray[np.float64]) -> Weights:
+        """One over an estimate of the objective's second derivatives, given the loss's for each row."""
+        return _inverse_curvature(weights, of_loss, self.kinds, self.l2, self.l21, self.grouped)
+
+    def aim_at_zero(self, step: Weights, weights: Weights, gradient: Weights, of_loss: NDArray[np.float64]) -> None:
+        """Point the step, in place, straight at zero for each row whose best value is zero by a quadratic model.
+
+        L2,1 alone would shrink such a row for ever without removing it.
+        """
+        at_zero = gradient - of_loss.astype(np.float32)[:, None] * weights
+        doomed = ~self.steepest_descent(np.zeros_like(weights), at_zero)[:, : self.grouped].any(axis=1)
+        doomed &= self.l21[self.kinds] > 0
+        step[doomed, : self.grouped] = -weights[doomed, : self.grouped]
+
+    def project(self, weights: Weights, step: Weights, length: float) -> Weights:
+        """`weights + length * step`, with zero wherever that would cross a kink."""
+        return _project(weights, step, np.float32(length), self.kinds, self.l1, self.l21, self.grouped)
+
+
+@compiled
+def _norm(matrix: NDArray, row: int, columns: int) -> float:
+    total = 0.0
+    for j in range(columns):
+        total += np.float64(matrix[row, j]) ** 2
+    return np.sqrt(total)
+
+
+@compiled
+def _value(weights: NDArray, kinds: NDArray, l1: NDArray, l2: NDArray, l21: NDArray, grouped: int) -> float:
+    total = 0.0
+    for row, kind in enumerate(kinds):
+        total += l21[kind] * _norm(weights, row, grouped)
+        for j in range(weights.shape[1]):
+            size = abs(np.float64(weights[row, j]))
+            total += size * (l1[kind, j] + 0.5 * l2[kind, j] * size)
+    return total
+
+
+@compiled
+def _steepest_descent(
+    weights: NDArray,
+    gradient: NDArray,
+    kinds: NDArray,
+    usable: NDArray,
+    l1: NDArray,
+    l2: NDArray,
+    l21: NDArray,
+    grouped: int,
+) -> NDArray:
+    out = np.empty_like(weights)
+    for row, kind in enumerate(kinds):
+        size = _norm(weights, row, grouped)
+        shrinkage = l21[kind] / size if size > 0 else 0.0
+        for j in range(weights.shape[1]):
+            weight, strength = weights[row, j], l1[kind, j]
+            pull = -(gradient[row, j] + (l2[kind, j] + shrinkage * (j < grouped)) * weight) * usable[kind, j]
+            held_back = min(max(pull, -strength), strength) if weight == 0 else np.copysign(strength, weight)
+            out[row, j] = pull - held_back
+        if l21[kind] > 0 and size == 0:
+            norm = _norm(out, row, grouped)
+            kept = 1 - l21[kind] / norm if norm > l21[kind] else 0.0
+            for j in range(grouped):
+                out[row, j] *= kept
+    return out
+
+
+@compiled
+def _as_ridge(
+    weights: NDArray, kinds: NDArray, usable: NDArray, l1: NDArray, l2: NDArray, l21: NDArray, grouped: int
+) -> NDArray:
+    out, blur = np.empty_like(weights), _BLUR / np.sqrt(l2 + 1e-12)
+    for row, kind in enumerate(kinds):
+        norm = _norm(weights, row, grouped)
+        for j in range(weights.shape[1]):
+            kinks = l1[kind, j] / (abs(weights[row, j]) + blur[kind, j]) + (j < grouped) * l21[kind] / (
+                norm + blur[kind, j]
+            )
+            out[row, j] = l2[kind, j] + kinks + 1e-9 if usable[kind, j] else 1e12
+    return out
+
+
+@compiled
+def _inverse_curvature(
+    weights: NDArray, of_loss: NDArray, kinds: NDArray, l2: NDArray, l21: NDArray, grouped: int
+) -> NDArray:
+    out = np.empty_like(weights)
+    for row, kind in enumerate(kinds):
+        norm = _norm(weights, row, grouped)
+        shrinkage = l21[kind] / norm if norm > 0 else 0.0
+        for j in range(weights.shape[1]):
+            curvature = of_loss[row] / (grouped / 2) + shrinkage if j < grouped else of_loss[row]
+            out[row, j] = 1 / (curvature + l2[kind, j] + 1e-12)
+    return out
+
+
+@compiled
+def _project(
+    weights: NDArray, step: NDArray, length: np.float32, kinds: NDArray, l1: NDArray, l21: NDArray, grouped: int
+) -> NDArray:
+    out = np.empty_like(weights)
+    for row, kind in enumerate(kinds):
+        for j in range(weights.shape[1]):
+            moved = weights[row, j] + length * step[row, j]
+            kinked = (l1[kind, j] > 0) | ((l21[kind] > 0) & (j < grouped))
+            out[row, j] = 0.0 if kinked & (np.float64(moved) * weights[row, j] < 0) else moved
+    return out

@@ -1,0 +1,96 @@
+"""Where the optimiser starts: seeded noise, or an earlier model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.core.layout import Layout, Role, Rows, Weights
+from lsplm_spark.core.optimiser.centring import Centring
+from lsplm_spark.core.optimiser.strengths import Strengths
+from lsplm_spark.core.optimiser.vocabulary import Vocabulary
+from lsplm_spark.core.optimiser.working_set import carry_over
+
+SEEDED_FEATURES = 10_000  # the most frequent get noise; the others enter from zero
+_EXPERT_SPREAD = 0.3  # the standard deviation of the experts' starting logits
+_GROWN_NOISE = 0.3  # the rounds add noise of their own
+_DEAD = 0.02  # a region is dead below this fraction of an even share of the gate
+
+
+@dataclass(frozen=True)
+class Parent:
+    """An earlier model to start from. Row 0 stands for the intercepts."""
+
+    layout: Layout
+    ids: NDArray[np.int64]  # (rows,)
+    weights: Weights  # (rows, width)
+    gate_shares: list[float]  # each region's mean share of the gate; empty if unknown
+    strengths: Strengths | None = None  # its learnt penalties
+    baseline_strengths: Strengths | None = None
+
+
+def cold_start(vocabulary: Vocabulary, layout: Layout, seed: int) -> tuple[Rows, Weights]:
+    """Predict the click rate, with noise that tells the regions apart. One region needs no noise."""
+    rows = np.arange(min(len(vocabulary.ids), 1 + SEEDED_FEATURES * (layout.regions > 1)), dtype=np.int32)
+    noise = np.zeros((len(rows), layout.width), np.float32)
+    variances = vocabulary.spread[rows[1:]] / vocabulary.total_weight
+    if variances.any():
+        spread = np.repeat([_gate_spread(variances), _EXPERT_SPREAD], layout.regions) / np.sqrt(variances.sum())
+        noise[1:, : 2 * layout.regions] = spread * _noise(vocabulary.ids[rows[1:]], 2 * layout.regions, seed)
+    weights = noise * layout.usable()[vocabulary.roles[rows]]
+    Centring(layout, vocabulary.means[rows]).compensate(weights, weights)
+    seen = (1 + vocabulary.click_rate) / 2 if layout.position else 1.0
+    weights[0, layout.experts] += _logit(vocabulary.click_rate / seen)
+    if layout.position:
+        weights[0, layout.position_term] = _logit(seen)
+    return rows, weights
+
+
+def warm_start(vocabulary: Vocabulary, layout: Layout, seed: int, parent: Parent) -> tuple[Rows, Weights]:
+    """Carry weights over by feature id, and seed dead regions afresh."""
+    dead = np.array(parent.gate_shares or [1.0]) < _DEAD / layout.regions
+    weights = np.zeros((len(vocabulary.ids), layout.width), np.float32)
+    _, here, there = np.intersect1d(vocabulary.ids, parent.ids, assume_unique=True, return_indices=True)
+    for part in ("gate", "experts", "shared_term", "position_term"):
+        if (earlier := parent.weights[there, getattr(parent.layout, part)]).size:
+            weights[here, getattr(layout, part)] = earlier
+    if dead.any():
+        rows, fresh = cold_start(vocabulary, layout, seed)
+        columns = np.flatnonzero(np.tile(dead, 2))
+        weights[:, columns] = 0
+        weights[np.ix_(rows, columns)] = fresh[:, columns]
+        # A small share of the gate, so that the others' predictions hardly move.
+        mean_logits = weights[0, layout.gate] + np.einsum("i,ij", vocabulary.means, weights[:, layout.gate])
+        weights[0, np.flatnonzero(dead)] += mean_logits[~dead].max() - 4
+    rows = np.flatnonzero(weights.any(axis=1) | (vocabulary.roles == Role.INTERCEPT)).astype(np.int32)
+    return rows, weights[rows]
+
+
+def grown_from(vocabulary: Vocabulary, layout: Layout, seed: int, rows: Rows, linear: Weights) -> tuple[Rows, Weights]:
+    """Logistic regression's weights as the shared term, with a little noise that tells the regions apart."""
+    seeded, noise = cold_start(vocabulary, layout, seed)
+    both = np.union1d(rows, seeded).astype(np.int32)
+    weights, linear = carry_over(noise * np.float32(_GROWN_NOISE), seeded, both), carry_over(linear, rows, both)
+    weights[0] = 0
+    Centring(layout, vocabulary.means[both]).compensate(weights, weights)
+    weights[0, layout.experts] += linear[0, 1]
+    weights[:, layout.shared_term.start :] = linear[:, 1:]
+    return both, weights * layout.usable()[vocabulary.roles[both]]
+
+
+def _gate_spread(variances: NDArray) -> float:
+    """The standard deviation of the gate's starting logits. Below 1 it is a saddle, which L1 turns into a trap.
+
+    In few dimensions a random cut is often a useful one, so it starts sharper. In many it is only noise to unlearn.
+    """
+    dimensions = variances.sum() ** 2 / np.square(variances).sum()
+    return float(np.clip(10 / np.sqrt(dimensions), 1, 3))
+
+
+def _noise(ids: NDArray[np.int64], columns: int, seed: int) -> NDArray[np.float64]:
+    """Each row depends on its feature's id alone, and so not on partitioning or on the other features."""
+    return np.array([np.random.default_rng([seed, key]).normal(size=columns) for key in ids.view(np.uint64).tolist()])
+
+
+def _logit(probability: float) -> float:
+    return float(np.log(probability / (1 - probability)))

@@ -1,0 +1,98 @@
+"""What is known of the features before the first pass."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_REGION_SHARE = 0.15  # of the curvature, as one region's weights feel it
+_DAMPING = 0.01  # rarer features step like one in this share of the rows; stepping faster only memorises rows
+_INTERCEPT_HASTE = 20.0  # intercepts that lag behind let regions die early, which ends in poorer local optima
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Sums over some impressions, for each row of weights. Row 0 is the intercepts' feature, which is always 1."""
+
+    sums: NDArray[np.float64]  # (rows,) of weight * value
+    energy: NDArray[np.float64]  # (rows,) of weight * value ** 2
+    clicks: float  # by weight
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(self.sums + other.sums, self.energy + other.energy, self.clicks + other.clicks)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    ids: NDArray[np.int64]  # (rows,) most frequent first
+    roles: NDArray[np.int8]  # (rows,)
+    columns: NDArray[np.int32]  # (rows,) the input column of each feature, from 1; 0 for the intercepts
+    magnitude: NDArray[np.float64]  # (rows,) a feature's typical |value|; in row 0, a click's typical weight
+    training: Totals
+    validation: Totals
+    column_count: int
+    position: bool = False  # whether the model has a position term
+    finish: bool = False  # whether training is to end on the validation rows too
+    # Whether there are more features than these. Reviews then add, at the end, those that want to leave zero.
+    partial: bool = False
+
+    def extended(self, more: "Vocabulary") -> "Vocabulary":
+        """`more` has the intercepts' row too."""
+
+        def joined(ours: Any, theirs: Any, *names: str) -> dict[str, Any]:
+            return {name: np.concatenate([getattr(ours, name), getattr(theirs, name)[1:]]) for name in names}
+
+        return replace(
+            self,
+            **joined(self, more, "ids", "roles", "columns", "magnitude"),
+            training=replace(self.training, **joined(self.training, more.training, "sums", "energy")),
+            validation=replace(self.validation, **joined(self.validation, more.validation, "sums", "energy")),
+        )
+
+    def with_validation_rows(self) -> "Vocabulary":
+        nothing = np.zeros(len(self.ids))
+        return replace(self, training=self.training + self.validation, validation=Totals(nothing, nothing, 0.0))
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.training.energy[0])
+
+    @property
+    def click_rate(self) -> float:
+        return self.training.clicks / self.total_weight
+
+    @cached_property
+    def means(self) -> NDArray[np.float32]:
+        """(rows,) with zero for the intercepts, which are not centred."""
+        return np.concatenate([[0], self.training.sums[1:] / self.total_weight]).astype(np.float32)
+
+    @cached_property
+    def spread(self) -> NDArray[np.float64]:
+        """(rows,) the weighted sum of squares about the mean, kept above zero for a constant feature."""
+        return np.maximum(self.training.energy - self.training.sums * self.means, 1e-6 * self.training.energy)
+
+    @cached_property
+    def linear_curvature(self) -> NDArray[np.float64]:
+        """(rows,) logistic regression's second derivative, were every prediction the click rate."""
+        return self.spread * self.click_rate * (1 - self.click_rate)
+
+    @cached_property
+    def curvature(self) -> NDArray[np.float64]:
+        """(rows,) the share of that which the weights of a region feel."""
+        return _REGION_SHARE * self.spread * self.click_rate * (1 - self.click_rate)
+
+    @cached_property
+    def stiffness(self) -> NDArray[np.float64]:
+        """(rows,) the curvature as the preconditioner takes it."""
+        stiffness = self.curvature + _DAMPING * self.curvature[0]
+        stiffness[0] /= _INTERCEPT_HASTE
+        return stiffness
+
+    @cached_property
+    def bands(self) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+        """Each row's band, and a row of each band. A band is a column's features of about the same curvature."""
+        octaves = np.frexp(self.linear_curvature + 1e-3)[1]
+        _, members, bands = np.unique(self.columns * 256 + octaves + 64, return_index=True, return_inverse=True)
+        return bands.astype(np.int32), members

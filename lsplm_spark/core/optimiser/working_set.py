@@ -1,0 +1,67 @@
+"""Which rows the solver works on: those that are not zero, and those that most want to leave zero."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.core.layout import Rows, Weights
+from lsplm_spark.core.optimiser.penalty import Penalty
+
+MIN_NEWCOMERS = 50_000  # a review admits this many rows, or doubles the set if that is more
+_CHUNK = 2**16  # rows looked at together, to bound the temporary arrays
+
+
+@dataclass(frozen=True)
+class Admission:
+    """The test for leaving zero, for the executors to apply."""
+
+    penalty: Penalty  # with a kind for each row of the vocabulary, or beyond it for each column, from 1
+    most: int
+    beyond_vocabulary: bool
+
+
+def urge_to_leave_zero(gradient: Weights, penalty: Penalty) -> NDArray[np.float32]:
+    """Each row's largest entry of `D`, were its weights zero."""
+    urge = np.empty(len(gradient), np.float32)
+    for first in range(0, len(gradient), _CHUNK):
+        chunk = np.arange(first, min(first + _CHUNK, len(gradient)), dtype=np.int32)
+        part = np.ascontiguousarray(gradient[first : first + _CHUNK])
+        urge[chunk] = np.abs(penalty.on(chunk).steepest_descent(np.zeros_like(part), part)).max(axis=1)
+    return urge
+
+
+def is_review_due(iteration: int, after_rounds: bool) -> bool:
+    """Reviews need the gradient of all rows. They come often at first, while the set changes fastest."""
+    return iteration % 10 == 0 or (iteration in (2, 5) and not after_rounds)
+
+
+def is_full_review_due(iteration: int, after_rounds: bool) -> bool:
+    """Of a partial vocabulary's reviews, those at 10, 30, 70 and so on look at all features, which costs ten passes.
+
+    Rare features tell little until the frequent ones have their weights, as they do after the rounds.
+    """
+    return iteration % 10 == 0 and (iteration // 10 + 1).bit_count() == 1 and (iteration > 0 or after_rounds)
+
+
+def choose_rows(rows: Rows, weights: Weights, gradient: Weights, penalty: Penalty) -> Rows:
+    """The next working set, given the present one's weights and the gradient and penalty of all rows.
+
+    It holds the row with the largest entry of `D`, so a point that is stationary on it is so everywhere.
+    """
+    urge = urge_to_leave_zero(gradient, penalty)
+    staying = rows[weights.any(axis=1) | (rows == 0)]
+    urge[staying] = 0
+    wanting = np.flatnonzero(urge)
+    newcomers = wanting[np.argsort(-urge[wanting], kind="stable")[: max(MIN_NEWCOMERS, len(staying))]]
+    return np.sort(np.concatenate([staying, newcomers])).astype(np.int32)
+
+
+def carry_over(weights: Weights, rows: Rows, new_rows: Rows) -> Weights:
+    """The same weights on another set of rows. Rows outside it are dropped."""
+    if rows is new_rows:
+        return weights
+    _, source, target = np.intersect1d(rows, new_rows, assume_unique=True, return_indices=True)
+    moved = np.zeros((len(new_rows), weights.shape[1]), np.float32)
+    moved[target] = weights[source]
+    return moved

@@ -1,0 +1,1 @@
+"""Summaries of columns. Those of batches add up to that of the table."""

@@ -1,0 +1,156 @@
+"""What the first, narrow read finds in a batch. Surveys of batches add up to that of the table."""
+
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.summaries.histogram import Histogram
+from lsplm_spark.features.summaries.merging import field_by_field, merged
+from lsplm_spark.features.values.casts import UNKNOWN, as_numbers
+
+_PLAIN = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)"
+NUMBER = rf"(?i)^\s*({'|'.join([_PLAIN, 'true', 'false', *map(re.escape, UNKNOWN)])})\s*$"
+NO_NUMBER = rf"(?i)^({'|'.join(['nan', *map(re.escape, UNKNOWN)])})$"
+# Such as 3.5, $1,250.75, 1.250,75 € or 3.5 kg.
+_DECIMAL = r"^\s*[-+]?\p{Sc}?\p{Zs}*(\d{1,3}([\p{Zs},.]\d{3})+|\d*)[.,]\d+\p{Zs}*([\p{Sc}%]|\p{L}{1,3})?\s*$"
+_MOSTLY = 0.9
+_DISTINCT_NUMBERS, _DISTINCT_TEXTS, _SAMPLED_SESSIONS = 8192, 8000, 1024
+_LARGE_SHARE = 0.005  # of a batch; only sessions as large as this are counted one by one
+
+
+@dataclass(frozen=True)
+class Values:
+    """The rows and the weight of each text, for a column that should hold few. Null counts as a text."""
+
+    totals: dict[str | None, NDArray[np.float64]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, texts: pa.Array, weights: NDArray[np.float64] | None = None) -> "Values":
+        encoded = texts.dictionary_encode(null_encoding="encode")
+        slots = encoded.indices.to_numpy()
+        totals = np.column_stack([np.bincount(slots), np.bincount(slots, weights)]).astype(np.float64)
+        return cls(dict(zip(encoded.dictionary[:_DISTINCT_TEXTS].to_pylist(), totals, strict=False)))
+
+    def __add__(self, other: "Values") -> "Values":
+        return self if len(self.totals) >= _DISTINCT_TEXTS else Values(merged(self.totals, other.totals))
+
+
+@dataclass(frozen=True)
+class Example:
+    """The first in alphabetical order of some offending values."""
+
+    text: str
+
+    @classmethod
+    def of(cls, texts: pa.Array) -> "Example | None":
+        return cls(pc.min(texts.fill_null("null")).as_py()) if len(texts) else None
+
+    def __add__(self, other: "Example") -> "Example":
+        return Example(min(self.text, other.text))
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A column that may hold numbers."""
+
+    histogram: Histogram  # of the finite ones, with their counts
+    fractions: int = 0  # finite ones that are not whole
+    filled: int = 0  # the other fields are of text columns
+    numeric: int = 0  # numbers, also with a currency or a unit
+    decimals: int = 0
+    stray: Example | None = None  # something that is no plain number
+
+    __add__ = field_by_field
+
+    @classmethod
+    def of(cls, values: pa.Array, name: str) -> "Numbers":
+        distinct, counts = values.drop_null().value_counts().flatten()
+        counts = counts.to_numpy()
+        facts: tuple = ()
+        if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
+            tests = (pc.match_substring_regex(distinct, pattern) for pattern in (NUMBER, _DECIMAL, r"\."))
+            number, decimal, point = (test.to_numpy(zero_copy_only=False) for test in tests)
+            sums = (int(counts[chosen].sum()) for chosen in (slice(None), number | decimal, decimal | (number & point)))
+            facts, distinct, counts = (
+                (*sums, Example.of(distinct.filter(~number))),
+                distinct.filter(number),
+                counts[number],
+            )
+        numbers = as_numbers(distinct, name)
+        finite = np.isfinite(numbers)
+        histogram = Histogram.of(numbers[finite], counts[finite, None].astype(np.float64), _DISTINCT_NUMBERS)
+        return cls(histogram, int(counts[finite & (numbers != np.rint(numbers))].sum()), *facts)
+
+    @property
+    def are_whole(self) -> bool:
+        return not (self.fractions or self.stray)
+
+    @property
+    def are_spelt_both_ways(self) -> bool:
+        """Of text: as 7 and as 7.0, which is what a null does to an integer column on some days."""
+        return 0 < self.decimals < self.histogram.totals.sum()
+
+    def are_decimals(self, name: str) -> bool:
+        """Whether a text column holds nothing but numbers, some with a decimal point.
+
+        One that comes close is refused: read as ids, it would make a poorer model and nobody would know.
+        """
+        if self.decimals and self.stray and self.numeric >= _MOSTLY * self.filled:
+            raise InputError(
+                f'Column "{name}" looks numeric but holds {self.stray.text[:50]!r}. Write numbers as 1234.5 and leave '
+                "unknown ones empty. If it holds ids, list it in data.ids."
+            )
+        return bool(self.decimals) and not self.stray
+
+
+@dataclass(frozen=True)
+class Sessions:
+    """Of the rows that have a session id."""
+
+    rows: int
+    runs: int  # of neighbouring rows with one id
+    lowest: NDArray[np.int64]  # the lowest hashes, whose density tells the number of sessions
+    large: dict[int, int]  # rows by hash
+
+    @classmethod
+    def of(cls, hashes: pa.Array) -> "Sessions":
+        ids = hashes.drop_null().to_numpy()
+        distinct, counts = np.unique(ids, return_counts=True)
+        large = counts >= max(_LARGE_SHARE * len(ids), 30)
+        runs = int(np.count_nonzero(ids[1:] != ids[:-1])) + bool(len(ids))
+        sizes = dict(zip(distinct[large].tolist(), counts[large].tolist(), strict=True))
+        return cls(len(ids), runs, distinct[:_SAMPLED_SESSIONS], sizes)
+
+    def __add__(self, other: "Sessions") -> "Sessions":
+        large = dict(sorted(merged(self.large, other.large).items(), key=lambda entry: -entry[1])[:_SAMPLED_SESSIONS])
+        lowest = np.union1d(self.lowest, other.lowest)[:_SAMPLED_SESSIONS]
+        return Sessions(self.rows + other.rows, self.runs + other.runs, lowest, large)
+
+    @property
+    def distinct(self) -> float:
+        if len(self.lowest) < _SAMPLED_SESSIONS:
+            return len(self.lowest)
+        return _SAMPLED_SESSIONS / (float(self.lowest[-1]) / 2**64 + 0.5)
+
+
+@dataclass(frozen=True)
+class Survey:
+    days: Values = field(default_factory=Values)
+    labels: Values = field(default_factory=Values)
+    labels_by_day: Values = field(default_factory=Values)  # a day and a label, joined by a space
+    unwanted: int = 0  # rows that `data.where` does not select
+    bad_weight: Example | None = None
+    bad_counts: Example | None = None  # of an aggregated row
+    sessions: Sessions | None = None
+    numbers: dict[str, Numbers] = field(default_factory=dict)
+
+    __add__ = field_by_field
+
+    @property
+    def rows(self) -> int:
+        return int(sum(totals[0] for totals in self.labels.totals.values()))

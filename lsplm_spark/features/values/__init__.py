@@ -1,0 +1,1 @@
+"""What a value means, whichever type or spelling it arrives in."""

@@ -1,0 +1,142 @@
+"""A column's values as text or as numbers, whichever type they arrive in, where the meaning is clear."""
+
+from datetime import datetime, time
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.values.layouts import in_plain_layout, uuids_as_text
+
+UNKNOWN = "", "-", "?", "na", "n/a", "none", "null", "\\n"  # how exports spell a missing number, in lower case
+_EXACT_BELOW = {16: 2**11, 32: 2**24, 64: 2**53}  # by a float's bits: larger whole numbers may have been rounded
+_IDS = "text, integers, booleans or dates"
+_UUID_BYTES = 16
+
+
+def as_text(values: pa.Array, name: str, fractions: bool = False) -> pa.StringArray:
+    """`7`, `7.0` and `"7"` all give "7". Without `fractions`, a number that is not whole is refused."""
+    if values.type == pa.string():
+        return values
+    values = in_plain_layout(values)
+    kind = values.type
+    if pa.types.is_floating(kind) or (pa.types.is_decimal(kind) and kind.scale > 0):
+        return _numerals(values, name, fractions)
+    if pa.types.is_timestamp(kind):
+        return _days(values, name).cast(pa.string())
+    if pa.types.is_nested(kind):
+        raise wrong_type(name, kind, _IDS)
+    if _are_uuids(values):
+        return uuids_as_text(values)
+    try:
+        return values.cast(pa.string())
+    except pa.ArrowException:
+        raise wrong_type(name, kind, _IDS) from None
+
+
+def spelt_out(values: pa.Array) -> pa.StringArray:
+    """Any value as a person would read it, for labels, sessions and segments. 7.0 keeps its point, and NaN is null."""
+    kind = values.type
+    if pa.types.is_floating(kind):
+        text = pc.if_else(pc.is_nan(values), None, values.cast(pa.string()))
+        return pc.if_else(
+            pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), pc.binary_join_element_wise(text, ".0", ""), text
+        )
+    if pa.types.is_timestamp(kind):
+        text = pc.local_timestamp(values).cast(pa.string())
+        return pc.replace_substring_regex(text, r"\.0+$|(\.\d*[1-9])0+$", r"\1")
+    if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_fixed_size_binary(kind):
+        return pa.array([None if value is None else str(value) for value in values.to_pylist()], pa.string())
+    return values.cast(pa.string())
+
+
+def text_of(value: Any, name: str, fractions: bool = False) -> str | None:
+    """`as_text` for one of Python's values."""
+    if type(value) in (str, int, bool):
+        return str(value).lower() if type(value) is bool else str(value)
+    if is_null(value):
+        return None
+    if isinstance(value, UUID) or type(value).__name__ in ("Interval", "Period"):  # those two are pandas's
+        return str(value)
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]").item()
+    if isinstance(value, datetime) and value.time() == time.min:
+        return value.date().isoformat()
+    try:
+        return as_text(pa.array([value], from_pandas=True), name, fractions)[0].as_py()
+    except pa.ArrowException:
+        raise wrong_type(name, type(value).__name__, _IDS) from None
+
+
+def is_null(value: Any) -> bool:
+    """None, NaN, or one of pandas's own markers."""
+    if isinstance(value, float | np.floating | np.datetime64):
+        return bool(value != value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
+def as_numbers(values: pa.Array, name: str) -> NDArray[np.float64]:
+    """Nulls become NaN."""
+    if pa.types.is_floating(values.type) or pa.types.is_integer(values.type):  # a cast costs more than small data
+        return values.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
+    values = in_plain_layout(values)
+    if values.type == pa.string():
+        values = pc.utf8_trim_whitespace(values)
+        word = pc.index_in(pc.utf8_lower(values), pa.array(["false", "true", *UNKNOWN]))
+        values = pc.if_else(word.is_valid(), pa.array(["0", "1", *[None] * len(UNKNOWN)]).take(word), values)
+    try:
+        return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except pa.ArrowNotImplementedError:
+        raise wrong_type(name, values.type, "numbers") from None
+    except pa.ArrowInvalid as error:
+        remedy = "Write numbers as 1234.5, and unknown ones as null."
+        raise InputError(f'Column "{name}" must hold numbers. {str(error)[:200]}. {remedy}') from None
+
+
+def wrong_type(name: str, found: pa.DataType | str, wanted: str) -> InputError:
+    return InputError(f'Column "{name}" holds {found} where the model takes {wanted}. Convert it first.')
+
+
+def _numerals(values: pa.Array, name: str, fractions: bool) -> pa.StringArray:
+    numbers = as_numbers(values, name)
+    missing = np.isnan(numbers)
+    is_fraction = ~missing & ((numbers != np.rint(numbers)) | np.isinf(numbers))
+    is_inexact = ~is_fraction & (np.abs(numbers) >= _EXACT_BELOW.get(values.type.bit_width, 2**53))
+    if len(unclear := numbers[is_inexact | (is_fraction & (not fractions))]):
+        raise InputError(
+            f'Column "{name}" is read as ids but holds {unclear[0]}, a fraction or too large a number for '
+            f"{values.type} to keep exact. Pass ids as integers or text."
+        )
+    whole = pa.array(np.where(missing | is_fraction, 0, numbers).astype(np.int64), mask=missing).cast(pa.string())
+    if not is_fraction.any():
+        return whole
+    distinct, places = np.unique(numbers[is_fraction], return_inverse=True)
+    return pc.replace_with_mask(whole, is_fraction, pa.array(list(map(_shortest, distinct.tolist()))).take(places))
+
+
+def _shortest(number: float) -> str:
+    """A float32 arrives widened, with digits that nobody wrote."""
+    narrow = np.float32(number)
+    return str(narrow) if float(narrow) == number and len(repr(number)) > 15 else repr(number)
+
+
+def _days(moments: pa.TimestampArray, name: str) -> pa.Array:
+    """A data frame holds a date as its midnight."""
+    local = pc.local_timestamp(moments)
+    if pc.any(pc.not_equal(local, pc.floor_temporal(local, unit="day"))).as_py():
+        raise wrong_type(name, moments.type, _IDS)
+    return local.cast(pa.date32())
+
+
+def _are_uuids(values: pa.Array) -> bool:
+    """Sixteen bytes that are no text, as Avro and databases store one."""
+    if not (pa.types.is_binary(values.type) or pa.types.is_fixed_size_binary(values.type)):
+        return False
+    if not pc.all(pc.equal(pc.binary_length(values), _UUID_BYTES)).as_py():
+        return False
+    texts = (each.decode(errors="surrogateescape") for each in values.drop_null().to_pylist())
+    return not all(map(str.isprintable, texts))

@@ -1,0 +1,51 @@
+"""Hashes of ids and of whole rows. They go by how values are written, so that 7 and "7" are equal."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lsplm_spark.features.terms import ranks_within
+from lsplm_spark.features.values.casts import spelt_out
+from lsplm_spark.features.values.hashing import SEED, hash_texts
+
+
+def hash_ids(values: pa.Array, seed: int = SEED) -> pa.Int64Array:
+    """Spark's `xxhash64` of each value's text, and null for null."""
+    text = spelt_out(values)
+    return pa.array(hash_texts(text, np.full(len(text), seed)), mask=np.array(text.is_null()))
+
+
+def hash_columns(columns: Sequence[pa.Array]) -> NDArray[np.int64]:
+    """One hash for each row."""
+    hashes = np.zeros(len(columns[0]), np.int64)
+    for values in columns:
+        hashes = mixed(hashes, _hash_values(values))
+    return hashes
+
+
+def mixed(first: NDArray, second: NDArray) -> NDArray[np.int64]:
+    """A hash of two integers, by SplitMix64's last steps."""
+    bits = first.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + second.astype(np.uint64) + np.uint64(1)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return (bits ^ (bits >> np.uint64(31))).view(np.int64)
+
+
+def _hash_values(values: pa.Array) -> NDArray[np.int64]:
+    kind = values.type
+    if pa.types.is_struct(kind) and kind.num_fields:
+        return hash_columns(values.flatten())
+    if pa.types.is_map(kind):
+        return _hash_values(values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+    if hasattr(values, "value_lengths"):
+        lengths = values.value_lengths().fill_null(0).to_numpy().astype(np.int64)
+        elements = mixed(ranks_within(lengths), _hash_values(values.flatten()))
+        sums = np.concatenate([[0], np.cumsum(elements)])
+        return np.diff(sums[np.cumsum(lengths)], prepend=0) + np.array(values.is_valid())
+    coded = spelt_out(values).dictionary_encode()
+    texts = pc.replace_substring_regex(coded.dictionary, r"\.0+$", "")
+    hashes = np.append(hash_texts(texts, np.full(len(texts), SEED)), 0)
+    return hashes[coded.indices.fill_null(len(texts)).to_numpy()]

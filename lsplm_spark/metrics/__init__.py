@@ -1,0 +1,1 @@
+"""Summaries of scored rows, which can be merged, and what follows from them."""

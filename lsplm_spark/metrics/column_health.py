@@ -1,0 +1,96 @@
+"""How sound each column's values look to a model: missing, unseen, all alike, or far from the usual numbers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lsplm_spark.core.kernel.blocks import SessionBlock
+from lsplm_spark.features.column import Kind
+from lsplm_spark.features.encoder import Encoded, Encoder
+from lsplm_spark.features.hashed import HashedBlock
+from lsplm_spark.features.summaries.merging import field_by_field
+from lsplm_spark.features.summaries.survey import Survey
+from lsplm_spark.features.values.casts import as_numbers
+from lsplm_spark.model.seen import Seen
+
+Ranges = dict[str, list[float]]  # by column of numbers, the lowest and the highest usual one
+
+_BUCKETS = 256  # of feature ids; the fullest one stands for the commonest value
+_UNUSUAL = 0.02  # of the numbers, at each end
+
+
+@dataclass(frozen=True)
+class Health:
+    """Shares of each column's values, by column name."""
+
+    missing: dict[str, float]
+    unseen: dict[str, float]  # not among the features that the model's training could choose from
+    commonest: dict[str, float] = field(default_factory=dict)
+    outside: dict[str, float] = field(default_factory=dict)  # of the range of the training rows' numbers
+
+
+@dataclass(frozen=True)
+class ValueCounts:
+    """Those of batches add up."""
+
+    rows: int
+    sessions: int
+    buckets: NDArray  # (columns, buckets) all values
+    missing: NDArray  # (columns,)
+    unseen: NDArray  # (columns,)
+    outside: dict[str, int] = field(default_factory=dict)
+
+    __add__ = field_by_field
+
+    @classmethod
+    def of(cls, block: SessionBlock, features: HashedBlock | Encoded, encoder: Encoder, seen: Seen) -> Self:
+        """The block's indices point into `features`."""
+        size, columns, missing = len(features.ids), len(encoder.columns), features.missing
+        repeats = np.repeat(np.diff(block.offsets), np.diff(block.common.starts))
+        uses = np.bincount(block.common.indices, repeats, size) + np.bincount(block.own.indices, minlength=size)
+        is_time = np.array([column.kind is Kind.TIME for column in encoder.columns])  # no hour or weekday is new
+        unseen = ~seen.holds(features.ids) & ~missing & ~is_time[features.columns]
+        buckets = np.bincount(features.columns * _BUCKETS + features.ids % _BUCKETS, uses, columns * _BUCKETS)
+        return cls(
+            rows=int(block.offsets[-1]),
+            sessions=len(block.offsets) - 1,
+            buckets=buckets.reshape(columns, _BUCKETS),
+            missing=np.bincount(features.columns, uses * missing, columns),
+            unseen=np.bincount(features.columns, uses * unseen, columns),
+        )
+
+    def with_outside(self, arrays: Mapping[str, pa.Array], ranges: Ranges) -> Self:
+        """Given the raw columns of the same rows."""
+        outside = {}
+        for name in ranges.keys() & arrays.keys():
+            numbers, (low, high) = as_numbers(arrays[name], name), ranges[name]
+            outside[name] = int(np.count_nonzero((numbers < low) | (numbers > high)))
+        return replace(self, outside=outside)
+
+    def health(self, encoder: Encoder) -> Health:
+        """A column of nothing but empty arrays counts as missing."""
+        values = self.buckets.sum(axis=1)
+
+        def shares(counts: NDArray[np.float64]) -> dict[str, float]:
+            return dict(zip(encoder.by_name, (counts / np.maximum(values, 1)).tolist(), strict=True))
+
+        outside = {name: count / max(self.rows, 1) for name, count in self.outside.items()}
+        missing = np.where(values == 0, 1, self.missing)
+        return Health(shares(missing), shares(self.unseen), shares(self.buckets.max(axis=1)), outside)
+
+
+def usual_ranges(encoder: Encoder, survey: Survey) -> Ranges:
+    ranges = {}
+    for column in encoder.columns:
+        if column.kind in (Kind.BINNED, Kind.CONTINUOUS) and column.name in survey.numbers:
+            histogram = survey.numbers[column.name].histogram
+            if len(below := np.cumsum(histogram.totals[:, 0])):
+                low, high = np.searchsorted(below, [_UNUSUAL * below[-1], (1 - _UNUSUAL) * below[-1]])
+                if histogram.dropped_bits:  # a bucket then holds several numbers, and goes by its lowest
+                    high = min(high + 1, len(below) - 1)
+                ranges[column.name] = histogram.values[[low, high]].tolist()
+    return ranges

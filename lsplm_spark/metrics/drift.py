@@ -1,0 +1,55 @@
+"""Whether a column's values have changed since a model was trained, by more than they do from day to day."""
+
+import math
+from collections.abc import Iterator
+from datetime import date
+
+from lsplm_spark.metrics.column_health import Health
+from lsplm_spark.model.record import RunRecord
+
+_RISE = 0.2  # in a share of missing or unseen values
+_NEARLY_ALL, _MOST = 0.98, 0.9
+
+
+def usual_health(run: RunRecord, day: str | None) -> Health:
+    """What to expect of that day's rows, or with no day of the next one's."""
+    later = {name: 1 - (1 - share) ** days_after(run, day) for name, share in run.unseen_next_day.items()}
+    return Health(run.missing, run.unseen | later, run.commonest)
+
+
+def daily_unseen(run: RunRecord, day: str | None, now: Health) -> dict[str, float]:
+    """The shares that are new in one day, given those that are new to an earlier model."""
+    return {name: 1 - (1 - share) ** (1 / days_after(run, day)) for name, share in now.unseen.items()}
+
+
+def changes(run: RunRecord, day: str | None, now: Health, model: str) -> Iterator[str]:
+    """As warnings. `model` is what they call it."""
+    usual = usual_health(run, day)
+    # Shares from a day that was also trained on say little of the next day's.
+    comparable = {"missing": True, "unseen": bool(run.unseen_next_day) or not run.last_day}
+    for key, is_comparable in comparable.items():
+        for name, share in getattr(now, key).items():
+            before = getattr(usual, key).get(name, 1.0)
+            most = _most_unseen(before) if key == "unseen" else before + _RISE
+            if (is_comparable and share > most) or _has_become_all(share, before):
+                yield (
+                    f'{share:.0%} of the values in "{name}" are {key}, against {before:.0%} when {model} was trained. '
+                    "Check the job that writes this column."
+                )
+
+
+def _most_unseen(usual: float) -> float:
+    """Where items turn over, a few popular ones swing the share from day to day, and most of all near one half.
+
+    So the rise is measured on the arcsine scale, on which such swings are the same at every share.
+    """
+    angle = math.asin(math.sqrt(usual)) + math.asin(math.sqrt(_RISE))
+    return math.sin(min(angle, math.pi / 2)) ** 2
+
+
+def _has_become_all(share: float, before: float) -> bool:
+    return share >= _NEARLY_ALL and before < _MOST
+
+
+def days_after(run: RunRecord, day: str | None) -> int:
+    return max((date.fromisoformat(day) - date.fromisoformat(run.last_day)).days, 1) if day and run.last_day else 1

@@ -1,0 +1,150 @@
+"""The figures of `lsplm evaluate`: for all rows and for each segment, of one model or of two on the same rows."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import entr, stdtrit
+
+from lsplm_spark.features.summaries.merging import field_by_field
+from lsplm_spark.metrics.folds import FEWEST_FOLDS, standard_error
+from lsplm_spark.metrics.ranking import Ranking
+from lsplm_spark.metrics.session_ranks import ndcg_and_mrr
+from lsplm_spark.metrics.validation_sums import grouped_auc
+from lsplm_spark.model.record import Metrics
+
+# A row travels twice: with its user as `group`, for GAUC, and with its fold, for all else.
+RECORD = np.dtype(
+    [
+        *((name, np.int64) for name in ("group", "session", "segment")),
+        *((name, np.bool_) for name in ("by_user", "has_session", "clicked")),
+        ("weight", np.float32),
+        ("score", np.float64),
+        ("rival", np.float64),
+    ]
+)
+COMPARED = "logloss", "auc", "normalised_entropy", "ndcg", "mrr"
+
+Segment = int | None  # a value's hash, or None for all rows
+
+
+@dataclass(frozen=True)
+class Figures(Metrics):
+    normalised_entropy: float | None = None  # log loss over that of predicting the click rate for every row
+    ndcg: float | None = None
+    mrr: float | None = None
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The model's figure minus the other's, with its 95% confidence interval where the rows allow one."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    figures: Figures  # of the other model
+    differences: dict[str, Difference]
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    figures: Figures
+    against: Comparison | None = None
+    segments: "dict[str | None, Evaluated] | None" = None  # by value, the largest first
+    left_out: dict[str, int] = field(default_factory=dict)  # rows of the source, by cause
+    warnings: list[str] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        found = asdict(self.figures)
+        if self.against:
+            found["against"] = asdict(self.against.figures)
+            found["difference"] = {name: asdict(each) for name, each in self.against.differences.items()}
+        if self.segments is not None:
+            found["segments"] = [{"value": value, **each.to_json()} for value, each in self.segments.items()]
+        if self.left_out:
+            found["left_out"] = self.left_out
+        return found | ({"warnings": self.warnings} if self.warnings else {})
+
+
+@dataclass(frozen=True)
+class _Sums:
+    ranking: Ranking | None = None
+    sessions: NDArray[np.float64] = field(default_factory=lambda: np.zeros(3))
+    users: NDArray[np.float64] = field(default_factory=lambda: np.zeros(2))
+
+    __add__ = field_by_field
+
+    @property
+    def figures(self) -> Figures:
+        assert self.ranking is not None
+        ranking, (sessions, ndcg, mrr) = self.ranking, self.sessions.tolist()
+        rate = ranking.clicks.sum() / (ranking.weight or 1)
+        entropy = float(entr(rate) + entr(1 - rate))
+        return Figures(
+            **vars(ranking.metrics(float(self.users[0] / self.users[1]) if self.users[1] else None)),
+            normalised_entropy=ranking.loss / ranking.weight / entropy if entropy > 0 else None,
+            ndcg=ndcg / sessions if sessions else None,
+            mrr=mrr / sessions if sessions else None,
+        )
+
+
+@dataclass(frozen=True)
+class SegmentSums:
+    """SegmentSums of whole groups add up to that of all rows."""
+
+    sums: dict[tuple[Segment, str], _Sums] = field(default_factory=dict)  # by segment and score
+    folds: dict[Segment, list[tuple[float, Figures, Figures]]] = field(default_factory=dict)  # with their weights
+
+    __add__ = field_by_field
+
+    @classmethod
+    def of(cls, scores: list[str], by_segment: bool, records: NDArray) -> "SegmentSums":
+        """`scores` names the fields to judge."""
+        found = cls()
+        for segment, rows in [(None, records), *(_split(records, "segment") if by_segment else ())]:
+            users, rows = rows[rows["by_user"]], rows[~rows["by_user"]]
+            for score in scores:
+                users["score"] = users[score]
+                found.sums[segment, score] = _Sums(users=grouped_auc(users)) if len(users) else _Sums()
+                found.sums[segment, score] += _sums_of(rows, score) if len(rows) else _Sums()
+            if len(scores) > 1:
+                found.folds[segment] = [
+                    (float(fold["weight"].sum()), _sums_of(fold, "score").figures, _sums_of(fold, "rival").figures)
+                    for _, fold in _split(rows, "group")
+                ]
+        return found
+
+    def figures(self, segment: Segment = None, score: str = "score") -> Figures:
+        return self.sums[segment, score].figures
+
+    def differences(self, segment: Segment = None) -> dict[str, Difference]:
+        ours, theirs, found = vars(self.figures(segment)), vars(self.figures(segment, "rival")), {}
+        for name in (name for name in COMPARED if ours[name] is not None):
+            folds = [(weight, *(getattr(side, name) for side in sides)) for weight, *sides in self.folds[segment]]
+            gaps = np.array([(weight, one - other) for weight, one, other in folds if one is not None])
+            value, reach = ours[name] - theirs[name], _half_width(*gaps.T) if len(gaps) >= FEWEST_FOLDS else None
+            found[name] = Difference(value, *((None, None) if reach is None else (value - reach, value + reach)))
+        return found
+
+
+def _half_width(weights: NDArray, gaps: NDArray) -> float:
+    """Student's, for a weighted mean of independent folds."""
+    return float(stdtrit(len(gaps) - 1, 0.975)) * standard_error(weights, weights * gaps)
+
+
+def _sums_of(rows: NDArray, score: str) -> _Sums:
+    grouped = rows[rows["has_session"] & (rows["weight"] > 0)]
+    sessions = ndcg_and_mrr(grouped["session"], grouped[score], grouped["clicked"])
+    return _Sums(Ranking.of(rows[score], rows["clicked"], rows["weight"]), sessions)
+
+
+def _split(rows: NDArray, key: str) -> Iterator[tuple[int, NDArray]]:
+    rows = rows[np.argsort(rows[key], kind="stable")]
+    values, firsts = np.unique(rows[key], return_index=True)
+    return zip(values.tolist(), np.split(rows, firsts[1:]), strict=False)

@@ -1,0 +1,148 @@
+"""What a model remembers of its training. Scores do not depend on it."""
+
+import math
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from types import UnionType
+from typing import Any, Self, get_args, get_origin
+
+from lsplm_spark.core.layout import Layout
+from lsplm_spark.core.optimiser.progress import Iterate
+from lsplm_spark.core.optimiser.strengths import PARTS, Strengths, parts_of
+from lsplm_spark.model.days import Day
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """None where the rows do not define one."""
+
+    rows: int = 0
+    logloss: float | None = None
+    auc: float | None = None
+    predicted_over_observed: float | None = None
+    gauc: float | None = None
+
+
+@dataclass(frozen=True)
+class Validation(Metrics):
+    """With how well each session's rows are ordered, and how well a random order would do."""
+
+    ndcg: float | None = None
+    mrr: float | None = None
+    random_ndcg: float | None = None
+    random_mrr: float | None = None
+
+
+@dataclass(frozen=True)
+class LearntPenalties:
+    """By column, then by part of the model: gate, experts or shared."""
+
+    l2: dict[str, dict[str, float]]
+    off: dict[str, list[str]]  # the parts in which a column was removed whole
+    dropout: dict[str, float]
+    shared_l1: float  # as a multiple of the root of its L2
+    extra_l21: float  # what `max_kept` adds
+
+    @classmethod
+    def of(cls, iterate: Iterate, layout: Layout, names: list[str]) -> Self | None:
+        if (strengths := iterate.strengths) is None:
+            return None
+        parts, places = list(parts_of(layout)), dict(enumerate(names, 1)).items()
+        l2 = {name: {PARTS[part]: float(strengths.l2[place, part]) for part in parts} for place, name in places}
+        off = {name: [PARTS[part] for part in parts if strengths.off[place, part]] for place, name in places}
+        dropout = {name: float(strengths.dropout[place]) for place, name in places}
+        return cls(l2, off, dropout, strengths.shared_l1, iterate.extra_l21)
+
+    def l2_in_use(self, name: str) -> dict[str, float | None]:
+        """A column's, with None for each part in which it was removed whole."""
+        return {part: None if part in self.off.get(name, []) else l2 for part, l2 in self.l2.get(name, {}).items()}
+
+    def as_start(self, names: list[str]) -> Strengths:
+        strengths = replace(Strengths.first(len(names)), shared_l1=self.shared_l1)
+        for place, name in enumerate(names, 1):
+            for part, l2 in self.l2.get(name, {}).items():
+                strengths.l2[place, PARTS.index(part)] = l2
+        return strengths
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """What a command adds."""
+
+    configuration: dict[str, Any]  # the TOML document, with every default filled in
+    first_day: str | None = None
+    last_day: str | None = None
+    rows: int = 0
+    parent: str | None = None  # the version that it started from
+    promotion_below: float = 0.0  # the promotion check took the validation rows whose random draw is lower
+    drawn_by: list[str] = field(default_factory=list)  # the columns that decide the draw of a row without a session
+    validation: Validation = field(default_factory=Validation)
+    gain: float | None = None  # the share of a constant prediction's log loss that it saved on held-out rows
+    promotion: dict[str, Metrics] = field(default_factory=dict)  # of "candidate", "finished" and "live"
+    gate_shares: list[float] = field(default_factory=list)
+    missing: dict[str, float] = field(default_factory=dict)  # shares of each column's values
+    unseen: dict[str, float] = field(default_factory=dict)
+    unseen_next_day: dict[str, float] = field(default_factory=dict)  # where the run could measure it
+    commonest: dict[str, float] = field(default_factory=dict)
+    ranges: dict[str, list[float]] = field(default_factory=dict)  # of the usual numbers in each column of them
+    reliance: dict[str, float] = field(default_factory=dict)  # the share of its lead over a constant that each gives
+    days: dict[str, Day] = field(default_factory=dict)  # of its window, and recent ones of the models before it
+    click_rate: float | None = None
+    classes: list[Any] = field(default_factory=list)  # the labels of a `LocalClassifier`: the other one, then the click
+
+    @property
+    def recorded_gain(self) -> float | None:
+        """A record that lacks it has the log loss and the click rate from which it follows."""
+        newest = self.days.get(self.last_day or "")
+        rate = newest.click_rate if newest else self.click_rate
+        if self.gain is not None or not (self.validation.logloss and rate and rate < 1):
+            return self.gain
+        return 1 + self.validation.logloss / (rate * math.log(rate) + (1 - rate) * math.log1p(-rate))
+
+    def section(self, name: str, keys: Collection[str]) -> dict[str, Any]:
+        """A section of the configuration, without the keys that this release does not know."""
+        return {key: value for key, value in self.configuration.get(name, {}).items() if key in keys}
+
+
+_SAVED_AS = {"promotion": "gate", "promotion_below": "gate_below", "days": "volumes"}  # the format's names for these
+
+
+@dataclass(frozen=True)
+class TrainingRecord:
+    package_version: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)  # the `[model]` section
+    penalties: LearntPenalties | None = None
+    baseline_penalties: LearntPenalties | None = None  # of its logistic regression
+    run: RunRecord | None = None  # None for a model that an estimator made
+
+    @property
+    def last_day(self) -> str | None:
+        return self.run.last_day if self.run else None
+
+    def to_json(self) -> dict[str, Any]:
+        facts = asdict(self)
+        run = facts.pop("run") or {}
+        return facts | {_SAVED_AS.get(name, name): value for name, value in run.items()}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "TrainingRecord":
+        """Releases differ in what they record, so a field more or less is no error."""
+        run = saved | {name: saved[key] for name, key in _SAVED_AS.items() if key in saved}
+        return _read(cls, saved | {"run": run}) or cls()
+
+
+def _read(kind: Any, saved: Any) -> Any:
+    """A value of a declared type from its JSON. None for a record that lacks a field which has no default."""
+    if get_origin(kind) is UnionType:
+        return _read(get_args(kind)[0], saved)
+    if get_origin(kind) is dict and is_dataclass(part := get_args(kind)[1]):
+        return {key: found for key, value in (saved or {}).items() if (found := _read(part, value))}
+    if not (isinstance(kind, type) and is_dataclass(kind)):
+        return saved
+    if not isinstance(saved, dict):
+        return None
+    known = {each.name: _read(each.type, saved[each.name]) for each in fields(kind) if each.name in saved}
+    try:
+        return kind(**{name: value for name, value in known.items() if value is not None})
+    except TypeError:
+        return None

@@ -1,0 +1,130 @@
+"""Batches of rows become hashed session blocks, and their features are counted on the way."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.hashed import HashedBlock, hash_rows
+from lsplm_spark.features.summaries.day_counts import DayCounts, count_days
+from lsplm_spark.features.summaries.merging import field_by_field, merged
+from lsplm_spark.features.working_columns import (
+    DAY,
+    DRAW,
+    LABEL,
+    LEVELLING,
+    NO_DAY,
+    PART,
+    PROMOTION,
+    SESSION,
+    STOPPING,
+    TRAINING,
+    USER,
+    WEIGHT,
+)
+from lsplm_spark.metrics.validation_batch import ValidationBatch
+from lsplm_spark.pipeline.prepare.accidents import Dates, count_dates
+from lsplm_spark.pipeline.prepare.counting import count_block, merge_counts
+
+_PENDING_COUNTS = 2_000_000  # rows of counts that a task holds before it merges or sends them
+
+
+class Content(IntEnum):
+    BLOCKS = 0  # a list of HashedBlock, to train on and to stop early on
+    COUNTS = 1
+    EXTENT = 2
+    VALIDATION = 3  # a ValidationBatch
+    LEVELLING = 4  # a list of HashedBlock
+    DAYS = 5  # DayCounts by day
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How much data there is. The arrays are (parts, 2), for rows without and with a click."""
+
+    rows: NDArray[np.float64] = field(default_factory=lambda: np.zeros((4, 2)))  # those of weight 0 left out
+    weight: NDArray[np.float64] = field(default_factory=lambda: np.zeros((4, 2)))
+    groups: int = 0  # of the training rows
+    checksum: int = 0  # of the rows; modulo 2**64 it does not depend on their order or their batches
+    dates: Dates = field(default_factory=dict)  # of the rows to train on
+
+    __add__ = field_by_field
+
+    @classmethod
+    def of(cls, hashed: HashedBlock, part: int) -> "Extent":
+        block, checksum, extent = hashed.block, hashed.checksum * (2 * part + 1), cls()
+        extent.rows[part] = np.bincount(block.clicked, block.row_weights > 0, 2)
+        extent.weight[part] = np.bincount(block.clicked, block.row_weights, 2)
+        return replace(extent, groups=(len(block.features.offsets) - 1) * (part == TRAINING), checksum=checksum)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    encoder: Encoder
+    partitions: int
+    shards: int  # of the counts
+    finish: bool  # whether the rows for early stopping will be trained on too
+    validated: bool  # whether the validation rows are to be kept for validation
+    live: Encoder | None  # the live model's, if it differs
+    counts_days: bool = False
+
+
+def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[Content, int, Any]]:
+    """Blocks are dealt out in turn, so every partition gets as much. Counts go where their id says."""
+    extent, pending, partitions = Extent(), list[pa.Table](), encoding.partitions
+    days: dict[int, DayCounts] = {}
+    for turn, batch in enumerate(batches, source):
+        blocks, parts = [], batch[PART].to_numpy()
+        for part in np.unique(parts).tolist():
+            rows = batch if (parts == part).all() else batch.filter(parts == part)
+            hashed, text = hash_batch(encoding.encoder, rows)
+            extent += Extent.of(hashed, part)
+            if part == TRAINING or (part == STOPPING and encoding.finish):
+                extent += Extent(dates=count_dates(encoding.encoder, _inputs(encoding.encoder, rows)))
+            if part != LEVELLING and encoding.counts_days:
+                days = merged(days, count_days(hashed, rows[DAY].to_numpy(), len(encoding.encoder.columns)))
+            if part in (TRAINING, STOPPING):
+                blocks.append(replace(hashed, block=replace(hashed.block, validation=part == STOPPING)))
+                pending.append(count_block(blocks[-1], text, trained_on=part == TRAINING or encoding.finish))
+            if part in (STOPPING, PROMOTION) and encoding.validated:
+                draws, for_live = np.array(rows[DRAW]), _for_live(encoding.live, rows)
+                yield Content.VALIDATION, 0, ValidationBatch(hashed, rows[USER], rows[SESSION], draws, for_live)
+            if part == LEVELLING:
+                yield Content.LEVELLING, 0, [hashed]
+        yield Content.BLOCKS, turn % partitions, blocks
+        if sum(map(len, pending)) > _PENDING_COUNTS:
+            pending = [merge_counts(pending)]
+            if len(pending[0]) > _PENDING_COUNTS // 2:
+                yield from _shards(pending.pop(), encoding.shards)
+    if pending:
+        yield from _shards(merge_counts(pending), encoding.shards)
+    yield Content.EXTENT, 0, extent
+    for day in days.keys() - {NO_DAY}:
+        yield Content.DAYS, day % encoding.shards, {day: days[day]}
+
+
+def hash_batch(encoder: Encoder, batch: pa.RecordBatch) -> tuple[HashedBlock, pa.StringArray]:
+    return hash_rows(encoder, _inputs(encoder, batch), batch[SESSION], batch[LABEL], batch[WEIGHT])
+
+
+def _inputs(encoder: Encoder, batch: pa.RecordBatch) -> dict[str, pa.Array]:
+    return {name: batch[found] for name, found in encoder.input_names(batch.schema.names).items()}
+
+
+def _for_live(encoder: Encoder | None, batch: pa.RecordBatch) -> HashedBlock | str | None:
+    try:
+        return hash_batch(encoder, batch)[0] if encoder else None
+    except InputError as error:
+        return str(error)
+
+
+def _shards(counts: pa.Table, partitions: int) -> Iterator[tuple[Content, int, pa.Table]]:
+    targets = counts["id"].to_numpy() % partitions
+    for target in np.unique(targets).tolist():
+        yield Content.COUNTS, target, counts.filter(targets == target)

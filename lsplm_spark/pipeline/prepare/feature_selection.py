@@ -1,0 +1,187 @@
+"""Choosing the features that may get a row of weights. The driver learns of them all only where they are few."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lsplm_spark.core.optimiser.rounds import FREQUENT
+from lsplm_spark.core.optimiser.vocabulary import Vocabulary
+from lsplm_spark.engines.interface import Engine, Partitions
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.model.seen import Seen
+from lsplm_spark.pipeline.prepare import screening
+from lsplm_spark.pipeline.prepare.counting import merge_counts, values_by_column
+from lsplm_spark.pipeline.prepare.encoding import Extent
+from lsplm_spark.pipeline.prepare.screening import FEW_FEATURES, most_frequent, vocabulary_of
+from lsplm_spark.pipeline.read.split import Rows
+
+MOST_ON_THE_DRIVER = 1_000_000  # of a larger vocabulary, it starts with the most frequent features
+_MERGED_AT_ONCE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Selection:
+    vocabulary: Vocabulary  # most frequent first, after row 0 for the intercepts; then those admitted since
+    text: pa.StringArray | None  # (rows,) None where names are not to be kept
+    size: int  # features that pass screening
+    distinct: int  # before any was left out
+    values: list[int]  # by column, its distinct values before any was left out
+    shards: Partitions  # a table of counts for each remainder of the id, with all that pass screening
+    as_vocabulary: Callable[[pa.Table], Vocabulary]
+    filters: tuple[Seen, Seen] | None  # of a partial vocabulary: with and without the rows for early stopping
+
+    @cached_property
+    def seen(self) -> Seen:
+        return self.filters[0] if self.filters else Seen(self.vocabulary.ids[1:])
+
+    @cached_property
+    def seen_before_finish(self) -> Seen:
+        return (
+            self.filters[1] if self.filters else Seen(self.vocabulary.ids[1:][self.vocabulary.training.energy[1:] > 0])
+        )
+
+    def with_features(self, engine: Engine, ids: NDArray[np.int64]) -> "Selection":
+        """With those of them that pass screening, in their order, at the end of a partial vocabulary."""
+        if not (self.vocabulary.partial and len(ids := ids[FeatureIndex(self.vocabulary.ids).rows_of(ids) < 0])):
+            return self
+        wanted = engine.share(ids)
+        try:
+            found = _each(self.shards, lambda shard: shard.filter(FeatureIndex(wanted.value).rows_of(_ids(shard)) >= 0))
+            table = pa.concat_tables(found.collect())
+        finally:
+            wanted.destroy()
+        table = table.take(np.argsort(FeatureIndex(ids).rows_of(_ids(table))))
+        text = None if self.text is None else pa.concat_arrays([self.text, *table["text"].chunks])
+        return replace(self, vocabulary=self.vocabulary.extended(self.as_vocabulary(table)), text=text)
+
+
+@dataclass(frozen=True)
+class _Summary:
+    """Of one shard."""
+
+    features: int
+    values: NDArray[np.int64]  # (columns,)
+    frequencies: dict[bool, dict[float, int]]  # by whether screening is strict, how many features have each count
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """The most frequent features: all above a count, and of each shard's at that count the lowest ids."""
+
+    count: float
+    ties: dict[int, int]  # by shard
+    size: int
+
+    @classmethod
+    def of(cls, shards: dict[int, dict[float, int]], limit: int) -> "_Cut":
+        """Given how many features of each shard have each count."""
+        size, totals = 0, sum(map(Counter, shards.values()), Counter[float]())
+        for count in sorted(totals, reverse=True):
+            if size + totals[count] > limit:
+                tied = np.cumsum([0, *(shard.get(count, 0) for shard in shards.values())])
+                quotas = np.diff(tied * (limit - size) // totals[count])
+                return cls(count, dict(zip(shards, quotas.tolist(), strict=True)), limit)
+            size += totals[count]
+        return cls(-1, {}, size)
+
+    def keeps(self, place: int, shard: pa.Table) -> NDArray[np.bool_]:
+        counts = shard["count"].to_numpy()
+        kept, tied = counts > self.count, np.flatnonzero(counts == self.count)
+        kept[tied[np.argsort(_ids(shard)[tied])[: self.ties.get(place, 0)]]] = True
+        return kept
+
+
+def choose_features(
+    counts: Partitions, extent: Extent, encoder: Encoder, rows: Rows, min_mass: float | None, cleanup: ExitStack
+) -> Selection:
+    """Features below `min_mass` would end as zero anyway; under learnt penalties there is no such bound."""
+    spec, roles = rows.features, np.array([column.role for column in encoder.columns], np.int8)
+    screen = partial(screening.screen, roles, spec.min_count, min_mass)
+    merged = counts.map(_merge).kept(cleanup)
+    summaries = dict(merged.map(partial(_summarise, screen, len(roles))).collect())
+    if not summaries:
+        raise InputError("No row has any feature: all arrays, maps and vectors are empty. Check the columns.")
+    distinct = sum(summary.features for summary in summaries.values())
+    values = np.sum([summary.values for summary in summaries.values()], axis=0).tolist()
+    is_strict = min_mass is not None or distinct > FEW_FEATURES
+    frequencies = {place: summary.frequencies[is_strict] for place, summary in summaries.items()}
+    cut, screened = _Cut.of(frequencies, spec.max_features), _each(merged, partial(screen, is_strict))
+    shards, filters = screened.map(partial(_within, cut)), None
+    if cut.size <= MOST_ON_THE_DRIVER:  # ties are cut here, where the number of shards has no say
+        table = pa.concat_tables(
+            _each(screened, lambda shard: shard.filter(shard["count"].to_numpy() >= cut.count)).collect()
+        )
+    else:
+        shards = shards.kept(cleanup)
+        table, filters = _head_and_filters(shards, frequencies, min(FREQUENT, cut.size), cut.size)
+    table, text = most_frequent(table, cut.size, spec.keep_names)
+    as_vocabulary = partial(vocabulary_of, extent, roles, rows.finish, bool(filters))
+    return Selection(as_vocabulary(table), text, cut.size, distinct, values, shards, as_vocabulary, filters)
+
+
+def _each(shards: Partitions, change: Callable[[pa.Table], pa.Table]) -> Partitions:
+    return shards.map(lambda _, tables: map(change, tables))
+
+
+def _ids(table: pa.Table) -> NDArray[np.int64]:
+    return table["id"].to_numpy()
+
+
+def _merge(_: int, tables: Iterable[pa.Table]) -> list[pa.Table]:
+    """As they come, so that memory follows the shard's features and not their uses."""
+    pending: list[pa.Table] = []
+    for table in tables:
+        pending.append(table)
+        if sum(map(len, pending[1:])) > max(len(pending[0]), _MERGED_AT_ONCE):
+            pending = [merge_counts(pending)]
+    return [merge_counts(pending)] if pending else []
+
+
+def _summarise(
+    screen: Callable[[bool, pa.Table], pa.Table], columns: int, place: int, shards: Iterable[pa.Table]
+) -> Iterator[tuple[int, _Summary]]:
+    for shard in shards:
+        slim, frequencies = shard.select(["count", "mass", "weight", "column"]), {}
+        for is_strict in (False, True):
+            counts, features = np.unique(screen(is_strict, slim)["count"].to_numpy(), return_counts=True)
+            frequencies[is_strict] = dict(zip(counts.tolist(), features.tolist(), strict=True))
+        in_training = int(np.count_nonzero(shard["count"].to_numpy()))
+        yield place, _Summary(in_training, values_by_column(shard, columns), frequencies)
+
+
+def _within(cut: _Cut, place: int, shards: Iterable[pa.Table]) -> list[pa.Table]:
+    return [shard.filter(cut.keeps(place, shard)) for shard in shards]
+
+
+def _head_and_filters(
+    shards: Partitions, frequencies: dict[int, dict[float, int]], head: int, size: int
+) -> tuple[pa.Table, tuple[Seen, Seen]]:
+    """The most frequent features, with at least one of each column."""
+    count, threshold = shards.count, _Cut.of(frequencies, head).count
+
+    def take(place: int, tables: Iterable[pa.Table]) -> Iterator[tuple]:
+        for shard in tables:
+            ids, counts = _ids(shard), shard["count"].to_numpy()
+            # Ties at the threshold can be millions, so a share of them is taken by id, which no sharding changes.
+            chosen = (counts > threshold) | ((counts == threshold) & (np.abs(ids) < 2**62 * min(2 * head / tied, 2.0)))
+            words = (Seen.words(each, size // count) for each in (ids, ids[shard["energy"].to_numpy() > 0]))
+            ranked = shard.select(["column", "id"]).group_by("column").aggregate([("id", "min")])
+            yield place, shard.filter(chosen), shard.filter(np.isin(ids, ranked["id_min"]) & ~chosen), *words
+
+    tied = max(sum(shard.get(threshold, 0) for shard in frequencies.values()), 1)
+    found = shards.map(take).collect()
+    table, spare = (pa.concat_tables(part[at] for part in found) for at in (1, 2))
+    spare = spare.filter(~np.isin(spare["column"].to_numpy(), table["column"].to_numpy())).sort_by("id")
+    words = np.zeros((2, count, len(found[0][3])), np.int64)
+    for place, _, _, *own in found:
+        words[:, place] = own
+    table = pa.concat_tables([table, spare.take(np.unique(spare["column"].to_numpy(), return_index=True)[1])])
+    return table, (Seen(words[0].ravel(), count), Seen(words[1].ravel(), count))

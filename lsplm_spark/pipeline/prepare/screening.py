@@ -1,0 +1,54 @@
+"""From a table of counts to the features that may matter, and to their vocabulary."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lsplm_spark.core.layout import Role
+from lsplm_spark.core.optimiser.vocabulary import Totals, Vocabulary
+from lsplm_spark.features.working_columns import STOPPING, TRAINING
+from lsplm_spark.pipeline.prepare.counting import magnitude_of
+from lsplm_spark.pipeline.prepare.encoding import Extent
+
+# Under learnt penalties, a large vocabulary loses the features that have neither this many rows nor this total |value|.
+FEW_FEATURES, _ENOUGH_ROWS, _ENOUGH_MASS = 200_000, 20, 1.5
+
+
+def screen(
+    roles: NDArray[np.int8], min_count: int, min_mass: float | None, is_strict: bool, shard: pa.Table
+) -> pa.Table:
+    count, mass, weight = (shard[name].to_numpy() for name in ("count", "mass", "weight"))
+    if min_mass is None:
+        matters = (count >= _ENOUGH_ROWS) | (mass >= _ENOUGH_MASS * weight / np.maximum(count, 1)) | (not is_strict)
+    else:
+        matters = mass >= min_mass
+    return shard.filter((matters | (roles[shard["column"].to_numpy()] == Role.POSITION)) & (count >= min_count))
+
+
+def most_frequent(table: pa.Table, limit: int, keep_names: bool) -> tuple[pa.Table, pa.StringArray | None]:
+    """In the order of the weights' rows. The texts start with a null for the intercepts."""
+    table = table.sort_by([("count", "descending"), ("id", "ascending")])[:limit]
+    return table, pa.concat_arrays([pa.nulls(1, pa.string()), *table["text"].chunks]) if keep_names else None
+
+
+def vocabulary_of(
+    extent: Extent, roles: NDArray[np.int8], finish: bool, is_partial: bool, table: pa.Table
+) -> Vocabulary:
+    def totals(part: int, prefix: str) -> Totals:
+        sums, energy = (table[prefix + name].to_numpy() for name in ("sum", "energy"))
+        weight = extent.weight[part].sum()
+        return Totals(np.insert(sums, 0, weight), np.insert(energy, 0, weight), float(extent.weight[part, 1]))
+
+    columns, trained = table["column"].to_numpy(), [TRAINING, STOPPING] if finish else [TRAINING]
+    return Vocabulary(
+        ids=np.insert(table["id"].to_numpy(), 0, 0),
+        roles=np.insert(roles[columns], 0, Role.INTERCEPT),
+        columns=np.insert(columns + 1, 0, 0),
+        magnitude=np.insert(magnitude_of(table), 0, extent.weight[trained, 1].sum() / extent.rows[trained, 1].sum()),
+        training=totals(TRAINING, ""),
+        validation=totals(STOPPING, "validation_"),
+        column_count=len(roles),
+        position=Role.POSITION in roles,
+        finish=finish,
+        partial=is_partial,
+    )

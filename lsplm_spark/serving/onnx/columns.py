@@ -1,0 +1,167 @@
+"""The encoder's rules as ONNX operators. docs/serving.md specifies the inputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lsplm_spark.features.column import BRACKETS, JOINT, Column, Kind
+from lsplm_spark.features.derived import MAX_OVERLAP
+from lsplm_spark.features.terms import CLIP, NUMERALS
+from lsplm_spark.features.values.times import FIRST_WEEKDAY, HOURS, WEEKDAYS, clock_changes
+from lsplm_spark.serving.onnx.graph import DOUBLE, FLOAT, INTEGER, TEXT, Graph, Tensor
+
+NULL, PAD = "__null__", "__pad__"  # a tensor has no null, and its rows are of one length
+
+
+@dataclass(frozen=True)
+class TermTensors:
+    """Both are (rows, features), with at least one feature. Padding has the value 0."""
+
+    text: Tensor
+    values: Tensor
+
+
+def terms_of(g: Graph, column: Column, earlier: dict[str, TermTensors]) -> TermTensors:
+    if column.sources:
+        return _DERIVED[column.kind](g, *(earlier[source] for source in column.sources))
+    found = _READERS[column.kind](g, column)
+    return TermTensors(found.text, _rounded(g, found.values))
+
+
+def _rounded(g: Graph, values: Tensor) -> Tensor:
+    """To float32, as the encoder does. Under very large weights the difference would show."""
+    return g("Cast", g("Cast", values, to=FLOAT), to=DOUBLE)
+
+
+def _single(g: Graph, column: Column, kind: int) -> Tensor:
+    return g("Unsqueeze", g.input(column.name, kind, ["users" if column.common else "rows"]), [1])
+
+
+def _several(g: Graph, column: Column, kind: int, padding: object, suffix: str = "") -> Tensor:
+    shape = ["users" if column.common else "rows", f"length of {column.name}"]
+    return _padded(g, g.input(column.name + suffix, kind, shape), padding)
+
+
+def _padded(g: Graph, tensor: Tensor, padding: object) -> Tensor:
+    """With one more element in each row, since operators disagree on what has none."""
+    return g("Concat", tensor, g("Expand", [[padding]], g("Concat", g("Shape", tensor, end=1), [1], axis=0)), axis=1)
+
+
+def _once(g: Graph, text: Tensor) -> TermTensors:
+    return TermTensors(text, g("Expand", 1.0, g("Shape", text)))
+
+
+def _is_not(g: Graph, text: Tensor, *values: str) -> Tensor:
+    """1 or 0."""
+    keys = {"keys_strings": list(values), "values_int64s": [0] * len(values), "default_int64": 1}
+    return g("Cast", g("LabelEncoder", text, **keys), to=DOUBLE)
+
+
+def _sum(g: Graph, tensor: Tensor) -> Tensor:
+    return g("ReduceSum", tensor, [1])
+
+
+def _numeral(g: Graph, counts: Tensor, is_missing: Tensor) -> TermTensors:
+    return _once(
+        g, g("Gather", [*NUMERALS.to_pylist(), NULL], g("Where", is_missing, -1, g("Cast", counts, to=INTEGER)))
+    )
+
+
+def _passed(g: Graph, numbers: Tensor, edges: object) -> Tensor:
+    """How many edges are at most each number."""
+    edges = np.append(np.asarray(edges, np.float64), np.nan)  # never passed, and so there is one
+    return _sum(g, g("Cast", g("GreaterOrEqual", numbers, edges), to=INTEGER))
+
+
+def _numbered(g: Graph, text: object, numbers: Tensor) -> TermTensors:
+    unknown = g("IsNaN", numbers)
+    return TermTensors(g("Where", unknown, NULL, text), g("Where", unknown, 1.0, numbers))
+
+
+def _category(g: Graph, column: Column) -> TermTensors:
+    return _once(g, _single(g, column, TEXT))
+
+
+def _binned(g: Graph, column: Column) -> TermTensors:
+    numbers = _single(g, column, DOUBLE)
+    return _numeral(g, _passed(g, numbers, column.edges), g("IsNaN", numbers))
+
+
+def _continuous(g: Graph, column: Column) -> TermTensors:
+    numbers = g("Div", g("Sub", _single(g, column, DOUBLE), float(column.mean)), float(column.scale))
+    is_far = g("Greater", g("Abs", numbers), CLIP)
+    return _numbered(g, "", g("Where", is_far, g("Mul", g("Sign", numbers), CLIP), numbers))
+
+
+def _time(g: Graph, column: Column) -> TermTensors:
+    seconds, (changes, offsets) = _single(g, column, DOUBLE), clock_changes(column.zone)
+    unknown, offset = g("IsNaN", seconds), g("Gather", offsets.astype(np.float64), _passed(g, seconds, changes))
+    hours = g("Cast", g("Floor", g("Div", g("Add", g("Where", unknown, 0.0, seconds), offset), 3600.0)), to=INTEGER)
+    hour = g("Mod", hours, len(HOURS))
+    weekday = g("Mod", g("Add", g("Div", g("Sub", hours, hour), len(HOURS)), FIRST_WEEKDAY), len(WEEKDAYS))
+    told = g("Concat", g("Gather", HOURS, hour), g("Gather", WEEKDAYS, weekday), axis=1)
+    text = g("Where", unknown, [[NULL, PAD]], told)
+    return TermTensors(text, _is_not(g, text, PAD))
+
+
+def _list(g: Graph, column: Column) -> TermTensors:
+    if column.separator not in (None, BRACKETS):
+        pieces = _padded(
+            g, g("StringSplit", g("Squeeze", _single(g, column, TEXT), [1]), delimiter=column.separator), PAD
+        )
+        trimmed = g("Squeeze", g("StringSplit", pieces, maxsplit=0), [2])
+        text = g("Where", g("Equal", trimmed, ""), PAD, trimmed)
+    else:
+        text = _several(g, column, TEXT, PAD)
+    weights = _is_not(g, text, PAD)
+    if column.half_life:
+        later = g("CumSum", weights, 1, exclusive=1, reverse=1)
+        weights = g("Mul", weights, g("Pow", 0.5, g("Div", later, float(column.half_life))))
+    return TermTensors(text, g("Div", weights, g("Sqrt", g("Max", _sum(g, g("Mul", weights, weights)), 1.0))))
+
+
+def _map(g: Graph, column: Column) -> TermTensors:
+    keys, numbers = _several(g, column, TEXT, PAD, ".keys"), _several(g, column, DOUBLE, 0.0, ".values")
+    return _numbered(g, keys, g("Where", g("Equal", keys, PAD), 0.0, numbers))
+
+
+def _vector(g: Graph, column: Column) -> TermTensors:
+    indices, numbers = _several(g, column, INTEGER, -1, ".indices"), _several(g, column, DOUBLE, 0.0, ".values")
+    is_padding = g("Less", indices, 0)
+    return _numbered(g, g("Where", is_padding, PAD, g("Cast", indices, to=TEXT)), g("Where", is_padding, 0.0, numbers))
+
+
+def _last(g: Graph, elements: TermTensors) -> TermTensors:
+    present = _is_not(g, elements.text, PAD)
+    text = g("GatherElements", elements.text, g("ArgMax", present, axis=1, select_last_index=1), axis=1)
+    return _once(g, g("Where", g("Equal", text, PAD), NULL, text))
+
+
+def _cross(g: Graph, first: TermTensors, *others: TermTensors) -> TermTensors:
+    def combined(operator: str, left: Tensor, right: Tensor) -> Tensor:
+        return g("Flatten", g(operator, g("Unsqueeze", left, [2]), g("Unsqueeze", right, [1])))
+
+    for other in others:
+        text = combined("StringConcat", g("StringConcat", first.text, JOINT), other.text)
+        first = TermTensors(text, _rounded(g, combined("Mul", first.values, other.values)))
+    return first
+
+
+def _overlap(g: Graph, common: TermTensors, own: TermTensors) -> TermTensors:
+    same = g("Equal", g("Unsqueeze", own.text, [2]), g("Unsqueeze", common.text, [1]))
+    found = g("Cast", g("ReduceMax", g("Cast", same, to=INTEGER), [2], keepdims=0), to=DOUBLE)
+    counts = g("Min", _sum(g, g("Mul", found, _is_not(g, own.text, PAD, NULL))), float(MAX_OVERLAP))
+    return _numeral(g, counts, g("Less", _sum(g, _is_not(g, common.text, PAD, NULL)), 1.0))
+
+
+_READERS = {
+    Kind.CATEGORY: _category,
+    Kind.LIST: _list,
+    Kind.MAP: _map,
+    Kind.VECTOR: _vector,
+    Kind.BINNED: _binned,
+    Kind.CONTINUOUS: _continuous,
+    Kind.TIME: _time,
+}
+_DERIVED: dict[Kind, Callable[..., TermTensors]] = {Kind.LAST: _last, Kind.CROSS: _cross, Kind.OVERLAP: _overlap}

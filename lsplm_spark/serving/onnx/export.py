@@ -1,0 +1,76 @@
+"""From raw column values to the click probability, in one ONNX graph."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.column import ABSENT, JOINT, Column, Kind
+from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.values.ids import usual_spellings
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.serving.onnx.columns import NULL, PAD, TermTensors, terms_of
+from lsplm_spark.serving.onnx.graph import DOUBLE, Graph, Tensor
+from lsplm_spark.serving.onnx.texts import rows_by_text
+
+_MOST_BYTES = 2**31 - 2**24  # of a protocol buffer, less room for the operators
+
+
+def to_onnx(model: Artifact) -> bytes:
+    if model.weights.nbytes + model.names.nbytes + 12 * len(model.ids) > _MOST_BYTES:
+        raise InputError("This model is larger than an ONNX file's 2 GiB. Train it with a lower model.max_kept.")
+    g, terms, layout = Graph(), dict[str, TermTensors](), model.layout
+    for column in model.encoder.columns:
+        terms[column.name] = terms_of(g, column, terms)
+    logits = g("Identity", model.weights[:1].astype(np.float64))
+    for common in (True, False):
+        if places := [place for place, column in enumerate(model.encoder.columns) if column.common == common]:
+            logits = g("Add", logits, _summed(g, model, places, terms))
+
+    def part(columns: slice) -> Tensor:
+        return g("Slice", logits, [columns.start], [columns.stop], [1])
+
+    def sigmoid(tensor: Tensor) -> Tensor:
+        """ONNX Runtime's own loses digits far from 0."""
+        return g("Div", 1.0, g("Add", g("Exp", g("Neg", tensor)), 1.0))
+
+    experts = g("Add", part(layout.experts), part(layout.shared_term)) if layout.shared else part(layout.experts)
+    score = g("ReduceSum", g("Mul", g("Softmax", part(layout.gate), axis=1), sigmoid(experts)), [1])
+    score = g("Mul", score, sigmoid(part(layout.position_term))) if layout.position else score
+    name = "lsplm.probability" if "probability" in model.encoder.by_name else "probability"
+    return g.finish(g("Squeeze", score, [1]), name).SerializeToString()
+
+
+def _summed(g: Graph, model: Artifact, places: list[int], terms: dict[str, TermTensors]) -> Tensor:
+    """The weights of some columns' features, times their values. Row 0 of their table is for unknown ones."""
+    rows, found, values = list[int](), [], []
+    for place in places:
+        column, texts = model.encoder.columns[place], rows_by_text(model, place)
+        numbers = {PAD: 0}
+        for number, text in enumerate(texts, len(rows) + 1):
+            numbers |= dict.fromkeys(_keys(model.encoder, column, text), number)
+        lookup = {"keys_strings": list(numbers), "values_int64s": list(numbers.values()), "default_int64": 0}
+        found.append(g("LabelEncoder", terms[column.name].text, **lookup))
+        values.append(terms[column.name].values)
+        rows += texts.values()
+    table = np.vstack([np.zeros_like(model.weights[:1]), model.weights[rows]])
+    weights = g("Cast", g("Gather", table, g("Concat", *found, axis=1)), to=DOUBLE)
+    return g("Squeeze", g("MatMul", g("Unsqueeze", g("Concat", *values, axis=1), [1]), weights), [1])
+
+
+def _keys(encoder: Encoder, column: Column, text: str) -> Iterator[str]:
+    """A graph cannot respell its input cheaply, so it knows a feature under each of its usual spellings."""
+    parts = text.split(JOINT)
+    if taken := {NULL, PAD} & set(parts):
+        raise InputError(f'Column "{column.name}" holds "{min(taken)}", which ONNX inputs reserve. Rename that value.')
+    sources = [encoder.by_name[name] for name in column.sources] if column.kind is Kind.CROSS else [column]
+    if len(sources) != len(parts):  # a value holds the joint itself
+        return iter([JOINT.join(NULL if part == ABSENT else part for part in parts)])
+    return map(JOINT.join, product(*(_spellings(encoder, *each) for each in zip(sources, parts, strict=True))))
+
+
+def _spellings(encoder: Encoder, column: Column, text: str) -> list[str]:
+    column = encoder.by_name[column.sources[0]] if column.kind is Kind.LAST else column
+    others = usual_spellings(column, None if text == ABSENT else text) if column.holds_ids else []
+    return [NULL if text == ABSENT else text, *others]

@@ -1,0 +1,139 @@
+"""Items that are encoded once, to be scored for many users."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lsplm_spark.core.kernel.pairs import BLOCK, estimate, factors_of, shortlist
+from lsplm_spark.core.layout import Role
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.terms import Terms, terms_of
+from lsplm_spark.features.values.fields import field_paths, spelt
+from lsplm_spark.features.values.records import arrays_of, in_batches, some_rows
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.serving.sides import Logits, Sides
+from lsplm_spark.serving.watch import Watch
+
+Places = NDArray[np.int64]
+_PAIRS_AT_ONCE = 2**19
+
+
+@dataclass(frozen=True)
+class Best:
+    """Some users' best items: user by user, best first."""
+
+    users: Places
+    items: Places
+    ranks: Places  # from 1
+    scores: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """What a reader sees never changes: `extended` writes only past the last item, and returns another shelf."""
+
+    model: Artifact
+    inputs: frozenset[str]  # those that the items bring
+    sides: Sides
+    keys: pa.Array  # (items,)
+    logits: Logits  # with room for more items
+    factors: NDArray[np.float32]  # (blocks, 2 * regions, BLOCK)
+    terms: dict[str, Terms] = field(default_factory=dict)  # of the inputs that crosses and overlaps with a user need
+    replaced: Places = field(default_factory=lambda: np.empty(0, np.int64))
+
+    @classmethod
+    def empty(cls, model: Artifact, columns: list[str], key_type: pa.DataType, watch: Watch | None = None) -> "Shelf":
+        """For items that have these columns."""
+        if not (inputs := inputs_among(model, columns)):
+            own = [column.name for column in model.encoder.inputs if not column.common]
+            raise InputError(f"The items have none of the model's own columns ({', '.join(own)}). Add them.")
+        factors = np.zeros((0, 2 * model.layout.regions, BLOCK), np.float32)
+        logits = np.zeros((0, model.layout.padded_width))
+        return cls(model, inputs, Sides(model, inputs, watch=watch), pa.array([], key_type), logits, factors)
+
+    def extended(self, keys: pa.Array, items: Any, replaced: list[int]) -> "Shelf":
+        """`items` are `sliceable`, and `replaced` holds the places of those that they succeed."""
+        shelf, first, terms = self._with_room(len(self.keys) + len(keys)), len(self.keys), self.terms
+        paired = self.sides.pair.own if self.sides.pair else Encoder(())
+        for batch in in_batches(items):
+            shelf._write(first, self.sides.of_items(batch))
+            first += len(batch)
+        if paired.columns:
+            arrays = arrays_of(items, paired)
+            new = {column.name: terms_of(column, arrays[column.name]) for column in paired.columns}
+            terms = {name: terms[name] + new[name] for name in new} if terms else new
+        replaced_now = np.concatenate([self.replaced, np.array(replaced, np.int64)])
+        return replace(shelf, keys=pa.concat_arrays([self.keys, keys]), terms=terms, replaced=replaced_now)
+
+    def compacted(self) -> "Shelf":
+        """Without the replaced items."""
+        kept = np.delete(np.arange(len(self.keys)), self.replaced)
+        shelf = replace(self, logits=self.logits[:0], factors=self.factors[:0])._with_room(len(kept))
+        shelf._write(0, self.logits[kept])
+        terms = {name: terms[kept] for name, terms in self.terms.items()}
+        return replace(shelf, keys=self.keys.take(kept), terms=terms, replaced=self.replaced[:0])
+
+    def score(
+        self, user: Any, places: Places, sides: Sides | None = None, given: list[dict[str, Any]] | None = None
+    ) -> NDArray:
+        """`user` is one `sliceable` row. Columns that are `given` for each item need `sides` of their own."""
+        sides = sides or self.sides
+        logits = self.logits.take(places, axis=0)
+        logits += sides.of_users(user)
+        if given:
+            sides.given.add(given, logits)
+        if pair := sides.pair:
+            arrays: Mapping[str, Any] = {name: terms[places] for name, terms in self.terms.items()}
+            others = Encoder(tuple(column for column in pair.own.columns if column.name not in arrays))
+            pair.add({**arrays, **arrays_of(user, pair.common), **arrays_of(given or [], others)}, logits)
+        return self.model.kernel.probabilities(logits)
+
+    def best(self, users: Any, top: int, excluded: tuple[Places, Places]) -> Iterator[Best]:
+        """`users` are `sliceable`. `excluded` holds pairs of places, by ascending user. Ties go to the smaller key."""
+        count, layout = len(self.keys), self.model.layout
+        step, logits = max(_PAIRS_AT_ONCE // count, 8), self.sides.of_users(users)
+        factors = factors_of(logits, layout)
+        for first in range(0, len(users), step):
+            stop = min(first + step, len(users))
+            if self.sides.pair:
+                exact = np.array([self.score(some_rows(users, [at]), np.arange(count)) for at in range(first, stop)])
+            estimates = (
+                exact.astype(np.float32) if self.sides.pair else estimate(factors[first:stop], self.factors, count)
+            )
+            left_out = slice(*np.searchsorted(excluded[0], [first, stop]))
+            estimates[excluded[0][left_out] - first, excluded[1][left_out]] = estimates[:, self.replaced] = -1
+            who, what = shortlist(estimates, count, min(top, count))
+            if self.sides.pair:
+                scores = exact[who, what]
+            else:
+                scores = self.model.kernel.probabilities(self.logits[what] + logits[first + who])
+            order = np.lexsort((pc.rank(self.keys.take(what)).to_numpy(), -scores, who))
+            ranks = np.arange(len(who)) - np.searchsorted(who, who) + 1
+            order = order[ranks <= top]
+            yield Best(first + who[order], what[order], ranks[ranks <= top], scores[order])
+
+    def _with_room(self, items: int) -> "Shelf":
+        if items <= len(self.logits):
+            return self
+        more = max(-(-items // BLOCK) - len(self.factors), len(self.factors) // 4)
+        logits = np.pad(self.logits, [(0, more * BLOCK), (0, 0)])
+        return replace(self, logits=logits, factors=np.pad(self.factors, [(0, more), (0, 0), (0, 0)]))
+
+    def _write(self, first: int, logits: Logits) -> None:
+        layout, places = self.model.layout, first + np.arange(len(logits))
+        factors = factors_of(logits, layout)
+        if any(self.model.encoder.by_name[name].role is Role.POSITION for name in self.inputs):
+            factors[:] = np.nan  # estimates leave the position's factor out, so it must be the same for all items
+        self.logits[places], self.factors[places // BLOCK, :, places % BLOCK] = logits, factors
+
+
+def inputs_among(model: Artifact, columns: list[str]) -> frozenset[str]:
+    """The model's own inputs that items with these columns bring."""
+    own = [column.name for column in model.encoder.inputs if not column.common]
+    return frozenset(name for name in own if spelt(name, columns) is not None) | set(field_paths(own, columns))

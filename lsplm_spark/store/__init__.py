@@ -1,0 +1,1 @@
+"""The model store: versions, and the pointer to the live one."""
