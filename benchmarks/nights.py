@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss
 
 from lsplm_spark import Scorer, synthetic
 from lsplm_spark.config.file import Config, validated, with_overrides
-from lsplm_spark.engines.spark.launch import start_spark
+from lsplm_spark.engines.local.engine import LocalEngine
 from lsplm_spark.location import LocalLocation
 from lsplm_spark.store.versions import Store
 from lsplm_spark.workflows.publish.publication import Result
@@ -40,7 +40,7 @@ def night(folder: Path, rows: pd.DataFrame, day: str, *overrides: str, features:
     data = {"train": str(folder / "log.parquet"), "label": "clicked", "date": "dt"}
     document = {"data": data, "features": dict(features), "output": {"models": str(folder / "models")}}
     config = validated(Config, with_overrides(document, overrides), "the benchmark")
-    result = train(start_spark(training=True), config, date.fromisoformat(day))
+    result = train(LocalEngine(), config, date.fromisoformat(day))
     verdict = "live" if result.promoted else f"refused: {str(result.reason).partition('. To overrule')[0]}"
     print(f"  {day} {verdict}", *(f"\n    warning: {warning}" for warning in result.warnings), flush=True)
     return result

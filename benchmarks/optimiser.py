@@ -9,7 +9,6 @@ from standard_log import next_day, standard_config
 
 from lsplm_spark.core.optimiser.progress import Progress
 from lsplm_spark.core.settings import Settings
-from lsplm_spark.engines.spark.launch import start_spark
 
 PLAIN_ITERATIONS, OUR_ITERATIONS = 200, 400
 
@@ -38,13 +37,11 @@ def ratio(name: str, problem: Problem, seed: int) -> float:
 
 
 if __name__ == "__main__":
-    spark = start_spark()
     problems = {
-        "RankLens": (load(spark, *real_config("ranklens")), 3),
-        "Adult": (load(spark, *real_config("adult")), 3),
-        "Standard log": (load(spark, standard_config(), next_day()), 1),
+        "RankLens": (load(*real_config("ranklens")), 3),
+        "Adult": (load(*real_config("adult")), 3),
+        "Standard log": (load(standard_config(), next_day()), 1),
     }
-    spark.stop()
     ratios = {
         name: geometric_mean([ratio(name, problem.without_validation(), seed) for seed in range(seeds)])
         for name, (problem, seeds) in problems.items()

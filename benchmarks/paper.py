@@ -8,7 +8,6 @@ from real_data import load, real_config
 from standard_log import log_path, show, standard_config
 
 from lsplm_spark import LocalClassifier
-from lsplm_spark.engines.spark.launch import start_spark
 
 PICTURE = Path(__file__).parent.parent / "docs/boundary.png"
 
@@ -34,13 +33,11 @@ def draw_boundary() -> None:
 
 if __name__ == "__main__":
     draw_boundary()
-    spark = start_spark()
     logs = log_path("small", range(1), 20_000, ids=50_000), log_path("small-next-day", range(1, 2), 10_000, ids=50_000)
     problems = {
-        "RankLens": load(spark, *real_config("ranklens")),
-        "Synthetic": load(spark, standard_config(train=logs[0]), logs[1]),
+        "RankLens": load(*real_config("ranklens")),
+        "Synthetic": load(standard_config(train=logs[0]), logs[1]),
     }
-    spark.stop()
     for name, problem in problems.items():
         penalties = {"l1": 0.3, "l21": 0.3, "l2": 6} if name == "RankLens" else {"penalties": "fixed"}
         for regions in (1, 6, 12, 24, 36):

@@ -7,8 +7,6 @@ from real_data import Problem, load, real_config
 from rivals import Rivals
 from standard_log import next_day, show, standard_config
 
-from lsplm_spark.engines.spark.launch import start_spark
-
 NAMES = "ranklens", "ranklens-rich", "adult", "movielens", "synthetic"
 FIXED = {"l1": 0, "l21": 0, "l2": 3}  # the best single L2 on MovieLens-1M's validation rows
 
@@ -47,12 +45,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--side", choices=["ours", "theirs"], help="both by default")
-    arguments, spark = parser.parse_args(), start_spark()
+    arguments = parser.parse_args()
     problems = {
-        name: load(spark, *((standard_config(), next_day()) if name == "synthetic" else real_config(name)))
+        name: load(*((standard_config(), next_day()) if name == "synthetic" else real_config(name)))
         for name in arguments.only
     }
-    spark.stop()
     for part in [globals()[arguments.side]] if arguments.side else (ours, theirs):
         for name, problem in problems.items():
             part(name, problem)

@@ -1,4 +1,4 @@
-"""Data prepared by the product on Spark, then held in this process, so that many small fits cost no Spark jobs."""
+"""Data prepared by the product once and then held in this process, for many small fits."""
 
 import os
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from operator import add
 from pathlib import Path
 
 import numpy as np
-from pyspark.sql import SparkSession
+import pyarrow as pa
 from sklearn.metrics import log_loss, roc_auc_score
 
 from lsplm_spark.config.file import Config, load_config
@@ -16,6 +16,7 @@ from lsplm_spark.core.optimiser.fit import fit
 from lsplm_spark.core.optimiser.objective import Evaluation, Query, evaluate_blocks
 from lsplm_spark.core.optimiser.problem import Watcher
 from lsplm_spark.core.settings import Settings
+from lsplm_spark.engines.local.engine import LocalEngine
 from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.model.fitted import Fit
 from lsplm_spark.pipeline.optimise.training import as_fit
@@ -64,11 +65,14 @@ class Problem:
         return medians | {"worst log loss": max(run["log loss"] for run in runs)}
 
 
-def load(spark: SparkSession, config: Config, test: str) -> Problem:
-    with open_run(spark, config, None) as run, run.prepare(Settings()) as data:
-        partitions = data.blocks.glom().collect()
-    rows = label_rows(open_source(spark, test, config.data, None), config.data, config.data.classes, test, []).frame
-    return Problem(data, partitions, hash_batch(data.encoder, rows.toArrow().combine_chunks().to_batches()[0])[0])
+def load(config: Config, test: str) -> Problem:
+    engine = LocalEngine()
+    with open_run(engine, config, None) as run, run.prepare(Settings()) as data:
+        partitions = data.blocks.map(lambda _, blocks: [list(blocks)]).collect()
+    rows = label_rows(open_source(engine, test, config.data, None), config.data, config.data.classes)
+    batches = rows.for_reader(config.features.inputs).collect(rows.reader.read)
+    (batch,) = pa.Table.from_batches(batches).combine_chunks().to_batches()
+    return Problem(data, partitions, hash_batch(data.encoder, batch)[0])
 
 
 def real_config(name: str) -> tuple[Config, str]:

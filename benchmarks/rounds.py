@@ -15,7 +15,6 @@ from lsplm_spark.core.optimiser.progress import Iterate, Progress
 from lsplm_spark.core.optimiser.solver import Solver
 from lsplm_spark.core.optimiser.start import grown_from
 from lsplm_spark.core.settings import Settings
-from lsplm_spark.engines.spark.launch import start_spark
 
 MOST = 150  # iterations
 
@@ -46,8 +45,6 @@ def ratio(name: str, problem: Problem) -> float:
 
 
 if __name__ == "__main__":
-    spark = start_spark()
-    problems = {name: load(spark, *real_config(name)) for name in ("ranklens", "movielens")}
-    problems["standard"] = load(spark, standard_config(), next_day())
-    spark.stop()
+    problems = {name: load(*real_config(name)) for name in ("ranklens", "movielens")}
+    problems["standard"] = load(standard_config(), next_day())
     print(f"Geometric mean: {geometric_mean([ratio(name, problem) for name, problem in problems.items()]):.1f}x")

@@ -9,6 +9,7 @@ from standard_log import log_path, show, standard_config
 
 from lsplm_spark.config.file import OutputSettings
 from lsplm_spark.core.settings import Settings
+from lsplm_spark.engines.spark.engine import SparkEngine
 from lsplm_spark.engines.spark.launch import start_spark
 from lsplm_spark.synthetic import FIRST_DAY
 from lsplm_spark.workflows.evaluate import evaluate
@@ -19,8 +20,8 @@ NIGHTS, WINDOW = 14, 3
 
 
 def main(folder: str) -> None:
-    spark, log = (
-        start_spark(),
+    engine, log = (
+        SparkEngine(start_spark()),
         log_path("turnover", range(NIGHTS + WINDOW + 1), 4_000, ids=5_000, history=20, turnover=2 / 3),
     )
     config = standard_config(train=log, date="dt", window_days=WINDOW)
@@ -33,8 +34,8 @@ def main(folder: str) -> None:
         if undated:  # the same rows, with a tenth of all sessions held out
             where = f"dt between '{day - timedelta(WINDOW - 1)}' and '{day}'"
             changes["data"] = config.data.model_copy(update={"date": None, "where": where})
-        result = train(spark, config.model_copy(update=changes), None if undated else day)
-        found = evaluate(spark, Request(result.model, log, day + timedelta(1), {"date": "dt", "where": None})).figures
+        result = train(engine, config.model_copy(update=changes), None if undated else day)
+        found = evaluate(engine, Request(result.model, log, day + timedelta(1), {"date": "dt", "where": None})).figures
         figures = {
             "reported AUC": result.summary.validation.auc,
             "next day's": found.auc,

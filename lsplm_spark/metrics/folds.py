@@ -14,6 +14,16 @@ def folds_of(draws: NDArray[np.float64]) -> NDArray[np.int64]:
     return (draws * 2**30).astype(np.int64) % FOLDS
 
 
+def in_folds(draws: NDArray[np.float64], impressions: NDArray[np.int64] | None) -> tuple[NDArray, NDArray, NDArray]:
+    """Pieces of rows: each one's row, its fold, and its share of the row. Only aggregated rows are cut."""
+    if impressions is None:
+        return np.arange(len(draws)), folds_of(draws), np.ones(len(draws))
+    random = np.random.default_rng(int(draws.sum() * 2**30))
+    counts = random.multinomial(impressions, np.full(FOLDS, 1 / FOLDS))
+    rows, folds = np.nonzero(counts)
+    return rows, folds, counts[rows, folds] / impressions[rows]
+
+
 def standard_error(weights: NDArray, sums: NDArray) -> float:
     """Of `sums.sum() / weights.sum()`, where each has an entry for each fold. Infinite with too few folds."""
     if (folds := np.count_nonzero(weights)) < FEWEST_FOLDS:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.features.summaries.merging import field_by_field
-from lsplm_spark.metrics.folds import FOLDS, folds_of, standard_error
+from lsplm_spark.metrics.folds import FOLDS, folds_of, in_folds, standard_error
 from lsplm_spark.metrics.ranking import Ranking, log_losses
 from lsplm_spark.metrics.session_ranks import ndcg_and_mrr
 from lsplm_spark.model.record import Validation
@@ -71,10 +71,19 @@ class Performance:
     __add__ = field_by_field
 
     @classmethod
-    def of(cls, scores: NDArray[np.float64], clicked: NDArray[np.bool_], weights: NDArray, draws: NDArray) -> Self:
-        folds, by_row = folds_of(draws), (1.0, clicked, scores, log_losses(scores, clicked))
-        sums = (np.bincount(folds, weights * each, FOLDS).astype(np.float64) for each in by_row)
-        return cls(Ranking.of(scores, clicked, weights), *sums)  # type: ignore[arg-type]
+    def of(
+        cls,
+        scores: NDArray[np.float64],
+        clicked: NDArray[np.bool_],
+        weights: NDArray,
+        draws: NDArray,
+        impressions: NDArray | None = None,
+    ) -> Self:
+        """With `impressions`, the rows are aggregated ones."""
+        rows, folds, shares = in_folds(draws, impressions)
+        by_row = np.ones(len(scores)), clicked, scores, log_losses(scores, clicked)
+        sums = (np.bincount(folds, (weights * each)[rows] * shares, FOLDS).astype(np.float64) for each in by_row)
+        return cls(Ranking.of(scores, clicked, weights, 1 if impressions is None else impressions), *sums)  # type: ignore[arg-type]
 
     @property
     def has_both_classes(self) -> bool:

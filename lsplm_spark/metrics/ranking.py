@@ -30,10 +30,14 @@ class Ranking:
     __add__ = field_by_field
 
     @classmethod
-    def of(cls, scores: NDArray[np.float64], clicked: NDArray[np.bool_], weights: NDArray) -> "Ranking":
+    def of(
+        cls, scores: NDArray[np.float64], clicked: NDArray[np.bool_], weights: NDArray, impressions: NDArray | int = 1
+    ) -> "Ranking":
+        """An aggregated row counts as its `impressions`, and its weight is that of them all."""
+        rows, clicks = (int(np.sum(impressions * each)) for each in (np.ones_like(clicked), clicked))
         loss = log_losses(scores, clicked) * weights
         totals = np.column_stack([~clicked, clicked, scores]) * weights[:, None]
-        return cls(len(scores), float(loss.sum()), int(clicked.sum()), Histogram.of(scores, totals, _DISTINCT_SCORES))
+        return cls(rows, float(loss.sum()), clicks, Histogram.of(scores, totals, _DISTINCT_SCORES))
 
     @property
     def others(self) -> NDArray[np.float64]:

@@ -18,7 +18,7 @@ from lsplm_spark.model.record import Metrics
 # A row travels twice: with its user as `group`, for GAUC, and with its fold, for all else.
 RECORD = np.dtype(
     [
-        *((name, np.int64) for name in ("group", "session", "segment")),
+        *((name, np.int64) for name in ("group", "session", "segment", "impressions")),
         *((name, np.bool_) for name in ("by_user", "has_session", "clicked")),
         ("weight", np.float32),
         ("score", np.float64),
@@ -141,7 +141,7 @@ def _half_width(weights: NDArray, gaps: NDArray) -> float:
 def _sums_of(rows: NDArray, score: str) -> _Sums:
     grouped = rows[rows["has_session"] & (rows["weight"] > 0)]
     sessions = ndcg_and_mrr(grouped["session"], grouped[score], grouped["clicked"])
-    return _Sums(Ranking.of(rows[score], rows["clicked"], rows["weight"]), sessions)
+    return _Sums(Ranking.of(rows[score], rows["clicked"], rows["weight"], rows["impressions"]), sessions)
 
 
 def _split(rows: NDArray, key: str) -> Iterator[tuple[int, NDArray]]:

@@ -74,7 +74,8 @@ class Validator:
             for name, bound in self._measured(scores):
                 rows = batch.draws < bound
                 labelled = block.clicked[rows], block.row_weights[rows], batch.draws[rows]
-                card.performances[name, bound] = Performance.of(scores[name][rows], *labelled)
+                repeats = None if block.repeats is None else block.repeats[rows]
+                card.performances[name, bound] = Performance.of(scores[name][rows], *labelled, repeats)
             yield card, records_of(batch, scores, self._expected)
 
     def score_groups(self, records: NDArray) -> ValidationSums:

@@ -72,13 +72,14 @@ def check(engine: Engine, config: Config, day: date | None) -> Checked:
             held = _first_rows(read_source(engine, data.validation, data), config, cleanup)
             _count_features(label_rows(held, unfiltered, rows.classes), encoder)
     places, size = counts["column"].to_numpy(), len(encoder.columns)
+    shown = sum(day.rows for day in rows.volumes.values())
     features = np.bincount(places, minlength=size)
     missing = np.bincount(places, counts["count"].to_numpy() * np.array(counts["text"].is_null()), size)
     columns = [
-        Found(each.name, each.kind, int(features[at]), float(missing[at] / rows.survey.rows))
+        Found(each.name, each.kind, int(features[at]), float(missing[at] / shown))
         for at, each in enumerate(encoder.columns)
     ]
-    return Checked(rows.survey.rows, rows.click_rate, source.window.days() if source.window else [], columns)
+    return Checked(shown, rows.click_rate, source.window.days() if source.window else [], columns)
 
 
 def _first_rows(source: Source, config: Config, cleanup: ExitStack) -> Source:

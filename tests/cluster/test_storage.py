@@ -30,6 +30,7 @@ from datetime import date
 from pyspark.sql import functions as F
 from lsplm_spark.engines.spark.launch import start_spark
 from lsplm_spark.config.window import DayRange
+from lsplm_spark.engines.spark.engine import table_of
 from lsplm_spark.pipeline.write.staging import Staged
 
 settings, stalled, *targets = sys.argv[1:]
@@ -42,7 +43,7 @@ def score(id):
 
 spark, day = start_spark(settings=json.loads(settings) | {"spark.master": "local[8]"}), date(2026, 12, 2)
 rows = spark.range(4, numPartitions=4).withColumns({"score": F.udf(score, "double")("id"), "dt": F.lit(str(day))})
-list(ThreadPoolExecutor().map(lambda target: Staged(rows, 4, target, DayRange("dt", day)).write("v"), targets))
+list(ThreadPoolExecutor().map(lambda target: Staged(table_of(rows), 4, target, DayRange("dt", day)).write("v"), targets))
 """
 
 

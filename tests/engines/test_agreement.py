@@ -27,6 +27,7 @@ def visits(rows=24_000):
     table = pd.DataFrame({"ad": random.integers(6, size=rows), "site": random.choice(["a", "b", None], rows)})
     table["y"] = (random.random(rows) < 0.1 + 0.05 * table["ad"]).astype(int)
     table["page"] = pd.array(np.where(random.random(rows) < 0.1, None, random.integers(4000, size=rows)), "Int64")
+    table["views"] = random.integers(1, 30, rows)
     return table.assign(w=random.choice([0.5, 2.0], rows), dt=random.choice(["2026-12-01", "2026-12-02"], rows))
 
 
@@ -40,7 +41,13 @@ def dealt(engine, data):
 
 
 @pytest.mark.parametrize(
-    "keys", [{"weight": "w"}, {"session": "page", "keep_negatives": 0.5}, {"date": "dt", "window_days": 2}]
+    "keys",
+    [
+        {"weight": "w"},
+        {"session": "page", "keep_negatives": 0.5},
+        {"date": "dt", "window_days": 2},
+        {"impressions": "views", "keep_negatives": 0.3},
+    ],
 )
 def test_both_hold_out_the_same_rows(on_spark, tmp_path, keys):
     visits().to_parquet(tmp_path / "log.parquet", row_group_size=7000)

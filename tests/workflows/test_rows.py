@@ -11,6 +11,10 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from lsplm_spark import Scorer
+from lsplm_spark.config.data import Data
+from lsplm_spark.engines.local.engine import LocalEngine
+from lsplm_spark.features.spec import FeatureSpec
+from lsplm_spark.pipeline.read.split import Precedent, read_window
 from tests.logs import write_toml
 
 RIDGE = {"regions": 1, "l1": 0, "l21": 0, "l2": 2, "tolerance": 1e-6}
@@ -41,12 +45,33 @@ def test_aggregated_rows_give_the_model_and_metrics_of_the_rows_that_they_stand_
     found = []
     for name, keys in (("cells", {"impressions": "views"}), ("rows", {})):
         source = tmp_path / f"{name}.parquet"
-        result = train(name, {"train": source, **keys}, {"own": ["ad", "price"]}, {"regions": 2, "max_iter": 6}).json
+        result = train(name, {"train": source, "holdout": 0, **keys}, {"own": ["ad", "price"]}, RIDGE).json
         figures = lsplm("evaluate", "--model", result["model"], "--input", source, "--json").json
         assert "was trained on rows of this source" in figures.pop("warnings")[0]
         found.append((Scorer.load(result["model"]).score(cells), figures))
     np.testing.assert_allclose(found[0][0], found[1][0], atol=1e-5)
     assert found[0][1] == pytest.approx(found[1][1], abs=1e-5)
+
+
+def test_aggregated_rows_stay_few_are_held_out_by_impression_and_are_learnt_well(train, lsplm, tmp_path):
+    random = np.random.default_rng(0)
+    cells = pd.DataFrame([(ad, site) for ad in range(20) for site in range(10)], columns=["ad", "site"])
+    ads, sites = random.normal(size=(2, 20))[:, cells["ad"]], random.normal(size=(2, 10))[:, cells["site"]]
+    truth = expit(-2 + 0.5 * (ads[0] + sites[0] + ads[1] * sites[1]))
+    cells = cells.assign(views=50_000, y=random.binomial(50_000, truth))
+    cells.to_parquet(source := tmp_path / "cells.parquet")
+    data = Data(train=str(source), label="y", impressions="views")
+    with read_window(LocalEngine(), data, FeatureSpec(own=["ad"]), None, Precedent(), True) as split:
+        assert split.rows.survey.rows == 400
+    result = train("m", {"train": source, "impressions": "views"}, {"own": ["ad", "site"]}, {}).json
+    assert result["validation"]["rows"] == pytest.approx(0.1 * 200 * 50_000, rel=0.005)
+    assert np.abs(Scorer.load(result["model"]).score(cells) - truth).mean() < 0.005
+    linear = train("linear", {"train": source, "impressions": "views"}, {"own": ["ad", "site"]}, {"regions": 1}).json
+    command = "evaluate", "--model", result["model"], "--against", linear["model"], "--input", source, "--json"
+    figures = lsplm(*command).json
+    gap = figures["difference"]["logloss"]
+    assert figures["rows"] == 200 * 50_000
+    assert gap["high"] - gap["low"] < 0.1 * -gap["value"]  # ten million impressions leave little doubt
 
 
 def test_huge_counts_weigh_as_in_sklearn_and_impossible_ones_are_refused(train, tmp_path):

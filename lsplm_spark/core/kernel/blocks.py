@@ -60,8 +60,14 @@ class LabelledBlock:
 
     features: SessionBlock
     clicked: NDArray[np.bool_]  # (impressions,)
-    row_weights: NDArray[np.float32]  # (impressions,) the row weights
+    row_weights: NDArray[np.float32]  # (impressions,)
     validation: bool = False
+    repeats: NDArray[np.int64] | None = None  # of aggregated rows, the impressions that each stands for
+
+    @property
+    def counts(self) -> NDArray[np.int64]:
+        """The impressions that each row stands for."""
+        return np.ones(len(self.clicked), np.int64) if self.repeats is None else self.repeats
 
     @property
     def arrays(self) -> tuple[NDArray, ...]:

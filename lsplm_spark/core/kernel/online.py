@@ -1,6 +1,6 @@
 """One compiled pass that learns row by row, with Adagrad's steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from lsplm_spark.core.optimiser.penalty import Penalty
 _MAX_CHANGE = 64.0  # of a weight in one round
 _NEGLIGIBLE = np.float32(1e-12)  # the square of a smaller slope would be subnormal, which is slow
 _RECENCY = 4  # a task returns its weights' mean over its blocks, which is less noisy; later ones count more
+_MOST_STEPS = 100_000  # in which a block of aggregated rows is learnt
 _CHUNK = 12  # a session's common weights get one update from this many of its rows
 _CAUTION = np.float32(0.3)  # no step is longer than the gradient over this share of the L2 penalty
 
@@ -51,6 +52,15 @@ class Learner:
 
     def learn(self, block: LabelledBlock) -> tuple[float, NDArray[np.float64]]:
         """The loss and the click probabilities, each from just before its row was learnt."""
+        if block.repeats is None:
+            return self._sweep(block)
+        # Aggregated rows are few and heavy. They are learnt in many light steps, as their impressions would be.
+        sweeps = max(min(int(block.repeats.sum()), _MOST_STEPS) // len(block.repeats), 1)
+        lighter = replace(block, row_weights=block.row_weights / np.float32(sweeps))
+        losses, probabilities = zip(*(self._sweep(lighter) for _ in range(sweeps)), strict=True)
+        return sum(losses), probabilities[0]
+
+    def _sweep(self, block: LabelledBlock) -> tuple[float, NDArray[np.float64]]:
         kernel, features = self._kernel, block.features
         chunks = _chunks(features.offsets)
         chunks = chunks[self._random.permutation(len(chunks))]

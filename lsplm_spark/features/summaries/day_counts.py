@@ -46,13 +46,13 @@ def count_days(hashed: HashedBlock, days: NDArray[np.int32], columns: int) -> di
     features, clicked = hashed.block.features, hashed.block.clicked
     present, slots = np.unique(days, return_inverse=True)
     cells = hashed.columns * (BUCKETS + 1) + np.where(hashed.missing, BUCKETS, hashed.ids % BUCKETS)
-    by_row = np.column_stack([~clicked, clicked]).astype(np.int64)
+    by_row = np.column_stack([~clicked, clicked]) * hashed.block.counts[:, None]
     firsts = features.offsets[:-1]
     values = np.zeros((len(present), columns * (BUCKETS + 1), 2), np.int64)
     _add_uses(features.own.starts, features.own.indices, cells, slots, by_row, values)
     by_session = np.add.reduceat(by_row, firsts)
     _add_uses(features.common.starts, features.common.indices, cells, slots[firsts], by_session, values)
-    rows = np.bincount(2 * slots + clicked, minlength=2 * len(present)).reshape(-1, 2)
+    rows = np.bincount(2 * slots + clicked, hashed.block.counts, 2 * len(present)).astype(np.int64).reshape(-1, 2)
     sessions = np.bincount(slots[firsts], minlength=len(present))
     common, own = (_summed_ids(side.starts, side.indices, hashed.ids) for side in (features.common, features.own))
     hashes = np.repeat(common, np.diff(features.offsets)) + own + clicked

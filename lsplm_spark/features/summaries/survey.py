@@ -30,10 +30,11 @@ class Values:
     totals: dict[str | None, NDArray[np.float64]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, texts: pa.Array, weights: NDArray[np.float64] | None = None) -> "Values":
+    def of(cls, texts: pa.Array, weights: NDArray | None = None, counts: NDArray | None = None) -> "Values":
+        """`counts` says how many rows each stands for."""
         encoded = texts.dictionary_encode(null_encoding="encode")
         slots = encoded.indices.to_numpy()
-        totals = np.column_stack([np.bincount(slots), np.bincount(slots, weights)]).astype(np.float64)
+        totals = np.column_stack([np.bincount(slots, counts), np.bincount(slots, weights)]).astype(np.float64)
         return cls(dict(zip(encoded.dictionary[:_DISTINCT_TEXTS].to_pylist(), totals, strict=False)))
 
     def __add__(self, other: "Values") -> "Values":
@@ -68,9 +69,11 @@ class Numbers:
     __add__ = field_by_field
 
     @classmethod
-    def of(cls, values: pa.Array, name: str) -> "Numbers":
-        distinct, counts = values.drop_null().value_counts().flatten()
-        counts = counts.to_numpy()
+    def of(cls, values: pa.Array, name: str, repeats: NDArray | None = None) -> "Numbers":
+        """`repeats` says how many rows each value stands for."""
+        coded = values.dictionary_encode()
+        distinct, size = coded.dictionary, len(coded.dictionary)
+        counts = np.bincount(coded.indices.fill_null(size).to_numpy(), repeats, size + 1)[:size]
         facts: tuple = ()
         if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
             tests = (pc.match_substring_regex(distinct, pattern) for pattern in (NUMBER, _DECIMAL, r"\."))
@@ -140,6 +143,7 @@ class Sessions:
 
 @dataclass(frozen=True)
 class Survey:
+    rows: int = 0  # as the encoder will get them; the totals below count impressions
     days: Values = field(default_factory=Values)
     labels: Values = field(default_factory=Values)
     labels_by_day: Values = field(default_factory=Values)  # a day and a label, joined by a space
@@ -150,7 +154,3 @@ class Survey:
     numbers: dict[str, Numbers] = field(default_factory=dict)
 
     __add__ = field_by_field
-
-    @property
-    def rows(self) -> int:
-        return int(sum(totals[0] for totals in self.labels.totals.values()))

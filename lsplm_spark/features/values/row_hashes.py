@@ -34,6 +34,11 @@ def mixed(first: NDArray, second: NDArray) -> NDArray[np.int64]:
     return (bits ^ (bits >> np.uint64(31))).view(np.int64)
 
 
+def uniform(hashes: NDArray[np.int64]) -> NDArray[np.float64]:
+    """In [0, 1)."""
+    return hashes % 2**40 / 2**40
+
+
 def _hash_values(values: pa.Array) -> NDArray[np.int64]:
     kind = values.type
     if pa.types.is_struct(kind) and kind.num_fields:

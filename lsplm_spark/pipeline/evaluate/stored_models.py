@@ -12,9 +12,9 @@ from lsplm_spark.engines.interface import Batches, Parcel
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.batch_size import batch_pieces
 from lsplm_spark.features.values.casts import spelt_out
-from lsplm_spark.features.values.row_hashes import hash_ids, mixed
-from lsplm_spark.features.working_columns import LABEL, SESSION, USER, WEIGHT
-from lsplm_spark.metrics.folds import FOLDS
+from lsplm_spark.features.values.row_hashes import hash_ids, mixed, uniform
+from lsplm_spark.features.working_columns import IMPRESSIONS, LABEL, SESSION, USER, WEIGHT, impressions_in
+from lsplm_spark.metrics.folds import FOLDS, in_folds
 from lsplm_spark.metrics.segments import RECORD, SegmentSums
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.pipeline.evaluate.grouped_sums import add_up
@@ -74,11 +74,24 @@ def _score_partition(models: dict[str, Artifact], reader: RowReader, place: int,
         rows["clicked"], rows["weight"] = np.array(batch[LABEL]), np.array(batch[WEIGHT])
         rows["session"] = np.array(batch[SESSION].fill_null(0))
         rows["has_session"] = np.array(batch[SESSION].is_valid())
-        by_place = mixed(np.full(len(batch), place), first + np.arange(len(batch)))
-        rows["group"] = np.where(rows["has_session"], rows["session"], by_place) % FOLDS
+        rows["impressions"] = impressions_in(batch)
         if _SEGMENT in batch.schema.names:
             rows["segment"] = _segment_hashes(batch[_SEGMENT])
         users = rows[np.array(batch[USER].is_valid())]
         users["group"], users["by_user"] = np.array(batch[USER].drop_null()), True
+        by_place = mixed(np.full(len(batch), place), first + np.arange(len(batch)))
         first += len(batch)
-        yield 0, 0, np.concatenate([rows, users])
+        yield 0, 0, np.concatenate([_with_folds(rows, by_place, IMPRESSIONS in batch.schema.names), users])
+
+
+def _with_folds(rows: np.ndarray, by_place: np.ndarray, are_aggregated: bool) -> np.ndarray:
+    """A session stays in one fold. The impressions of an aggregated row without one are dealt out."""
+    loose = rows[~rows["has_session"]]
+    draws = uniform(by_place[~rows["has_session"]])
+    places, folds, shares = in_folds(draws, loose["impressions"] if are_aggregated else None)
+    pieces = loose[places]
+    pieces["group"], pieces["impressions"] = folds, np.rint(pieces["impressions"] * shares)
+    pieces["weight"] *= shares
+    grouped = rows[rows["has_session"]]
+    grouped["group"] = grouped["session"] % FOLDS
+    return np.concatenate([grouped, pieces])

@@ -23,5 +23,5 @@ def validate(data: TrainingSet, fit: Fit, promotion_below: float, live: Rival | 
         batches = data.hashed.map(lambda _, parcels: ValidationBatch.in_sample(chain.from_iterable(parcels)))
         promotion_below, live = 1.0, None
     validator = Validator.of(fit, data.selection.seen_before_finish, promotion_below, live)
-    reducers = data.engine.shuffle_tasks(held_out)
+    reducers = data.engine.shuffle_tasks(min(held_out, data.extent.encoded))
     return validator.conclude(add_up(batches, reducers, validator.score, validator.score_groups))

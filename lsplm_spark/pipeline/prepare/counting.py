@@ -17,8 +17,8 @@ def count_block(hashed: HashedBlock, text: pa.Array, trained_on: bool) -> pa.Tab
     block, totals = hashed.block, np.zeros((len(hashed.ids), len(_TOTALS)))
     features, row_weights = block.features, block.row_weights.astype(np.float64)
     by_session = np.add.reduceat(row_weights, features.offsets[:-1])
-    _add_rows(*features.common.arrays, np.diff(features.offsets), by_session, totals)
-    _add_rows(*features.own.arrays, np.ones(len(row_weights), np.int32), row_weights, totals)
+    _add_rows(*features.common.arrays, np.add.reduceat(block.counts, features.offsets[:-1]), by_session, totals)
+    _add_rows(*features.own.arrays, block.counts, row_weights, totals)
     found = dict(zip(_TOTALS, totals.T, strict=True))
     counts = {name: found[name] * (not block.validation if name in VALIDATION_TOTALS else trained_on) for name in found}
     counts |= {renamed: found[name] * block.validation for name, renamed in VALIDATION_TOTALS.items()}

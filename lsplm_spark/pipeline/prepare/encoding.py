@@ -17,6 +17,7 @@ from lsplm_spark.features.summaries.merging import field_by_field, merged
 from lsplm_spark.features.working_columns import (
     DAY,
     DRAW,
+    IMPRESSIONS,
     LABEL,
     LEVELLING,
     NO_DAY,
@@ -48,8 +49,9 @@ class Content(IntEnum):
 class Extent:
     """How much data there is. The arrays are (parts, 2), for rows without and with a click."""
 
-    rows: NDArray[np.float64] = field(default_factory=lambda: np.zeros((4, 2)))  # those of weight 0 left out
+    rows: NDArray[np.float64] = field(default_factory=lambda: np.zeros((4, 2)))  # impressions with some weight
     weight: NDArray[np.float64] = field(default_factory=lambda: np.zeros((4, 2)))
+    encoded: int = 0  # rows of all parts, of which an aggregated one counts once
     groups: int = 0  # of the training rows
     checksum: int = 0  # of the rows; modulo 2**64 it does not depend on their order or their batches
     dates: Dates = field(default_factory=dict)  # of the rows to train on
@@ -59,9 +61,14 @@ class Extent:
     @classmethod
     def of(cls, hashed: HashedBlock, part: int) -> "Extent":
         block, checksum, extent = hashed.block, hashed.checksum * (2 * part + 1), cls()
-        extent.rows[part] = np.bincount(block.clicked, block.row_weights > 0, 2)
+        extent.rows[part] = np.bincount(block.clicked, block.counts * (block.row_weights > 0), 2)
         extent.weight[part] = np.bincount(block.clicked, block.row_weights, 2)
-        return replace(extent, groups=(len(block.features.offsets) - 1) * (part == TRAINING), checksum=checksum)
+        return replace(
+            extent,
+            encoded=len(block.clicked),
+            groups=(len(block.features.offsets) - 1) * (part == TRAINING),
+            checksum=checksum,
+        )
 
 
 @dataclass(frozen=True)
@@ -110,7 +117,9 @@ def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch])
 
 
 def hash_batch(encoder: Encoder, batch: pa.RecordBatch) -> tuple[HashedBlock, pa.StringArray]:
-    return hash_rows(encoder, _inputs(encoder, batch), batch[SESSION], batch[LABEL], batch[WEIGHT])
+    hashed, text = hash_rows(encoder, _inputs(encoder, batch), batch[SESSION], batch[LABEL], batch[WEIGHT])
+    repeats = np.array(batch[IMPRESSIONS]) if IMPRESSIONS in batch.schema.names else None
+    return replace(hashed, block=replace(hashed.block, repeats=repeats)), text
 
 
 def _inputs(encoder: Encoder, batch: pa.RecordBatch) -> dict[str, pa.Array]:

@@ -99,7 +99,7 @@ def prepare(
         needs.approve(selection.size)
         training, stopping = extent.rows.sum(axis=1)[[TRAINING, STOPPING]]
         log.info(
-            f"Prepared {training:,.0f} training rows ({training / max(extent.groups, 1):.1f} per session) and "
+            f"Prepared {training:,.0f} training rows ({training / max(extent.groups, 1):,.1f} per session) and "
             f"{stopping:,.0f} for early stopping. {selection.size:,} of {selection.distinct:,} features "
             "pass screening."
         )

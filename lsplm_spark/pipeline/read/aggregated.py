@@ -1,33 +1,29 @@
-"""Aggregated rows, with counts of impressions and clicks, as the rows that they stand for."""
+"""Aggregated rows, which count impressions and clicks."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-# A row's clicks, and its other impressions, each become at most this many rows, which share their weight. Two weighted
-# rows would give the same loss, but other bins and learnt penalties, and a held-out row would take all clicks along.
-MOST_COPIES = 1000
-_AT_ONCE = 10_000  # copies
+from lsplm_spark.features.values.row_hashes import mixed, uniform
 
-
-@dataclass(frozen=True)
-class Copies:
-    rows: NDArray[np.int64]  # the aggregated row of each
-    clicked: NDArray[np.bool_]
-    impressions: NDArray[np.float64]  # that each stands for
+_MOST = 2**53  # a float holds no larger count exactly
 
 
 def are_counts(clicks: NDArray[np.float64], shown: NDArray[np.float64]) -> NDArray[np.bool_]:
-    are_whole = (clicks == np.rint(clicks)) & (shown == np.rint(shown)) & np.isfinite(shown)
-    return are_whole & (clicks >= 0) & (clicks <= shown)
+    are_whole = (clicks == np.rint(clicks)) & (shown == np.rint(shown))
+    return are_whole & (clicks >= 0) & (clicks <= shown) & (shown < _MOST)
 
 
-def copies_of(clicks: NDArray[np.float64], shown: NDArray[np.float64]) -> Iterator[Copies]:
-    counts = np.column_stack([clicks, shown - clicks]).ravel()
-    copies = np.minimum(counts, MOST_COPIES).astype(np.int64)
-    ends = np.cumsum(copies)
-    for first in range(0, copies.sum(), _AT_ONCE):
-        places = np.searchsorted(ends, np.arange(first, min(first + _AT_ONCE, ends[-1])), side="right")
-        yield Copies(places // 2, places % 2 == 0, counts[places] / copies[places])
+def binomial_split(
+    counts: NDArray[np.int64], seeds: NDArray[np.int64], bounds: NDArray[np.float64]
+) -> NDArray[np.int64]:
+    """(rows, len(bounds) - 1): if each impression had a uniform draw of its own, how many fall between the bounds."""
+    from scipy.stats import binom  # it takes half a second to import, and few logs need it
+
+    left, found = counts, []
+    for place, (low, high) in enumerate(pairwise(bounds)):
+        quantiles = np.maximum(uniform(mixed(seeds, np.full(len(seeds), place))), 2.0**-41)
+        found.append(binom.ppf(quantiles, left, (high - low) / (1 - low)).astype(np.int64))
+        left = left - found[-1]
+    return np.column_stack(found)

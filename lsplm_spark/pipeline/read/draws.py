@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from lsplm_spark.engines.interface import Batches
 from lsplm_spark.features.terms import ranks_within
 from lsplm_spark.features.values.hashing import chain
-from lsplm_spark.features.values.row_hashes import hash_columns, hash_ids, mixed
+from lsplm_spark.features.values.row_hashes import hash_columns, hash_ids, mixed, uniform
 from lsplm_spark.features.working_columns import (
     DAY,
     DRAW,
+    IMPRESSIONS,
     LABEL,
     LEVELLING,
     NO_DAY,
@@ -26,6 +27,7 @@ from lsplm_spark.features.working_columns import (
     USER,
     WEIGHT,
 )
+from lsplm_spark.pipeline.read.aggregated import binomial_split
 from lsplm_spark.pipeline.read.reader import only, with_columns
 
 
@@ -46,28 +48,35 @@ class Dealer:
         """With a DRAW and a PART, the DAY as its place in the window, and hashes for the SESSION and the USER."""
         repeats = _Repeats()
         for batch in batches:
-            draws, weights = self._draws(batch, repeats), batch[WEIGHT].to_numpy()
-            parts = np.select(
-                [draws < self.promotion_below, draws < self.stopping_below], [PROMOTION, STOPPING], TRAINING
+            places = (
+                pc.index_in(batch[DAY], pa.array(self.days))
+                if self.days
+                else np.full(len(batch), self.undated, np.int32)
             )
-            places = np.full(len(batch), self.undated, np.int32)
-            if self.days:
-                places = pc.index_in(batch[DAY], pa.array(self.days)).to_numpy()
-                parts[places < len(self.days) - 1] = TRAINING
-                weights = weights * np.array(self.day_weights)[places]
-            hashes = {name: hash_ids(batch[name]) for name in (SESSION, USER)}
-            batch = with_columns(batch, {DRAW: draws, PART: parts, DAY: places, WEIGHT: weights, **hashes})
-            yield self._sampled(batch) if self.keep_negatives < 1 else batch
+            batch = with_columns(batch, {DRAW: self._draws(batch, repeats), DAY: places})
+            batch = self._with_parts(batch)
+            if self.keep_negatives < 1:
+                batch = self._sampled(batch)
+            weights = batch[WEIGHT].to_numpy() * (np.array(self.day_weights)[batch[DAY]] if self.days else 1)
+            yield with_columns(batch, {WEIGHT: weights, SESSION: hash_ids(batch[SESSION]), USER: hash_ids(batch[USER])})
+
+    def _with_parts(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        is_newest = batch[DAY].to_numpy() == len(self.days) - 1 if self.days else np.ones(len(batch), bool)
+        is_loose = is_newest & np.array(batch[SESSION].is_null())
+        bounds = self.promotion_below, self.stopping_below
+        batch, rows, draws = _impressions_apart(batch, batch[DRAW].to_numpy(), bounds, is_loose)
+        parts = np.select([draws < bound for bound in bounds], [PROMOTION, STOPPING], TRAINING)
+        return with_columns(batch, {DRAW: draws, PART: np.where(is_newest[rows], parts, TRAINING)})
 
     def _draws(self, batch: pa.RecordBatch, repeats: "_Repeats") -> NDArray[np.float64]:
         """All rows of a session get the same draw. Equal rows without one count as so many trials."""
         hashes = hash_ids(batch[SESSION], chain("holdout"))
-        draws = _uniform(hashes.fill_null(0).to_numpy())
+        draws = uniform(hashes.fill_null(0).to_numpy())
         if hashes.null_count:
             loose = only(batch, hashes.is_null())
             content = hash_columns([loose[name] for name in self.drawn_by])
             keys = mixed(content, hash_columns([loose[name] for name in (LABEL, DAY) if name in loose.schema.names]))
-            draws[np.array(hashes.is_null())] = _uniform(mixed(keys, repeats.number(content, keys)))
+            draws[np.array(hashes.is_null())] = uniform(mixed(keys, repeats.number(content, keys)))
         return draws
 
     def _sampled(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -77,10 +86,11 @@ class Dealer:
         A second sample, for levelling, stands for the rows that are left out.
         """
         share, second = self.keep_negatives, min(self.keep_negatives, 1 - self.keep_negatives)
-        parts, weights = batch[PART].to_numpy(), batch[WEIGHT].to_numpy()
-        draws = batch[DRAW].to_numpy().view(np.int64)
-        draws = _uniform(mixed(draws, hash_columns([batch[name] for name in (*self.sampled_by, LABEL)])))
-        is_sampled = (parts == TRAINING) & ~np.array(batch[LABEL])
+        content = hash_columns([batch[name] for name in (*self.sampled_by, LABEL)])
+        draws = uniform(mixed(batch[DRAW].to_numpy().view(np.int64), content))
+        is_sampled = (batch[PART].to_numpy() == TRAINING) & ~np.array(batch[LABEL])
+        batch, rows, draws = _impressions_apart(batch, draws, (share, share + second), is_sampled)
+        parts, weights, is_sampled = batch[PART].to_numpy(), batch[WEIGHT].to_numpy(), is_sampled[rows]
         is_left_out = is_sampled & (draws >= share)
         factors = np.select([is_left_out, is_sampled], [(1 - share) / second, 1 / share], 1.0)
         batch = with_columns(batch, {WEIGHT: weights * factors, PART: np.where(is_left_out, LEVELLING, parts)})
@@ -90,6 +100,26 @@ class Dealer:
 def validation_dealer(drawn_by: Sequence[str], promotion_below: float) -> Dealer:
     """For a separate validation set."""
     return Dealer(drawn_by, promotion_below, 1.0, undated=NO_DAY)
+
+
+def _impressions_apart(
+    batch: pa.RecordBatch, draws: NDArray[np.float64], bounds: Sequence[float], chosen: NDArray[np.bool_]
+) -> tuple[pa.RecordBatch, NDArray[np.int64], NDArray[np.float64]]:
+    """Cut each chosen aggregated row into a piece for each range between the bounds, with a draw in that range.
+
+    Also returns the row that each piece is of, and its draw. Any other row stays one piece, and keeps its draw.
+    """
+    if IMPRESSIONS not in batch.schema.names:
+        return batch, np.arange(len(batch)), draws
+    edges, whole = np.unique([0, *bounds, 1]), batch[IMPRESSIONS].to_numpy()
+    counts = np.zeros((len(batch), len(edges) - 1), np.int64)
+    counts[:, 0] = whole
+    counts[chosen] = binomial_split(whole[chosen], draws[chosen].view(np.int64), edges)
+    rows, ranges = np.nonzero(counts)
+    pieces = counts[rows, ranges]
+    in_range = edges[ranges] + draws[rows] * np.diff(edges)[ranges]
+    columns = {IMPRESSIONS: pieces, WEIGHT: batch[WEIGHT].to_numpy()[rows] * pieces / whole[rows]}
+    return with_columns(batch.take(rows), columns), rows, np.where(chosen[rows], in_range, draws[rows])
 
 
 @dataclass
@@ -111,7 +141,3 @@ class _Repeats:
         counts = dict(zip(keys[in_last_run].tolist(), (numbers[in_last_run] + 1).tolist(), strict=True))
         self.content, self.counts = content[-1], counts if runs[-1] else self.counts | counts
         return numbers
-
-
-def _uniform(hashes: NDArray[np.int64]) -> NDArray[np.float64]:
-    return hashes % 2**40 / 2**40

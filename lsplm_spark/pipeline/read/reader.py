@@ -12,8 +12,8 @@ from lsplm_spark.features.summaries.merging import total
 from lsplm_spark.features.summaries.survey import Example, Numbers, Sessions, Survey, Values
 from lsplm_spark.features.values.casts import spelt_out
 from lsplm_spark.features.values.row_hashes import hash_ids
-from lsplm_spark.features.working_columns import DAY, IMPRESSIONS, LABEL, SESSION, USER, WANTED, WEIGHT
-from lsplm_spark.pipeline.read.aggregated import are_counts, copies_of
+from lsplm_spark.features.working_columns import DAY, IMPRESSIONS, LABEL, SESSION, USER, WANTED, WEIGHT, impressions_in
+from lsplm_spark.pipeline.read.aggregated import are_counts
 from lsplm_spark.pipeline.read.day_spellings import days_of
 from lsplm_spark.pipeline.read.days import DayFilter
 from lsplm_spark.pipeline.read.labels import is_weight, label_texts, numbers_or_nan
@@ -33,7 +33,7 @@ class RowReader:
     def read(self, batches: Batches) -> Batches:
         """The window's rows, with a boolean LABEL, a WEIGHT, and a SESSION and a USER that may be null."""
         for batch in batches:
-            for rows in _weighted(self._in_window(batch)):
+            if len(rows := _weighted(self._in_window(batch))):
                 clicked = pc.is_in(rows[LABEL], pa.array(self.clicks, pa.string()))
                 session = _column(rows, SESSION, pa.nulls(len(rows)))
                 yield with_columns(rows, {LABEL: clicked, SESSION: session, USER: _column(rows, USER, session)})
@@ -53,18 +53,20 @@ class RowReader:
             batch = only(batch, batch[WANTED])
         faults = _faults(batch)
         yield faults
-        if faults.bad_counts:
+        if faults.bad_counts or not len(rows := _weighted(batch)):
             return
-        for rows in _weighted(batch):
-            weights = np.nan_to_num(rows[WEIGHT].to_numpy())
-            by_day = pc.binary_join_element_wise(rows[DAY], rows[LABEL], " ") if self.window else None
-            counted = only(rows, pa.array(weights > 0))  # a row of weight 0 sets no bin and no scale
-            yield Survey(
-                labels=Values.of(rows[LABEL], weights),
-                labels_by_day=Values() if by_day is None else Values.of(by_day, weights),
-                sessions=Sessions.of(hash_ids(_column(rows, SESSION, pa.nulls(len(rows))))),
-                numbers={name: Numbers.of(_text_or_numbers(counted[name]), name) for name in numeric},
-            )
+        weights, counts = np.nan_to_num(rows[WEIGHT].to_numpy()), impressions_in(rows)
+        by_day = pc.binary_join_element_wise(rows[DAY], rows[LABEL], " ") if self.window else None
+        counted = only(rows, pa.array(weights > 0))  # a row of weight 0 sets no bin and no scale
+        yield Survey(
+            rows=len(rows),
+            labels=Values.of(rows[LABEL], weights, counts),
+            labels_by_day=Values() if by_day is None else Values.of(by_day, weights, counts),
+            sessions=Sessions.of(hash_ids(_column(rows, SESSION, pa.nulls(len(rows))))),
+            numbers={
+                name: Numbers.of(_text_or_numbers(counted[name]), name, impressions_in(counted)) for name in numeric
+            },
+        )
 
 
 def with_columns(batch: pa.RecordBatch, columns: dict[str, pa.Array | np.ndarray]) -> pa.RecordBatch:
@@ -76,16 +78,17 @@ def only(batch: pa.RecordBatch, chosen: pa.BooleanArray) -> pa.RecordBatch:
     return batch.filter(chosen) if chosen.true_count < len(batch) else batch
 
 
-def _weighted(batch: pa.RecordBatch) -> Batches:
-    """With the LABEL as text and the WEIGHT as a number. Aggregated rows become those that they stand for."""
+def _weighted(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The LABEL as text and the WEIGHT as a number. An aggregated row gives one for its clicks and one for the rest."""
     weights = numbers_or_nan(batch[WEIGHT]) if WEIGHT in batch.schema.names else np.ones(len(batch))
-    if IMPRESSIONS in batch.schema.names:
-        for copies in copies_of(numbers_or_nan(batch[LABEL]), numbers_or_nan(batch[IMPRESSIONS])):
-            labels = label_texts(pa.array(copies.clicked))
-            rows = batch.drop_columns(IMPRESSIONS).take(copies.rows)
-            yield with_columns(rows, {LABEL: labels, WEIGHT: weights[copies.rows] * copies.impressions})
-    elif len(batch):
-        yield with_columns(batch, {LABEL: label_texts(batch[LABEL]), WEIGHT: weights})
+    if IMPRESSIONS not in batch.schema.names:
+        return with_columns(batch, {LABEL: label_texts(batch[LABEL]), WEIGHT: weights})
+    clicks, shown = numbers_or_nan(batch[LABEL]), numbers_or_nan(batch[IMPRESSIONS])
+    by_label = np.column_stack([shown - clicks, clicks]).astype(np.int64)
+    rows, labels = np.nonzero(by_label)
+    counts = by_label[rows, labels]
+    columns = {LABEL: label_texts(pa.array(labels)), WEIGHT: weights[rows] * counts, IMPRESSIONS: counts}
+    return with_columns(batch.take(rows), columns)
 
 
 def _faults(batch: pa.RecordBatch) -> Survey:

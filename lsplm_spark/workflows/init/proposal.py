@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import tomlkit
 
@@ -20,7 +21,7 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
 from lsplm_spark.features.summaries.merging import total
 from lsplm_spark.features.summaries.survey import Values
-from lsplm_spark.features.working_columns import LABEL, PART, PROMOTION, STOPPING, TRAINING, WEIGHT
+from lsplm_spark.features.working_columns import LABEL, PART, PROMOTION, STOPPING, TRAINING, WEIGHT, impressions_in
 from lsplm_spark.model.days import Day
 from lsplm_spark.pipeline.read.columns import select, with_fields
 from lsplm_spark.pipeline.read.day_spellings import days_of
@@ -90,7 +91,12 @@ def _propose_date(given: Any, rows: Impressions, name: str) -> None:
 
 def _count_by_day(reader: RowReader, name: str, zone: str, batches: Batches) -> Iterator[Values | None]:
     """Each day's rows and clicks."""
-    yield total(Values.of(days_of(batch[name], zone), np.array(batch[LABEL])) for batch in reader.read(batches))
+
+    def count(batch: pa.RecordBatch) -> Values:
+        shown = impressions_in(batch)
+        return Values.of(days_of(batch[name], zone), shown * np.array(batch[LABEL]), shown)
+
+    yield total(map(count, reader.read(batches)))
 
 
 def _are_whole_days(days: list[Any]) -> bool:
@@ -120,7 +126,11 @@ def _count_parts(interpret: Interpreter, batches: Batches) -> Iterator[np.ndarra
     """(parts, 2), for rows without and with a click."""
     rows = np.zeros((4, 2))
     for batch in interpret(batches):
-        np.add.at(rows, (np.array(batch[PART]), np.array(batch[LABEL], np.int64)), np.array(batch[WEIGHT]) > 0)
+        np.add.at(
+            rows,
+            (np.array(batch[PART]), np.array(batch[LABEL], np.int64)),
+            impressions_in(batch) * (np.array(batch[WEIGHT]) > 0),
+        )
     yield rows
 
 
