@@ -25,13 +25,13 @@ TURNS = 3
 Figures = dict[str, float]
 
 
-def ours(config: Config, test: str, *overrides: str) -> Figures:
+def ours(config: Config, test: str, *overrides: str, engine: str = "spark") -> Figures:
     """The whole command with its report, until the process has ended."""
     shutil.rmtree(OUT / "models", ignore_errors=True)
     document = config.model_dump(include={"data", "features"}, exclude_unset=True)
     (OUT / "train.toml").write_text(tomlkit.dumps(document | {"output": {"models": str(OUT / "models")}}))
     began = time.time()
-    command = [Path(sys.executable).parent / "lsplm", "train", OUT / "train.toml", "--json"]
+    command = [Path(sys.executable).parent / "lsplm", "train", OUT / "train.toml", "--json", f"--engine={engine}"]
     result = json.loads(subprocess.check_output([*command, *(f"--set={override}" for override in overrides)]))
     seconds, rows = time.time() - began, pq.read_table(test)
     records = json.loads(Path(result["model"], "report.json").read_text())["iterations"][-6:]
@@ -62,9 +62,10 @@ def in_turns(title: str, ways: dict[str, Callable[[int], Figures]]) -> dict[str,
 
 def ranklens() -> None:
     config, test = real_config("ranklens")
-    ours(config, test, "model.max_iter=4")  # compiles, once for the installation
+    ours(config, test, "model.max_iter=4", engine="local")  # compiles, once for the installation
     ways = {
-        "LS-PLM": lambda _: ours(config, test),
+        "LS-PLM, local": lambda _: ours(config, test, engine="local"),
+        "LS-PLM, Spark": lambda _: ours(config, test),
         "Spark ML": lambda _: theirs("spark_ml", "ranklens", config.data.train, test),
     }
     in_turns("RankLens", ways)

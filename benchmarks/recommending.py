@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 from standard_log import FOLDER
 
 from lsplm_spark import LocalClassifier, LSPLMModel, synthetic
+from lsplm_spark.engines.spark.engine import table_of
 from lsplm_spark.engines.spark.launch import start_spark
 from lsplm_spark.pipeline.score.scoring import Outputs, with_scores
 
@@ -58,8 +59,12 @@ if __name__ == "__main__":
     def cross_join() -> DataFrame:
         """A user's rows come side by side, so the common columns are encoded once."""
         pairs = with_scores(
-            users.crossJoin(F.broadcast(items)), model._artifact, "user_id", Outputs("score"), ["user_id", "item_id"]
-        )
+            table_of(users.crossJoin(F.broadcast(items))),
+            model._artifact,
+            "user_id",
+            Outputs("score"),
+            ["user_id", "item_id"],
+        ).frame
         rank = F.row_number().over(Window.partitionBy("user_id").orderBy(F.desc("score"), "item_id"))
         return pairs.withColumn("rank", rank).where(F.col("rank") <= TOP)
 

@@ -94,7 +94,7 @@ def time_iterations(stage: LSPLMClassifier, data: TrainingSet) -> dict[str, floa
         return [(time.perf_counter() - began - sum(computing), sum(computing))]
 
     whole, out, back = np.mean(passes, axis=0)
-    reading, kernel = np.mean(data.blocks.mapPartitions(in_a_task).collect(), axis=0)
+    reading, kernel = np.mean(data.blocks.map(lambda _, blocks: in_a_task(blocks)).collect(), axis=0)
     a_pass = {"pass": whole, "executor": reading + kernel, "kernel": kernel, "MB out": out, "MB back": back}
     counts = {"passes": len(passes), "features": size - 1, "kept": last.features_kept}
     return {"iteration": last.seconds / last.number, **a_pass, **counts}

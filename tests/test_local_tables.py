@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 
@@ -66,6 +67,11 @@ def test_a_saved_model_scores_everywhere_and_shows_how_it_was_trained(fitted, ls
         assert "3,000 validation rows" in report._repr_html_()
     with pytest.raises(InputError, match="exists already"):
         fitted.save(folder)
+
+
+def test_a_pickle_names_no_inner_class_of_ours(fitted):
+    modules = set(re.findall(rb"lsplm_spark[\w.]*", pickle.dumps(fitted, protocol=0)))
+    assert modules == {b"lsplm_spark.local.classifier", b"lsplm_spark.core.layout"}
 
 
 def test_a_table_trains_without_java_or_pyspark():

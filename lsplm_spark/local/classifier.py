@@ -2,6 +2,7 @@
 
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -242,6 +243,24 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
         if self._model is None:
             raise InputError("This needs a model of named columns. Fit a table with `features`, or use pickle.")
         return self._model
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A model of a table is pickled as its files, which every later release can open."""
+        state = dict(super().__getstate__())
+        if model := state.pop("_model", None):
+            with TemporaryDirectory() as folder:
+                model.save(LocalLocation(Path(folder)))
+                state["_model_files"] = {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        files = state.pop("_model_files", None)
+        super().__setstate__(state)
+        if files:
+            with TemporaryDirectory() as folder:
+                for name, content in files.items():
+                    Path(folder, name).write_bytes(content)
+                self._model = Artifact.load(LocalLocation(Path(folder)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -43,7 +43,8 @@ def score(id):
 
 spark, day = start_spark(settings=json.loads(settings) | {"spark.master": "local[8]"}), date(2026, 12, 2)
 rows = spark.range(4, numPartitions=4).withColumns({"score": F.udf(score, "double")("id"), "dt": F.lit(str(day))})
-list(ThreadPoolExecutor().map(lambda target: Staged(table_of(rows), 4, target, DayRange("dt", day)).write("v"), targets))
+scores = table_of(rows)
+list(ThreadPoolExecutor().map(lambda target: Staged(scores, 4, target, DayRange("dt", day)).write("v"), targets))
 """
 
 
