@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from lsplm_spark.config.file import Config, load_config
+from tests.conftest import WITH_ENGINES
 from tests.logs import LOG, ROOT
 from tests.processes import ENVIRONMENT
 
@@ -45,7 +46,10 @@ def test_the_recipes_run(lsplm, tmp_path):
         Path(text.split()[1]).write_text(text)
     for line in "".join(examples("docs/recipes.md", "sh")).replace("data/", f"{tmp_path}/").splitlines():
         command, _, file = line.partition(" > ")
-        outcome = lsplm(*shlex.split(command)[1:], *["--set=model.max_iter=25"] * command.startswith("lsplm train"))
+        arguments = *shlex.split(command)[1:], *["--set=model.max_iter=25"] * command.startswith("lsplm train")
+        outcome = lsplm(*arguments, "--engine=local") if arguments[0] in WITH_ENGINES else lsplm(*arguments)
+        if "The local engine cannot run this" in outcome.err:
+            outcome = lsplm(*arguments)
         assert outcome.code == 0, line + outcome.err
         if file:
             Path(file).write_text(outcome.out)

@@ -1,5 +1,7 @@
 """The `lsplm` command's entry point: logging, errors and exit codes."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -18,6 +20,7 @@ class _Formatter(logging.Formatter):
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    atexit.register(gc.freeze)  # or Python spends half a second on Numba's objects as it ends
     log, handler = logging.getLogger("lsplm_spark"), logging.StreamHandler()
     handler.setFormatter(_Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     log.setLevel(logging.INFO)

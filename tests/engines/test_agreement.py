@@ -150,7 +150,8 @@ def test_data_where_trains_the_model_of_the_rows_that_it_selects(lsplm, spark, t
         )
         found.append(lsplm("train", config, "--json", f"--engine={engine}").json)
     assert found[0]["left_out"] == {"where": (rows["ad"] <= 1).sum()}
-    assert found[0]["validation"] == pytest.approx(found[1]["validation"], rel=1e-4)
+    for figure in ("rows", "logloss", "auc"):
+        assert found[0]["validation"][figure] == pytest.approx(found[1]["validation"][figure], rel=1e-4)
 
 
 def with_extra(values):

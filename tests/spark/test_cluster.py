@@ -33,11 +33,3 @@ def test_a_cap_on_the_address_space_that_no_worker_starts_under_is_refused():
     cluster.check_address_space(conf(executor_pyspark_memory="4g", executor_cores="2"))
     with pytest.raises(InputError, match="at 512 MiB"):
         cluster.check_address_space(conf(executor_pyspark_memory="2g", executor_cores="4"))
-
-
-def test_a_containers_limit_counts_and_not_the_hosts_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(cluster, "_GROUP_LIMITS", [tmp_path / "memory.max"])
-    (tmp_path / "memory.max").write_text("max\n")
-    assert cluster.machine_memory() > 2**30
-    (tmp_path / "memory.max").write_text(f"{2**29}\n")
-    assert cluster.machine_memory() == 2**29

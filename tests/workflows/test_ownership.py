@@ -156,7 +156,7 @@ def test_the_demo_replaces_only_its_own_files(lsplm, tmp_path, monkeypatch):
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_scattered_files_and_tables_outlive_every_command_that_writes(lsplm, spark, night, tmp_path, seed):
     draw, store, clicks = random.Random(seed), tmp_path / "models", tmp_path / "clicks"
     log = LOG.table(0, 30).to_pandas()

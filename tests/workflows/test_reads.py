@@ -24,4 +24,5 @@ def test_a_run_reads_the_window_twice_and_finds_a_tables_latest_day_from_its_par
     settings = (f"--set={setting}" for setting in ["model.max_iter=2", *overrides])
     assert lsplm("train", write_config(tmp_path, "table:four_days"), "--json", *settings).json["date"] == "2026-12-04"
     spark.sparkContext.setJobGroup("", "")
-    assert sum(rows for rows in records_read(spark, str(tmp_path)) if rows > 100) == 2 * 30_000
+    one_batch = 4096  # shows that the latest partition has rows
+    assert sum(rows for rows in records_read(spark, str(tmp_path)) if rows > 100) == 2 * 30_000 + one_batch

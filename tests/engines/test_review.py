@@ -10,32 +10,41 @@ import pytest
 from pyspark.sql import functions as F
 
 from lsplm_spark import LSPLMClassifier, Scorer
-from lsplm_spark.ml.classifier import prepare_dataset
-from lsplm_spark.ml.params import settings_of
+from lsplm_spark.config.data import Reading
+from lsplm_spark.core.settings import Settings
+from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.model.seen import Seen
-from lsplm_spark.pipeline.optimise.training import optimise
-from lsplm_spark.pipeline.prepare import feature_selection as selection
+from lsplm_spark.pipeline.estimator import Roles, rows_to_fit
+from lsplm_spark.pipeline.optimise.training import needs_of, optimise
+from lsplm_spark.pipeline.prepare import feature_selection
+from lsplm_spark.pipeline.prepare.training_set import prepare
+from lsplm_spark.pipeline.read.sources import read_source
+from lsplm_spark.synthetic import COMMON, OWN
 from lsplm_spark.workflows.parts.checkpoint import Checkpoints
-from tests.logs import COLUMNS, write_config
+from tests.logs import write_config
 
 
 @pytest.fixture
 def shrink(monkeypatch):
     def apply():
-        monkeypatch.setattr(selection, "MOST_ON_THE_DRIVER", 100)
-        monkeypatch.setattr(selection, "FREQUENT", 20)
+        monkeypatch.setattr(feature_selection, "MOST_ON_THE_DRIVER", 100)
+        monkeypatch.setattr(feature_selection, "FREQUENT", 20)
 
     return apply
 
 
-def test_the_optimum_is_the_same_with_and_without_the_review_on_the_executors(spark, days, shrink):
+@pytest.mark.parametrize(
+    "engine", ["local", pytest.param("spark", marks=[pytest.mark.spark, pytest.mark.slow])], indirect=True
+)
+def test_the_optimum_is_the_same_with_and_without_the_review_in_the_tasks(engine, days, shrink):
     """One region, so that there is one optimum."""
-    stage = LSPLMClassifier(**COLUMNS, numRegions=1, l1=2, l21=1, l2=1, tol=2e-4)
-    frame, fits = spark.read.parquet(str(days / "dt=2026-12-01")), []
+    settings, spec = Settings(regions=1, l1=2, l21=1, l2=1, tolerance=2e-4), FeatureSpec(common=COMMON, own=OWN)
+    table, fits = read_source(engine, str(days / "dt=2026-12-01"), Reading()).table, []
+    rows = rows_to_fit(table, None, Roles("clicked", None, "page_view_id"), spec, settings)
     for _ in range(2):
-        with prepare_dataset(stage, frame) as data:
+        with prepare(rows, needs_of(rows, settings)) as data:
             first = len(data.selection.vocabulary.ids)
-            fits.append(optimise(data, settings_of(stage)))
+            fits.append(optimise(data, settings))
         shrink()
     whole, partial = (dict(zip(fit.model.names.to_pylist(), fit.model.weights[:, 1], strict=True)) for fit in fits)
     assert first < 60 < len(partial) < len(data.selection.vocabulary.ids) < data.selection.size
