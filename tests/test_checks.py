@@ -13,8 +13,8 @@ from lsplm_spark.metrics.performance import Ordering, Performance
 from lsplm_spark.model.days import ColumnDay, Day
 from lsplm_spark.model.record import Validation
 from lsplm_spark.workflows.checks import candidate as rules
+from lsplm_spark.workflows.checks.newest_rows import Expectation, doubts
 from lsplm_spark.workflows.checks.window import Fault, unusual_days
-from lsplm_spark.workflows.checks.witness import Expectation, doubts
 
 LIMITS = Promotion()
 TAB = ColumnDay(missing=0.0, commonest=0.75, signal=0.5, noise=0.004, certain=0.0)

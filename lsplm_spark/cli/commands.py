@@ -50,13 +50,13 @@ def run_init(arguments: Namespace) -> int:
 def run_train(arguments: Namespace) -> int:
     from lsplm_spark.cli.engine import choose_engine
     from lsplm_spark.config.file import load_config
-    from lsplm_spark.workflows import check, train, tune
+    from lsplm_spark.workflows import dry_run, train, tune
 
     config = load_config(arguments.conf, arguments.set)
     job = replace(_job_of(config.data), stores=[config.output.models], spark=config.spark, is_training=True)
     engine = choose_engine(arguments.engine, job)
     if arguments.check:
-        checked = check.check(engine, config, arguments.date)
+        checked = dry_run.check(engine, config, arguments.date)
         print(json.dumps(asdict(checked)) if arguments.json else checked.describe())
         return DONE
     result = (tune.tune if arguments.command == "tune" else train.train)(engine, config, arguments.date)

@@ -19,7 +19,7 @@ from lsplm_spark.workflows.parts.remembered import without_secrets
 
 log = logging.getLogger(__name__)
 
-_OF_A_CLUSTER = "HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_CONF_DIR", "SPARK_REMOTE", "PYSPARK_SUBMIT_ARGS"
+_OF_A_CLUSTER = "HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_CONF_DIR", "PYSPARK_SUBMIT_ARGS"
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,12 @@ class Reading(Section):
     skip_malformed: bool = False
     _lists: frozenset[str] = PrivateAttr(frozenset())
 
+    @model_validator(mode="after")
+    def _has_one_quote(self) -> Self:
+        if len(self.reader_options.get("quote", "")) > 1:
+            raise ValueError('options.quote has several characters. Give one, or "" for none.')
+        return self
+
     def with_lists(self, names: Iterable[str]) -> Self:
         """For data in which these columns hold lists, so that 1,7 is no number there."""
         reading = self.model_copy()

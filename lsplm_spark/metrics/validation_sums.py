@@ -1,4 +1,4 @@
-"""What scoring a batch of labelled rows shows. ValidationSums of batches add up to that of all rows."""
+"""What scoring a batch of labelled rows shows. The sums of batches add up to those of all rows."""
 
 from dataclasses import dataclass, field
 

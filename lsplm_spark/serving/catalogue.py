@@ -14,8 +14,8 @@ from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.encoder import Encoder, match_names
 from lsplm_spark.features.values.casts import is_null
 from lsplm_spark.features.values.records import arrays_of, names_in, sliceable, some_rows
+from lsplm_spark.serving.encoded_items import Places, Shelf, inputs_among
 from lsplm_spark.serving.keys import as_type, checked_ids, id_of_key, ids_of_keys, key_column, widest
-from lsplm_spark.serving.shelf import Places, Shelf, inputs_among
 from lsplm_spark.serving.sides import Sides
 from lsplm_spark.serving.version import Version, newest_answer
 

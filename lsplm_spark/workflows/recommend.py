@@ -13,10 +13,11 @@ from lsplm_spark.location import Location
 from lsplm_spark.metrics.score_check import CATALOGUE, judge_columns
 from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.pipeline.read.coverage import require_coverage
+from lsplm_spark.pipeline.read.columns import narrowed
 from lsplm_spark.pipeline.read.days import rows_of
 from lsplm_spark.pipeline.read.sources import Source, open_source, read_source
 from lsplm_spark.pipeline.score import recommending
+from lsplm_spark.pipeline.score.coverage import require_coverage
 from lsplm_spark.pipeline.score.monitor import count_values
 from lsplm_spark.pipeline.write.overlap import refuse_overlap, refuse_reading
 from lsplm_spark.pipeline.write.staging import check_target, staged
@@ -43,7 +44,9 @@ def recommend(engine: Engine, request: Request, choice: Choice, output: Output) 
     check_target(engine, output.address, day)
     if data.is_headless and not {"columns", "options"} & set(request.data or {}):  # that was the log's layout
         data = data.model_copy(update={"columns": [], "options": {}})
-    users, items = (_read(engine, address, data, day, output) for address in (request.input, choice.items))
+    named = [*(column.name for column in model.encoder.inputs), choice.key, choice.exclude]
+    users = _read(engine, request.input, data, day, output, None if choice.keep is None else named + choice.keep)
+    items = _read(engine, choice.items, data, day, output, named)
     dated, keep = users.table, choice.keep
     if day:
         dated = dated if spelt(day.column, dated.schema.names) else _with_day(dated, day)
@@ -54,13 +57,17 @@ def recommend(engine: Engine, request: Request, choice: Choice, output: Output) 
         return deliver([part], output, folder.name, verdict, users.left_out + items.left_out)
 
 
-def _read(engine: Engine, address: str, data: Data, day: DayRange | None, output: Output) -> Source:
-    """A table without the date column holds for every day."""
+def _read(
+    engine: Engine, address: str, data: Data, day: DayRange | None, output: Output, wanted: list[str | None] | None
+) -> Source:
+    """A table without the date column holds for every day. With a day, only the `wanted` columns are read, or all."""
     source = open_source(engine, address, data, None)
     if day and spelt(day.column, source.table.schema.names):
         log.info("Reading the rows of %s with %s = %s.", address, day.column, day.last)
         source = read_source(engine, address, data, day)
     refuse_reading(source.table, output.address)
+    if day and wanted and (narrow := narrowed(source.table, [*wanted, day.column])).schema:
+        source = replace(source, table=narrow)
     source = replace(source, table=rows_of(source.table, source.window))
     if source.left_out.to_json():
         require_coverage(source, source.table.count(), data)

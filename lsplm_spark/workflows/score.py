@@ -15,8 +15,8 @@ from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.record import RunRecord
 from lsplm_spark.pipeline.read.columns import with_fields
-from lsplm_spark.pipeline.read.coverage import require_coverage
 from lsplm_spark.pipeline.read.sources import Source, read_source
+from lsplm_spark.pipeline.score.coverage import require_coverage
 from lsplm_spark.pipeline.score.monitor import Monitor
 from lsplm_spark.pipeline.score.scoring import Outputs, with_scores
 from lsplm_spark.pipeline.write.overlap import refuse_overlap, refuse_reading

@@ -72,6 +72,36 @@ def test_equal_rows_are_held_out_like_so_many_trials_in_whichever_order_and_form
     assert 0.6 < deviations.std() < 1.4
 
 
+@pytest.mark.parametrize("share", [0.5, 1.0])
+def test_rows_whose_session_is_null_are_not_held_out_by_their_label(tmp_path, share):
+    rows = visits()
+    rows.loc[: share * len(rows), "page"] = None
+    rows.assign(ad=rows["ad"] * 100 + rows.index % 50).to_parquet(tmp_path / "log.parquet")
+    data = Data(train=str(tmp_path / "log.parquet"), label="y", session="page", holdout=0.4)
+    parts = pd.DataFrame(dealt(LocalEngine(), data).elements()).fillna("")
+    held = (parts[0] == PROMOTION).groupby([parts[2], parts[3], parts[4]]).mean().unstack().dropna()
+    # The shares of each row's clicks and of its other impressions that are held out.
+    assert (held[True] - held[False]).abs().gt(0.7).mean() < 0.05
+
+
+def test_a_session_zone_that_only_java_knows_gives_the_day_and_changes_no_draw(spark, on_spark, tmp_path):
+    moments = pd.date_range("2026-12-01 10:00", "2026-12-02 15:00", periods=500, tz="UTC").floor("s")
+    pd.DataFrame({"at": moments, "y": np.arange(500) % 2}).to_parquet(source := tmp_path / "log.parquet")
+
+    def read(engine, **keys):
+        data = Data(train=str(source), label="y", **keys)
+        with read_window(engine, data, FeatureSpec(own=["at"]), None, Precedent(), True) as split:
+            (stream,) = split.rows.streams
+            return split.volumes, set(pa.Table.from_batches(stream.table.collect(stream.interpret))[DRAW].to_pylist())
+
+    spark.conf.set("spark.sql.session.timeZone", "GMT+8")
+    try:
+        assert read(on_spark) == read(LocalEngine())
+        assert read(on_spark, date="at", window_days=2)[0]["2026-12-01"].rows == (moments < "2026-12-01 16:00Z").sum()
+    finally:
+        spark.conf.set("spark.sql.session.timeZone", "UTC")
+
+
 def test_one_model_gives_the_same_scores_figures_and_lists(lsplm, spark, first_night, days, tmp_path):
     source, found = ("--model", first_night, "--input", days, "--date", "2026-12-03..2026-12-04"), []
     log = LOG.table(2, 30).to_pandas()
@@ -101,7 +131,7 @@ def test_one_model_gives_the_same_scores_figures_and_lists(lsplm, spark, first_n
 def test_kept_columns_are_written_alike(lsplm, spark, first_night, tmp_path):
     moment = datetime(2026, 12, 2, 10, 0, 0, 120000)
     kept = {
-        "note": ['a, "b"\nc', None],
+        "note": ['a, "b"\nc', "d\re"],
         "flag": [True, None],
         "count": [2**60, None],
         "share": [7.0, 0.25],
@@ -117,7 +147,7 @@ def test_kept_columns_are_written_alike(lsplm, spark, first_night, tmp_path):
     command = "score", "--model", first_night, "--input", tmp_path / "in.parquet", "--keep", ",".join(kept)
     for engine in ENGINES:
         assert lsplm(*command, "--output", tmp_path / f"{engine[9:]}.csv", engine).code == 0
-    assert (tmp_path / "local.csv").read_text() == (tmp_path / "spark.csv").read_text()
+    assert (tmp_path / "local.csv").read_bytes() == (tmp_path / "spark.csv").read_bytes()
     assert lsplm(*command, "--output", tmp_path / "local", ENGINES[0]).code == 0
     assert pq.read_table(tmp_path / "local").select(list(kept)).to_pylist() == pa.table(kept).to_pylist()
     assert spark.read.parquet(str(tmp_path / "local")).count() == 2

@@ -2,6 +2,7 @@
 
 import gzip
 from datetime import date, datetime, time
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,6 +13,7 @@ from lsplm_spark.config.data import Data, Reading
 from lsplm_spark.config.labels import Classes
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.files.header import Header
+from lsplm_spark.engines.local.engine import LocalEngine
 from lsplm_spark.engines.spark.failures import readable_failures
 from lsplm_spark.features.summaries.survey import Numbers
 from lsplm_spark.features.working_columns import LABEL
@@ -177,7 +179,13 @@ def test_a_folder_with_a_transaction_log_is_neither_read_nor_written_as_plain_fi
 
 def test_days_in_words_and_with_zones_and_none_that_is_in_doubt():
     first = ["1 Dec 2026", "01-DEC-2026", "December 1, 2026", "Tue, 1st December 2026", "1.12.2026", "2026/12/1"]
-    first += ["2026-12-01 23:59:59", "2026-11-30T23:30:00-05:00", "2026120123", "20261201.0"]
+    first += [
+        "2026-12-01 23:59:59",
+        "2026-11-30T23:30:00-05:00",
+        "2026-12-02 1:00:00 +08:00",
+        "2026120123",
+        "20261201.0",
+    ]
     assert days_of(pa.array([*first, "12/01/2026"]), "UTC").to_pylist() == ["2026-12-01"] * len(first) + ["12/01/2026"]
     late = "2026-11-30T20:00:00Z"
     for values in (pa.array([late]), pa.array([late]).cast(pa.timestamp("us", "UTC"))):
@@ -287,3 +295,46 @@ def test_a_point_that_may_mark_thousands_is_refused_where_it_is_read(engine, tmp
     assert len(rows_in(table, "id")) == 2
     with pytest.raises(InputError, match="which mark is decimal"), readable_failures():
         rows_in(table)
+
+
+@pytest.mark.parametrize("kinds", [(pa.decimal128(20, 0), pa.decimal128(38, 0)), (pa.int64(), pa.uint64())])
+def test_long_ids_stay_exact_where_their_type_differs_between_files(engine, tmp_path, kinds):
+    ids = [2**62 + 1, 2**63 + 5]
+    for value, kind in zip(ids, kinds, strict=True):
+        pq.write_table(pa.table({"id": pa.array([Decimal(value)]).cast(kind)}), tmp_path / f"{value}.parquet")
+    assert sorted(row["id"] for row in rows_in(read_source(engine, str(tmp_path), Reading()).table)) == ids
+
+
+@pytest.mark.parametrize(("pattern", "expected"), [("*", "abc"), ("{a,c}.parquet", "ac"), ("[^a].parquet", "bc")])
+def test_a_pattern_reads_the_files_that_it_matches(engine, tmp_path, pattern, expected):
+    (tmp_path / "_SUCCESS").touch()
+    for name in "abc":
+        pq.write_table(pa.table({"id": [name]}), tmp_path / f"{name}.parquet")
+    rows = rows_in(read_source(engine, f"{tmp_path}/{pattern}", Reading()).table)
+    assert sorted(row["id"] for row in rows) == list(expected)
+
+
+def test_a_subfolder_that_is_not_read_is_named(tmp_path, caplog):
+    (tmp_path / "late").mkdir()
+    for name in ("a.csv", "late/b.csv"):
+        (tmp_path / name).write_text("id,y\n7,1")
+    assert len(rows_in(read_source(LocalEngine(), str(tmp_path), Reading()).table)) == 1
+    assert f"Not reading the folder {tmp_path}/late" in caplog.text
+
+
+def test_folders_give_their_columns_the_same_types(engine, tmp_path):
+    for folder in ("hour=07/d=0000-00-00/dt=2026-12-01", "hour=23/d=2026-12-01/dt=2026-12-01"):
+        (tmp_path / folder).mkdir(parents=True)
+        pq.write_table(pa.table({"id": [1]}), tmp_path / folder / "a.parquet")
+    rows = rows_in(read_source(engine, str(tmp_path), Reading()).table, "hour", "d", "dt")
+    assert min(tuple(row.values()) for row in rows) == (7, "0000-00-00", date(2026, 12, 1))
+
+
+def test_no_row_is_lost_for_its_first_byte_or_its_length(engine, tmp_path):
+    lines = ["u,y", *["a,1"] * 50, "\0b,0", f"u7,{'x' * 200_000}"]
+    assert len(rows_in(read(engine, tmp_path / "a.csv", "\n".join(lines)))) == 52
+
+
+def test_a_header_whose_names_are_replaced_still_shows_the_separator(engine, tmp_path):
+    table = read(engine, tmp_path / "a.csv", "Ad;Clicked\nb;1", columns=["a", "y"], options={"header": True})
+    assert rows_in(table) == [{"a": "b", "y": "1"}]

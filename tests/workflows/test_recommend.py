@@ -83,3 +83,27 @@ def test_exclusions_count_in_any_type_and_a_missing_history_excludes_nothing(spa
     for history, left in histories.items():
         users = frame.select("user", "liked", "context", "at", "slot", F.expr(history).alias("bought"))
         assert sorted(row.key for row in model.recommend(users, items, "key", 3, exclude="bought").collect()) == left
+
+
+def test_with_a_day_a_column_that_nobody_needs_is_not_read(lsplm, first_night, tmp_path):
+    log, users = LOG.table(2, 30).to_pandas().assign(dt="2026-12-03"), tmp_path / "users"
+    users.mkdir()
+    for place, junk in enumerate(["text", [1]]):
+        log[["dt", *synthetic.COMMON]][10 * place : 10 * place + 1].assign(junk=[junk]).to_parquet(
+            users / f"{place}.parquet"
+        )
+    log[synthetic.OWN].drop_duplicates("item_id").to_parquet(tmp_path / "items.parquet")
+    command = "recommend", "--model", first_night, "--users", users, "--items", tmp_path / "items.parquet", "--top", 2
+    outcome = lsplm(
+        *command,
+        "--key",
+        "item_id",
+        "--keep",
+        "user_id",
+        "--date",
+        "2026-12-03",
+        "--output",
+        tmp_path / "best",
+        "--json",
+    )
+    assert outcome.json["rows"] == 4

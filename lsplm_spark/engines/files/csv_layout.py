@@ -31,11 +31,9 @@ class CsvLayout:
         if reading.is_headless:
             texts = (first_lines(first_bytes, file, options) for file in files)
             return _without_header(source, next(filter(str.strip, texts), ""), options)
-        if reading.columns:
-            return cls(named_separator(options) or ",", reading.columns)
         headers = _read_headers(source, files, options, first_bytes)
         rows = {tuple(filter(None, row)) for header in headers for row in (*header.titles, header.cells)}
-        return cls(headers[0].separator, headers[0].names, frozenset(rows - {()}))
+        return cls(headers[0].separator, reading.columns or headers[0].names, frozenset(rows - {()}))
 
 
 def _without_header(source: Files, text: str, options: dict[str, str]) -> CsvLayout:

@@ -22,12 +22,15 @@ def no_rows(source: str) -> InputError:
 
 
 def not_readable(source: str, format: str, cause: str) -> InputError:
-    return InputError(f"{source} cannot be read as {format}: {cause} Mend or remove that file, or set data.format.")
+    remedy = "Mend or remove that file, or set data.format."
+    return InputError(f"{source} cannot be read as {format}: {cause.rstrip('.')}. {remedy}")
 
 
 def not_text(file: str, encoding: str) -> InputError:
-    remedy = "Save it as UTF-8, or set data.options.encoding, as to UTF-16 or cp1252."
-    return InputError(f"{path_of(file)} is not {encoding.upper()} text. {remedy}")
+    return InputError(
+        f"{path_of(file)} is not {encoding.upper()} text. Save it as UTF-8, or set data.options.encoding, as to UTF-16 "
+        "or cp1252. If it is packed, its name must end in .gz or .bz2."
+    )
 
 
 def unclosed_quote(file: str, line: str) -> InputError:

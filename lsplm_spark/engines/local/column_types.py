@@ -43,6 +43,8 @@ def common_type(name: str, types: Mapping[str, pa.DataType], values: Mapping[str
     if all(map(pa.types.is_list, kinds)):
         elements = {file: partial(_elements, each) for file, each in values.items()}
         return pa.list_(common_type(name, {file: kind.value_type for file, kind in types.items()}, elements))
+    if all(map(_is_whole_type, kinds)) and not all(pa.types.is_integer(kind) and kind != pa.uint64() for kind in kinds):
+        return pa.decimal128(38, 0)
     others = [file for file, kind in types.items() if not pa.types.is_integer(kind)]
     if len(others) < len(types) and all(_are_whole(each) for file in others for each in values[file]()):
         return pa.int64()
@@ -74,6 +76,10 @@ def as_type(values: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def _elements(lists: Values) -> Iterator[pa.Array]:
     return (each.flatten() for each in lists())
+
+
+def _is_whole_type(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0)
 
 
 def _is_numeric(kind: pa.DataType) -> bool:

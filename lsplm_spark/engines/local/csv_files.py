@@ -13,7 +13,6 @@ from lsplm_spark.engines.files.encodings import first_lines
 from lsplm_spark.engines.interface import Files
 from lsplm_spark.engines.local.csv_lines import CsvFile
 from lsplm_spark.engines.local.fragments import Columns, Fragment
-from lsplm_spark.engines.local.partitions import cores, in_parallel
 from lsplm_spark.engines.local.scratch import Stored, store
 
 
@@ -27,8 +26,7 @@ class CsvRows:
 def read_csv(source: Files, paths: list[str]) -> CsvRows:
     reading, layout = source.reading, CsvLayout.of(source, paths, _first_bytes)
     files = [CsvFile(path, layout, reading) for path in paths]
-    share = -(-len(files) // cores())
-    stored = in_parallel(_store, (files[first : first + share] for first in range(0, len(files), share)))
+    stored = store([partial(_batches_of, file) for file in files])
     fragments = [Fragment.of(partial(_load, batch), rows, [path]) for part in stored for (path, rows), batch in part]
     if malformed := sum(file.malformed for file in files):
         first = next(file for file in files if file.malformed)
@@ -47,11 +45,11 @@ def _first_bytes(path: str, count: int) -> bytes:
         with pa.input_stream(path) as stream:
             return stream.read(count)
     except OSError as error:
-        raise faults.not_readable(path, "csv", f"{error}.") from None
+        raise faults.not_readable(path, "csv", str(error)) from None
 
 
-def _store(files: list[CsvFile]) -> list[tuple[tuple[str, int], Stored]]:
-    return store(((file.path, len(batch)), batch) for file in files for batch in file.batches())
+def _batches_of(file: CsvFile) -> Iterator[tuple[tuple[str, int], pa.RecordBatch]]:
+    return (((file.path, len(batch)), batch) for batch in file.batches())
 
 
 def _load(batch: Stored) -> list[pa.RecordBatch]:

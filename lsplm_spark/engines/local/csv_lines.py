@@ -21,6 +21,7 @@ from lsplm_spark.engines.local.fragments import BATCH_ROWS
 OPTIONS = {"sep", "delimiter", "header", "quote", "comment", "encoding", "charset", "nullvalue", "multiline"}
 _STAND_IN = "\x1f"  # Arrow takes no separator of several characters
 _BLANK = ' \t\r\n,;|"'
+_LONGEST_FIELD = 2**17 - 1
 _MOST_LINES = 10_000  # of one record
 
 
@@ -42,7 +43,7 @@ class CsvFile:
         except UnicodeError:
             raise faults.not_text(self.path, encoding) from None
         except (OSError, pa.ArrowException) as error:
-            raise faults.not_readable(self.path, "csv", f"{error}.") from None
+            raise faults.not_readable(self.path, "csv", str(error)) from None
 
     @cached_property
     def _options(self) -> dict[str, str]:
@@ -104,18 +105,17 @@ class CsvFile:
         headings, blank = self.layout.headings, _BLANK + self.layout.separator
         starts = tuple(heading[0].partition('"')[0].lstrip(blank) for heading in headings)
         filled = (record for record in records if record.strip(blank) and not self._is_comment(record))
-        if not (headings or self.reading.is_headless):  # a header whose names are replaced
-            next(filled, None)
         for record in filled:
             if not (record.lstrip(blank).startswith(starts) and tuple(filter(None, self._cells(record))) in headings):
                 yield record
 
     def _is_comment(self, line: str) -> bool:
-        return line.startswith(self._options.get("comment") or "\0")
+        return line.startswith(self._options.get("comment") or ())
 
     def _cells(self, record: str) -> list[str]:
+        """Of as much of it as Python's reader takes, which is more than any header has."""
         quoting: Any = csv.QUOTE_MINIMAL if self._quote else csv.QUOTE_NONE
-        text = record.replace(self.layout.separator, _STAND_IN)
+        text = record[:_LONGEST_FIELD].replace(self.layout.separator, _STAND_IN)
         reader = csv.reader(
             [text], delimiter=_STAND_IN, quotechar=self._quote or None, quoting=quoting, skipinitialspace=True
         )

@@ -18,8 +18,8 @@ from lsplm_spark.engines.local.csv_files import read_csv
 from lsplm_spark.engines.local.fragments import BATCH_ROWS, Fragment
 from lsplm_spark.engines.local.listing import Listing, local_path
 from lsplm_spark.engines.local.parquet_files import read_parquet
-from lsplm_spark.engines.local.partitions import cores
 from lsplm_spark.engines.local.table import LocalTable
+from lsplm_spark.engines.local.threads import cores
 from lsplm_spark.errors import InputError
 from lsplm_spark.location import LocalLocation
 
@@ -75,7 +75,8 @@ def is_local_path(address: str) -> bool:
 
 def unknown_options(reading: Reading) -> list[str]:
     """Those of the reader's options that only Spark has."""
-    return [key for key in reading.options if key.lower() not in _OPTIONS]
+    unknown = [key for key in reading.options if key.lower() not in _OPTIONS]
+    return unknown + ["quote"] * (not reading.reader_options.get("quote", "").isascii())
 
 
 @dataclass(frozen=True)

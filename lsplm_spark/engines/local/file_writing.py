@@ -8,6 +8,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from uuid import uuid4
 
@@ -31,7 +32,9 @@ def write_files(schema: pa.Schema, batches: LocalPartitions, folder: str, format
         batches.map(lambda place, own: _write_parquet(schema, own, path(place))).collect()
         return
     with (gzip.open if packed else open)(path(0), "wt", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter="\t" if format == "tsv" else ",", lineterminator="\n")
+        # Python quotes a field for a carriage return only if its lines end in one.
+        lines = SimpleNamespace(write=lambda line: file.write(line.removesuffix("\r\n") + "\n"))
+        writer = csv.writer(lines, delimiter="\t" if format == "tsv" else ",", lineterminator="\r\n")
         writer.writerow(schema.names)
         for task in batches.tasks:
             for batch in task():
@@ -40,7 +43,7 @@ def write_files(schema: pa.Schema, batches: LocalPartitions, folder: str, format
 
 def _write_parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch], file: Path) -> Iterator[None]:
     pending = []
-    with pq.ParquetWriter(file, schema, store_schema=False) as writer:
+    with pq.ParquetWriter(file, schema) as writer:
         for batch in batches:
             pending.append(batch)
             if len(pending) == _GROUP_BATCHES:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 BATCH_ROWS = 10_000  # as on Spark
 FRAGMENT_ROWS = 50_000
-_MOST_PARTITIONS = 64  # each keeps a scratch file open
+_MOST_PARTITIONS = 64  # each sends the driver its summaries
 
 Columns = list[pa.Array]  # of one batch
 Reader = Callable[[Sequence[int]], Iterable[Columns]]  # of the columns at some places; for none, one of nulls

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,8 +17,12 @@ from lsplm_spark.engines.interface import Files
 from lsplm_spark.engines.local.fragments import Columns, Fragment
 from lsplm_spark.location import LocalLocation
 
-_SPELLINGS = {pa.int32(): r"-?\d{1,9}", pa.int64(): r"-?\d{1,18}", pa.date32(): r"\d{4}-\d\d-\d\d"}
-_SPELLINGS[pa.float64()] = r"-?\d{1,15}(\.\d+)?"
+_SPELLINGS = {
+    pa.int32(): r"-?\d+",
+    pa.int64(): r"-?\d+",
+    pa.date32(): r"\d{4}-\d\d-\d\d",
+    pa.float64(): r"-?\d{1,15}(\.\d+)?",
+}
 
 
 @dataclass(frozen=True)
@@ -26,12 +31,13 @@ class Listing:
 
     @classmethod
     def of(cls, source: Files) -> "Listing":
-        found = {}
+        found, names = {}, dict[str, str]()  # a column keeps the letter case that it first has
         for path in map(local_path, source.paths):
-            for root in map(Path, [path] if Path(path).exists() else sorted(glob.glob(path))):
+            for root in map(Path, [path] if Path(path).exists() else _matches(path)):
                 for file in _files_in(root):
                     folders = file.parent.relative_to(source.base or root) if root.is_dir() else ""
-                    found[str(file)] = partition_values_in(str(folders))
+                    values = partition_values_in(str(folders)).items()
+                    found[str(file)] = {names.setdefault(name.lower(), name): value for name, value in values}
         if not found:
             raise no_rows(source.address)
         return cls(found)
@@ -64,12 +70,23 @@ class Listing:
 
     def _type_of(self, name: str) -> pa.DataType:
         texts = {text for values in self.partition_values.values() if (text := values.get(name))}
-        fitting = (kind for kind, pattern in _SPELLINGS.items() if all(re.fullmatch(pattern, text) for text in texts))
-        return next(fitting, pa.string())
+        for kind, pattern in _SPELLINGS.items():
+            if all(re.fullmatch(pattern, text) for text in texts):
+                with suppress(pa.ArrowInvalid):  # too large a number, or an impossible date
+                    return pa.array(texts, pa.string()).cast(kind).type
+        return pa.string()
 
 
 def local_path(address: str) -> str:
     return os.path.abspath(re.sub(r"^file:(//)?(?=/)", "", address))
+
+
+def _matches(pattern: str) -> list[str]:
+    """As Hadoop reads a pattern, which may have `{a,b}` and `[^a]` too."""
+    if choice := re.search(r"\{([^{}]*)\}", pattern):
+        before, after = pattern[: choice.start()], pattern[choice.end() :]
+        return sorted({path for each in choice[1].split(",") for path in _matches(before + each + after)})
+    return sorted(path for path in glob.glob(pattern.replace("[^", "[!")) if not Path(path).name.startswith("_"))
 
 
 def _files_in(path: Path) -> Iterator[Path]:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from lsplm_spark.engines.files.faults import not_readable
 from lsplm_spark.engines.local.column_types import as_type, common_type, in_usual_type
 from lsplm_spark.engines.local.fragments import BATCH_ROWS, Columns, Fragment
-from lsplm_spark.engines.local.partitions import in_parallel
+from lsplm_spark.engines.local.threads import in_parallel
 from lsplm_spark.errors import InputError, first_line
 
 _READ_BYTES = 2**20  # of a column at a time, however large its row group

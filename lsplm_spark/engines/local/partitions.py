@@ -1,28 +1,16 @@
 """Python objects in partitions that threads compute. Each method is described in `engines/interface.py`."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 from lsplm_spark.engines.interface import Parcel
 from lsplm_spark.engines.local.scratch import Stored, store
+from lsplm_spark.engines.local.threads import in_parallel
 
-Result = TypeVar("Result")
 Task = Callable[[], Iterable[Any]]  # gives one partition's objects
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def in_parallel(function: Callable[[Any], Result], inputs: Iterable[Any]) -> list[Result]:
-    """Arrow and the compiled functions let go of Python's lock, so threads use all cores."""
-    with ThreadPoolExecutor(cores()) as pool:
-        return list(pool.map(function, inputs))
 
 
 @dataclass(frozen=True)
@@ -44,11 +32,11 @@ class LocalPartitions:
         return LocalPartitions([partial(run, place) for place in range(self.count)])
 
     def shuffled(self, count: int, cleanup: ExitStack | None = None) -> "LocalPartitions":
-        sources = in_parallel(lambda task: store(task()), self.tasks)
+        sources = store(self.tasks)
         return _by_target((pair for pairs in sources for pair in pairs), count)
 
     def kept(self, cleanup: ExitStack | None = None, hot: bool = False) -> "LocalPartitions":
-        stored = in_parallel(lambda task: [each for _, each in store(enumerate(task()))], self.tasks)
+        stored = [[each for _, each in pairs] for pairs in store(self.map(lambda _, own: enumerate(own)).tasks)]
         if not hot:
             return LocalPartitions.of(stored)
         return LocalPartitions([[each.load() for each in partition].copy for partition in stored])
@@ -84,10 +72,10 @@ class LocalParcels:
 
     @cached_property
     def _stored(self) -> list[list[tuple[tuple[int, int], Stored]]]:
-        def run(place: int) -> list[tuple[tuple[int, int], Stored]]:
-            return store(((kind, target), content) for kind, target, content in self.tasks[place](place))
+        def run(place: int) -> Iterable[tuple[tuple[int, int], Any]]:
+            return (((kind, target), content) for kind, target, content in self.tasks[place](place))
 
-        return in_parallel(run, range(len(self.tasks)))
+        return store([partial(run, place) for place in range(len(self.tasks))])
 
 
 def _by_target(pairs: Iterable[tuple[int, Stored]], count: int) -> LocalPartitions:

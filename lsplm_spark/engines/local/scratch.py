@@ -3,9 +3,13 @@
 import mmap
 import pickle
 import tempfile
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import IO, Any
+
+from lsplm_spark.engines.local.threads import in_parallel
 
 _ALIGNMENT = 64  # bytes, as Arrow and vector registers like it
 
@@ -21,22 +25,26 @@ class Stored:
         return pickle.loads(pickled, buffers=arrays)
 
 
-def store(objects: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Stored]]:
-    """Write the second of each pair. The file has no name, so it is gone with its last reader, even after a kill."""
-    written = []
+def store(tasks: Sequence[Callable[[], Iterable[tuple[Any, Any]]]]) -> list[list[tuple[Any, Stored]]]:
+    """Run the tasks, and write the second of each pair that they give.
+
+    All go into one file. It has no name, so it is gone with its last reader, even after a kill.
+    """
     with tempfile.TemporaryFile(prefix="lsplm-") as file:
-        for key, content in objects:
-            arrays: list[pickle.PickleBuffer] = []
-            pickled = pickle.dumps(content, protocol=5, buffer_callback=arrays.append)
-            spans = []
-            for part in (memoryview(pickled), *(array.raw() for array in arrays)):
-                file.write(bytes(-file.tell() % _ALIGNMENT))
-                start = file.tell()
-                spans.append(slice(start, start + file.write(part)))
-            written.append((key, spans))
-        if not written:
-            return []
+        append = partial(_append, file, threading.Lock())
+        written = in_parallel(lambda task: [(key, append(content)) for key, content in task()], tasks)
         file.flush()
         # Numba would compile its functions once more for arrays that are not writable.
-        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_WRITE))
-    return [(key, Stored(mapped, spans)) for key, spans in written]
+        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_WRITE) if file.tell() else b"")
+    return [[(key, Stored(mapped, spans)) for key, spans in pairs] for pairs in written]
+
+
+def _append(file: IO[bytes], lock: threading.Lock, content: Any) -> list[slice]:
+    arrays: list[pickle.PickleBuffer] = []
+    pickled, spans = pickle.dumps(content, protocol=5, buffer_callback=arrays.append), []
+    with lock:
+        for part in (memoryview(pickled), *(array.raw() for array in arrays)):
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            start = file.tell()
+            spans.append(slice(start, start + file.write(part)))
+    return spans

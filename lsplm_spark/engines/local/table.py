@@ -15,7 +15,8 @@ from lsplm_spark.engines.interface import Batches, Engine, Parcel, Pruning
 from lsplm_spark.engines.local import file_writing
 from lsplm_spark.engines.local.fragments import FRAGMENT_ROWS, Columns, Fragment, Reader, in_partitions, joined
 from lsplm_spark.engines.local.grouping import Keys, sorted_by
-from lsplm_spark.engines.local.partitions import LocalParcels, LocalPartitions, cores
+from lsplm_spark.engines.local.partitions import LocalParcels, LocalPartitions
+from lsplm_spark.engines.local.threads import cores
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.values.fields import arrow_field, spelt
 from lsplm_spark.features.values.row_hashes import hash_columns, hash_ids

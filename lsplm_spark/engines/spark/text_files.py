@@ -105,7 +105,7 @@ def _check_lines(lines: DataFrame, source: Files, has_quotes: bool) -> bool:
     line, is_utf8 = F.col("value"), encoding_of(source.reading.reader_options) == "utf-8"
     garbled = (F.regexp_replace(line, "\ufffd", "\ufffd").cast("binary") != line.cast("binary")) & F.lit(is_utf8)
     quotes = F.length(line) - F.length(F.translate(line, '"', ""))
-    is_comment = line.startswith(source.reading.reader_options.get("comment") or "\0")
+    is_comment = line.startswith(mark) if (mark := source.reading.reader_options.get("comment")) else F.lit(False)
     odd = F.lit(has_quotes) & line.contains('"') & ~is_comment & (quotes % 2 == 1)
     opens = odd & line.rlike(OPENS_A_QUOTE)
     unusual = lines.where(garbled | odd).groupBy(F.input_file_name())

@@ -97,6 +97,9 @@ def _common_type(name: str, values: dict[str, DataFrame]) -> T.DataType:
         elements = {place: frame.select(F.explode(_VALUE).alias(_VALUE)).dropna() for place, frame in values.items()}
         filled = {place: frame for place, frame in elements.items() if not frame.isEmpty()}
         return T.ArrayType(_common_type(name, filled) if filled else T.StringType())
+    decimals = [kind for kind in distinct if not isinstance(kind, T.IntegralType)]
+    if decimals and all(isinstance(kind, T.DecimalType) and kind.scale == 0 for kind in decimals):
+        return T.DecimalType(38, 0)
     others = [values[place] for place, kind in kinds.items() if not isinstance(kind, T.IntegralType)]
     if len(others) < len(kinds) and all(map(_is_whole, others)):
         return T.LongType()

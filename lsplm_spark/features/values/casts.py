@@ -47,7 +47,7 @@ def spelt_out(values: pa.Array) -> pa.StringArray:
             pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), pc.binary_join_element_wise(text, ".0", ""), text
         )
     if pa.types.is_timestamp(kind):
-        text = pc.local_timestamp(values).cast(pa.string())
+        text = values.cast(pa.timestamp(kind.unit)).cast(pa.string())  # in UTC, whichever zone its type names
         return pc.replace_substring_regex(text, r"\.0+$|(\.\d*[1-9])0+$", r"\1")
     if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_fixed_size_binary(kind):
         return pa.array([None if value is None else str(value) for value in values.to_pylist()], pa.string())

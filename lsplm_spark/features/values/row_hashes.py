@@ -1,4 +1,4 @@
-"""Hashes of ids and of whole rows. They go by how values are written, so that 7 and "7" are equal."""
+"""Hashes of ids and of whole rows. They go by a value's text, so 7 and "7" are equal."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ def hash_ids(values: pa.Array, seed: int = SEED) -> pa.Int64Array:
 
 
 def hash_columns(columns: Sequence[pa.Array]) -> NDArray[np.int64]:
-    """One hash for each row."""
+    """One hash for each row, to which 7.0 is 7 too."""
     hashes = np.zeros(len(columns[0]), np.int64)
     for values in columns:
         hashes = mixed(hashes, _hash_values(values))

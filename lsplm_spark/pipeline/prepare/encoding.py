@@ -30,8 +30,8 @@ from lsplm_spark.features.working_columns import (
     WEIGHT,
 )
 from lsplm_spark.metrics.validation_batch import ValidationBatch
-from lsplm_spark.pipeline.prepare.accidents import Dates, count_dates
 from lsplm_spark.pipeline.prepare.counting import count_block, merge_counts
+from lsplm_spark.pipeline.prepare.date_features import Dates, count_dates
 
 _PENDING_COUNTS = 2_000_000  # rows of counts that a task holds before it merges or sends them
 

@@ -23,7 +23,7 @@ from lsplm_spark.features.scales import inherited, measure_columns
 from lsplm_spark.features.summaries.day_counts import DayCounts
 from lsplm_spark.features.summaries.merging import total
 from lsplm_spark.features.working_columns import PART, PROMOTION, STOPPING, TRAINING, WEIGHT
-from lsplm_spark.pipeline.prepare.accidents import Accidents
+from lsplm_spark.pipeline.prepare.date_features import Accidents
 from lsplm_spark.pipeline.prepare.encoding import Content, Encoding, Extent, contents
 from lsplm_spark.pipeline.prepare.feature_selection import Selection, choose_features
 from lsplm_spark.pipeline.read.reader import only

@@ -7,7 +7,7 @@ import pyarrow as pa
 from lsplm_spark.engines.interface import AnyTable, Table
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
-from lsplm_spark.features.values.fields import field_paths, no_such_field
+from lsplm_spark.features.values.fields import field_paths, no_such_field, spelt
 
 _SAMPLED_MAPS = 1000
 
@@ -18,6 +18,14 @@ def select(table: AnyTable, columns: Mapping[str, str] | Iterable[str]) -> AnyTa
     present = table.schema.names
     found = match_names(wanted.values(), present)
     return table.pick([present.index(found[name]) for name in wanted.values()], list(wanted))
+
+
+def narrowed(table: AnyTable, wanted: Iterable[str | None]) -> AnyTable:
+    """Those of the wanted columns that it has, and the columns that hold wanted fields."""
+    names, present = list(filter(None, wanted)), table.schema.names
+    needed = {spelt(name, present) for name in names} | {column for column, _ in field_paths(names, present).values()}
+    places = [place for place, name in enumerate(present) if name in needed]
+    return table.pick(places, [present[place] for place in places])
 
 
 def type_of(table: Table, name: str) -> pa.DataType:

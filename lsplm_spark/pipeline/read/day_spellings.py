@@ -11,6 +11,7 @@ from lsplm_spark.features.values.times import DAY_AND_HOUR
 
 DAY_TEXT = r"^\s*((?:19|20)\d\d)[-/.]?(0[1-9]|1[0-2])[-/.]?(0[1-9]|[12]\d|3[01]).*$"
 _WITH_ZONE = r"\d:\d\d[\d:.]* ?(Z|UTC|[-+]\d\d:?(\d\d)?)$"
+_TO_ISO = (r"UTC$", "Z"), (r" (?=Z$|[-+][\d:]+$)", ""), (r"(?<=[ T])(?=\d:)", "0")
 _MONTHS = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"
 _NAME, _YEAR = f"({'|'.join(_MONTHS)})[a-z]*", r"((?:19|20)\d\d)"
 # Other spellings that leave no doubt, with the groups of the year, the month and the day. 12/01/2026 does leave one.
@@ -27,8 +28,7 @@ _USUAL_DAY, _TIME_OF_DAY = r"(19|20)\d\d-?(0[1-9]|1[0-2])-?(0[1-9]|[12]\d|3[01])
 def days_of(values: pa.Array, zone: str) -> pa.StringArray:
     """As 2026-12-01. Text that is no day stays as it is."""
     if pa.types.is_timestamp(values.type):
-        local = values.cast(pa.timestamp(values.type.unit, values.type.tz and zone))
-        values = pc.local_timestamp(local).cast(pa.date32())
+        values = _by_the_clocks(values, zone).cast(pa.date32())
     coded = values.cast(pa.string()).dictionary_encode()
     # Without their times of day, few texts are left for Python.
     short = pc.replace_substring_regex(
@@ -64,9 +64,19 @@ def pattern_for(days: list[str]) -> str:
     return rf"^(?!{_USUAL_DAY}{_TIME_OF_DAY})|^({wanted})"
 
 
+def _by_the_clocks(moments: pa.TimestampArray, zone: str) -> pa.TimestampArray:
+    """One that names no zone stays as it is. Older versions of Arrow compute with no fixed offset."""
+    unit = moments.type.unit
+    if moments.type.tz and zone.startswith(("+", "-")):
+        return pc.add(moments.cast(pa.timestamp(unit)), datetime.strptime(zone, "%z").utcoffset())
+    return pc.local_timestamp(moments.cast(pa.timestamp(unit, moments.type.tz and zone)))
+
+
 def _in_zone(text: str, zone: str) -> str | None:
+    for pattern, replacement in _TO_ISO:
+        text = re.sub(pattern, replacement, text.strip())
     try:
-        moment = datetime.fromisoformat(re.sub(r" ?UTC$", "Z", re.sub(r" (?=Z$|[-+][\d:]+$)", "", text.strip())))
+        moment = datetime.fromisoformat(text)
     except ValueError:
         return None
     return pa.scalar(moment, pa.timestamp("us", zone)).as_py().date().isoformat()

@@ -86,7 +86,8 @@ def latest_day(table: Table, column: str, what: str, partition_values: list[str]
         return _as_date(latest, column, what)
     if not len(narrow.first_rows(1)):
         raise no_rows(what)
-    raise InputError(f'{what} has no day in "{column}". {_HOW_TO_WRITE}')
+    example = min(filter(None, days), default="")
+    raise InputError(f'{what} has no day in "{column}", which holds "{example[:50]}". {_HOW_TO_WRITE}')
 
 
 def check_days(window: DayRange, rows_by_day: dict[str | None, int], what: str) -> None:

@@ -43,6 +43,7 @@ class Dealer:
     undated: int = 0  # the DAY of rows without `days`
     keep_negatives: float = 1.0
     sampled_by: Sequence[str] = ()  # the columns that tell a session's rows apart
+    has_sessions: bool = True  # if no row has one, equal rows must follow each other
 
     def deal(self, batches: Batches) -> Batches:
         """With a DRAW and a PART, the DAY as its place in the window, and hashes for the SESSION and the USER."""
@@ -62,21 +63,26 @@ class Dealer:
 
     def _with_parts(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         is_newest = batch[DAY].to_numpy() == len(self.days) - 1 if self.days else np.ones(len(batch), bool)
-        is_loose = is_newest & np.array(batch[SESSION].is_null())
+        is_loose = is_newest & (not self.has_sessions)
         bounds = self.promotion_below, self.stopping_below
         batch, rows, draws = _impressions_apart(batch, batch[DRAW].to_numpy(), bounds, is_loose)
         parts = np.select([draws < bound for bound in bounds], [PROMOTION, STOPPING], TRAINING)
         return with_columns(batch, {DRAW: draws, PART: np.where(is_newest[rows], parts, TRAINING)})
 
     def _draws(self, batch: pa.RecordBatch, repeats: "_Repeats") -> NDArray[np.float64]:
-        """All rows of a session get the same draw. Equal rows without one count as so many trials."""
+        """All rows of a session get the same draw, and so do equal rows that lack one.
+
+        Where no row has a session, equal rows may be all that there is. They are then numbered, and drawn one by one.
+        """
+        if not self.has_sessions:
+            content = hash_columns([batch[name] for name in self.drawn_by])
+            keys = mixed(content, hash_columns([batch[name] for name in (LABEL, DAY) if name in batch.schema.names]))
+            return uniform(mixed(keys, repeats.number(content, keys)))
         hashes = hash_ids(batch[SESSION], chain("holdout"))
         draws = uniform(hashes.fill_null(0).to_numpy())
         if hashes.null_count:
             loose = only(batch, hashes.is_null())
-            content = hash_columns([loose[name] for name in self.drawn_by])
-            keys = mixed(content, hash_columns([loose[name] for name in (LABEL, DAY) if name in loose.schema.names]))
-            draws[np.array(hashes.is_null())] = uniform(mixed(keys, repeats.number(content, keys)))
+            draws[np.array(hashes.is_null())] = uniform(hash_columns([loose[name] for name in self.drawn_by]))
         return draws
 
     def _sampled(self, batch: pa.RecordBatch) -> pa.RecordBatch:

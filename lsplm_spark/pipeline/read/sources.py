@@ -1,5 +1,6 @@
 """Opening a source: a path, `table:db.name`, or `sql:` and a query."""
 
+import logging
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -18,9 +19,12 @@ from lsplm_spark.engines.files.formats import (
 from lsplm_spark.engines.interface import Engine, Files, Table
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
+from lsplm_spark.location import Location
 from lsplm_spark.pipeline.read.day_spellings import day_of_folder
 from lsplm_spark.pipeline.read.days import DayFilter, check_days, count_days, latest_day, pruning_for, require_days
 from lsplm_spark.pipeline.read.left_out import LeftOut
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,18 @@ def _open_path(
         folders = [location / name for name, day in days.items() if day in window.days()]
         no_day = [location / name for name in visible(location) if name.endswith(NULL_PARTITION)]  # to be counted
         paths, base, location = [str(folder) for folder in folders + no_day], str(location), folders[-1]
+    if "recursivefilelookup" not in reading.reader_options:
+        _warn_of_subfolders([engine.locate(path) for path in paths])
     kind = format_of(location, reading)
     scan = engine.scan(Files(address, paths, base, kind, reading), cleanup)
     is_headless = kind in DELIMITED and reading.is_headless
     return Source(address, scan.table, window, kind in TEXT_FORMATS, is_headless, scan.lines, LeftOut(scan.malformed))
+
+
+def _warn_of_subfolders(folders: list[Location]) -> None:
+    """Only those such as `site=a` are read. A name with a dot is taken for a file, since asking takes time."""
+    plain = (folder / name for folder in folders for name in visible(folder) if not {"=", "."} & set(name))
+    if skipped := [str(place) for place in plain if place.is_folder()]:
+        log.warning(
+            "Not reading the folder %s. To read it too, write the source as a pattern with *.", ", ".join(skipped[:5])
+        )

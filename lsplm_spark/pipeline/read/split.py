@@ -23,9 +23,9 @@ from lsplm_spark.pipeline.read.columns import require_keys, with_fields
 from lsplm_spark.pipeline.read.draws import Dealer, validation_dealer
 from lsplm_spark.pipeline.read.impressions import Impressions, label_rows
 from lsplm_spark.pipeline.read.left_out import LeftOut
-from lsplm_spark.pipeline.read.separation import require_apart
 from lsplm_spark.pipeline.read.sources import Source, open_source
 from lsplm_spark.pipeline.read.stream import Interpreter, Stream
+from lsplm_spark.pipeline.read.validation_overlap import require_apart
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Rows:
     planned: Encoder  # with no bins or scales yet
     finish: bool  # whether training ends on the rows for early stopping too
     is_nightly: bool = False  # whether a command is to judge their days and their model, which no estimator does
-    validation: str | None = None  # where a model is to be validated, the source of its validation set
+    validation: str | None = None  # for messages, the name of its validation set
 
     @property
     def engine(self) -> Engine:
@@ -192,4 +192,5 @@ def _dealer(
 
 def _stream(rows: Impressions, dealer: Dealer, spec: FeatureSpec, carried: list[str]) -> Stream:
     spare = [name for name in carried if spelt(name, rows.table.schema.names) and not spelt(name, spec.inputs)]
+    dealer = replace(dealer, has_sessions=bool(rows.survey.sessions and rows.survey.sessions.rows))
     return Stream(rows.for_reader(spec.inputs + spare), Interpreter(rows.reader, dealer), rows.survey)

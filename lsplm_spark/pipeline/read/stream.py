@@ -34,12 +34,12 @@ class Stream:
         """In an order that a lost executor does not change, with a shuffle only where one is needed."""
         table, dealer, sessions = self.table, self.interpret.dealer, self.survey.sessions
         tasks = table.engine.shuffle_tasks(self.survey.rows)
-        if SESSION not in table.schema.names:
+        if not dealer.has_sessions:
             # A label or a day may be spelt in several ways, and the order must not depend on which.
             spelt_freely = [DAY] if IMPRESSIONS in table.schema.names else [DAY, LABEL]
             order = [name for name in table.schema.names if name not in (*dealer.drawn_by, *spelt_freely)]
             return replace(self, table=table.with_equal_rows_together(dealer.drawn_by, order, tasks))
-        if not (shares_features and sessions and sessions.rows):
+        if not (shares_features and sessions):
             return self if table.in_fixed_order else replace(self, table=table.grouped(None, [], tasks))
         if _WORTHWHILE * sessions.distinct <= sessions.rows < _WORTHWHILE * sessions.runs:
             log.info(

@@ -20,8 +20,8 @@ from lsplm_spark.features.values.records import as_array
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.pipeline.read.columns import select, with_fields
 from lsplm_spark.pipeline.score.scoring import refuse_clashes
+from lsplm_spark.serving.encoded_items import Places, Shelf
 from lsplm_spark.serving.keys import checked_ids, ids_of_keys, key_column
-from lsplm_spark.serving.shelf import Places, Shelf
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ _ROWS_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True)
-class _Task:
+class _Question:
     shelf: Shared
     inputs: list[str]  # the first columns of a batch. Those to keep follow, and the one to exclude is last.
     kept: int
@@ -63,9 +63,9 @@ def recommend(
     listed = (
         replace(key_column(key, shelf.keys), name=exclude, kind=Kind.LIST, separator=separator) if exclude else None
     )
-    task = _Task(users.engine.share(shelf), inputs, len(kept), top, listed)
+    question = _Question(users.engine.share(shelf), inputs, len(kept), top, listed)
     added = pa.schema({"key": shelf.keys.type, "rank": pa.int32(), "score": pa.float64()})
-    best = narrow.map_rows(partial(_recommend, task), range(len(inputs), len(inputs) + len(kept)), added)
+    best = narrow.map_rows(partial(_recommend, question), range(len(inputs), len(inputs) + len(kept)), added)
     return best.pick(range(len(best.schema)), [*kept, key, "rank", "score"])
 
 
@@ -103,12 +103,12 @@ def _shelve(items: Table, model: Artifact, key: str) -> Shelf:
     return Shelf.empty(model, inputs, keys.type).extended(keys, table.remove_column(0).rename_columns(inputs), [])
 
 
-def _recommend(task: _Task, _: int, batches: Batches) -> Batches:
-    shelf, inputs = task.shelf.value, len(task.inputs)
+def _recommend(question: _Question, _: int, batches: Batches) -> Batches:
+    shelf, inputs = question.shelf.value, len(question.inputs)
     for batch in batches:
-        users = pa.Table.from_batches([batch.select(range(inputs))]).rename_columns(task.inputs)
-        kept = batch.select(range(inputs, inputs + task.kept))
-        for best in shelf.best(users, task.top, _excluded(shelf, task.exclude, batch)):
+        users = pa.Table.from_batches([batch.select(range(inputs))]).rename_columns(question.inputs)
+        kept = batch.select(range(inputs, inputs + question.kept))
+        for best in shelf.best(users, question.top, _excluded(shelf, question.exclude, batch)):
             for first in range(0, len(best.users), _ROWS_AT_ONCE):
                 rows = slice(first, first + _ROWS_AT_ONCE)
                 found = [shelf.keys.take(best.items[rows]), best.ranks[rows].astype(np.int32), best.scores[rows]]

@@ -39,7 +39,7 @@ class Outputs:
 
 
 @dataclass(frozen=True)
-class _Task:
+class _Plan:
     """Its names are those of the batches' columns."""
 
     model: Artifact
@@ -78,7 +78,7 @@ def with_scores(
     alias = {names[place]: f"c{place}" for place in places}
     returned = [f"c{place}" for place in range(len(given))] if keep is None else [alias[name] for name in kept]
     narrow = table.pick(places, [f"c{place}" for place in places])
-    task = _Task(
+    plan = _Plan(
         model=model,
         inputs={name: alias[found] for name, found in inputs.items()},
         session=alias.get(session or ""),
@@ -89,7 +89,7 @@ def with_scores(
         monitor=monitor,
     )
     passed_on = list(map(narrow.schema.names.index, returned))
-    scored = narrow.map_rows(partial(_score_partition, task), passed_on, pa.schema(outputs.fields))
+    scored = narrow.map_rows(partial(_score_partition, plan), passed_on, pa.schema(outputs.fields))
     return scored.pick(range(len(kept) + len(added)), [*kept, *added])
 
 
@@ -101,22 +101,22 @@ def refuse_clashes(present: list[str], added: list[str]) -> None:
         taken.add(name.lower())
 
 
-def _score_partition(task: _Task, place: int, batches: Batches) -> Batches:
-    model, observed = task.model, None
-    if task.day and task.date:
-        batches = task.day.apply(task.date, batches)
-    for batch in (piece for whole in batches for piece in batch_pieces(model.encoder, whole, task.inputs)):
-        arrays = {name: batch[source] for name, source in task.inputs.items()}
-        encoded = model.encoder.encode_rows(arrays, batch[task.session] if task.session else pa.nulls(len(batch)))
+def _score_partition(plan: _Plan, place: int, batches: Batches) -> Batches:
+    model, observed = plan.model, None
+    if plan.day and plan.date:
+        batches = plan.day.apply(plan.date, batches)
+    for batch in (piece for whole in batches for piece in batch_pieces(model.encoder, whole, plan.inputs)):
+        arrays = {name: batch[source] for name, source in plan.inputs.items()}
+        encoded = model.encoder.encode_rows(arrays, batch[plan.session] if plan.session else pa.nulls(len(batch)))
         prediction = model.predict(encoded.block, encoded.ids)
-        if task.monitor:
-            observed = merged(observed, task.monitor.observe(model.encoder, arrays, encoded, prediction.probability))
-        columns: list[Any] = [*(batch[name] for name in task.returned), prediction.probability]
-        if task.outputs.region:
+        if plan.monitor:
+            observed = merged(observed, plan.monitor.observe(model.encoder, arrays, encoded, prediction.probability))
+        columns: list[Any] = [*(batch[name] for name in plan.returned), prediction.probability]
+        if plan.outputs.region:
             columns.append(prediction.shares.argmax(axis=1).astype(np.int32))
-        if task.outputs.explanation:
+        if plan.outputs.explanation:
             explained = explain(model, encoded.block, encoded.ids, range(len(batch)), _TELLING)
             columns.append(pa.array([each.features for each in explained], _EXPLANATION))
         yield pa.RecordBatch.from_arrays(columns, [str(at) for at in range(len(columns))])
-    if task.monitor:
-        task.monitor.reports.put(place, observed)
+    if plan.monitor:
+        plan.monitor.reports.put(place, observed)

@@ -17,7 +17,7 @@ NOTE, WHOLE = "_lsplm.json", "_SUCCESS"  # readers skip what starts with an unde
 ASIDE = re.compile(r"_lsplm(-[\da-f]{8}){1,2}")  # a folder in which scores are being written
 _PART = re.compile(r"part-\d+-([\da-f-]{36})[.-]c\d+(\.\w+)*")  # both engines name all files of one write alike
 _CLAIM = re.compile(r"_claim-.+-[\da-f]{8}")  # of a rename on an object store
-_UNWRITABLE = ".xlsx", ".xls", ".txt", ".avro", ".feather", ".arrow", ".zip", ".libsvm", ".svm"
+_UNWRITABLE = ".xlsx", ".xls", ".txt", ".avro", ".feather", ".arrow", ".zip", ".bz2", ".xz", ".zst", ".libsvm", ".svm"
 _REMEDY = "Choose another path, or move that away."
 
 

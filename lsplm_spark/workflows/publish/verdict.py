@@ -9,8 +9,8 @@ from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.days import UNDATED
 from lsplm_spark.model.record import Metrics
 from lsplm_spark.workflows.checks import candidate as rules
+from lsplm_spark.workflows.checks.newest_rows import Expectation, doubts
 from lsplm_spark.workflows.checks.window import usual_days
-from lsplm_spark.workflows.checks.witness import Expectation, doubts
 from lsplm_spark.workflows.parts.live import Live, is_newer
 from lsplm_spark.workflows.parts.run import Run
 from lsplm_spark.workflows.publish.history import accepted_days
