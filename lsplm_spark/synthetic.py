@@ -45,7 +45,8 @@ class ClickLog:
 
     def table(self, day: int, sessions: int, first: int = 0) -> pa.Table:
         """One day's sessions from number `first` on. The column `truth` is the click probability."""
-        world, random = self._world, np.random.default_rng([self.seed, 2, day, first])
+        world = self._world
+        random = np.random.default_rng([self.seed, 2, day, first])
         users = _long_tail(random, len(world["group"]), sessions)
         device = random.integers(_DEVICES, size=sessions)
         history = self._histories(random, world["group"][users])

@@ -73,7 +73,8 @@ with DAG(
         run = context["dag_run"]
         if not str(run.run_id).startswith("backfill"):
             return True
-        before, unfinished = run.logical_date - timedelta(days=1), ["queued", "running"]
+        before = run.logical_date - timedelta(days=1)
+        unfinished = ["queued", "running"]
         if VERSION >= (3, 0):
             return not context["ti"].get_dr_count(run.dag_id, logical_dates=[before], states=unfinished)
         return not any(each.state in unfinished for each in DagRun.find(run.dag_id, execution_date=before))

@@ -21,7 +21,8 @@ class _Formatter(logging.Formatter):
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     atexit.register(gc.freeze)  # or Python spends half a second on Numba's objects as it ends
-    log, handler = logging.getLogger("lsplm_spark"), logging.StreamHandler()
+    log = logging.getLogger("lsplm_spark")
+    handler = logging.StreamHandler()
     handler.setFormatter(_Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     log.setLevel(logging.INFO)
     log.addHandler(handler)

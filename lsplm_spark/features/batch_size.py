@@ -18,7 +18,8 @@ MAX_ENTRIES = 2_000_000  # encoding takes some 100 bytes for each
 
 def in_pieces(encoder: Encoder, arrays: Mapping[str, pa.Array], candidates: int | None = None) -> Iterator[slice]:
     """With `candidates`, the common columns hold one value for that many rows."""
-    rows, sizes = candidates or len(next(iter(arrays.values()))), dict[str, Any]()
+    rows = candidates or len(next(iter(arrays.values())))
+    sizes = dict[str, Any]()
     if rows == 1:
         return iter([slice(0, 1)])
     for column in encoder.columns:

@@ -21,5 +21,6 @@ def bin_edges(values: NDArray[np.float64], counts: NDArray[np.float64], bins: in
     light = np.where(heavy, 0.0, counts)
     quantile = np.floor((np.cumsum(light) - light / 2) / (share or 1.0))
     cut = heavy[1:] | heavy[:-1] | (quantile[1:] != quantile[:-1])
-    lower, upper = values[:-1][cut], values[1:][cut]
+    lower = values[:-1][cut]
+    upper = values[1:][cut]
     return tuple(np.maximum(lower / 2 + upper / 2, np.nextafter(lower, np.inf)).tolist())[:255]

@@ -27,7 +27,8 @@ def cross(name: str, parts: list[tuple[Terms, NDArray[np.int64]]]) -> Terms:
     sizes = [terms.counts[rows] for terms, rows in parts]
     check_size(name, np.prod(sizes, axis=0, dtype=np.float64))
     counts = np.prod(sizes, axis=0)
-    rank, texts = ranks_within(counts), []
+    rank = ranks_within(counts)
+    texts = []
     values = np.ones(len(rank), np.float32)
     for (terms, rows), size in zip(parts, sizes, strict=True):
         rank, place = np.divmod(rank, np.repeat(size, counts))

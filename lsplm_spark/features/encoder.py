@@ -85,7 +85,8 @@ class Encoder:
         parts = list(terms.values())
         sizes = np.array([len(part.values) for part in parts])
         columns = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
-        text, values = pa.concat_arrays([part.text for part in parts]), np.concatenate([part.values for part in parts])
+        text = pa.concat_arrays([part.text for part in parts])
+        values = np.concatenate([part.values for part in parts])
         ids = hash_texts(text, np.repeat(self.seeds, sizes))
         if text.null_count:
             null = text.is_null().to_numpy(zero_copy_only=False)
@@ -129,7 +130,9 @@ class Encoder:
 
 def match_names(wanted: Iterable[str], present: list[str], where: str = "the input") -> dict[str, str]:
     """Each wanted column's name as `present` spells it. Letter case and outer spaces do not count."""
-    found, problems, is_repeated = {}, [], False
+    found = {}
+    problems = []
+    is_repeated = False
     for name in wanted:
         matches = [other for other in present if other == name]
         matches = matches or [other for other in present if str(other).strip().lower() == name.strip().lower()]
@@ -148,8 +151,10 @@ def match_names(wanted: Iterable[str], present: list[str], where: str = "the inp
 @compiled
 def _interleave(counts: NDArray, firsts: NDArray, values: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     """Turn entries stored column by column into sparse rows. `counts` is (columns, rows)."""
-    starts, indices = np.zeros(counts.shape[1] + 1, np.int32), np.empty(counts.sum(), np.int32)
-    cursors, filled = firsts.copy(), 0
+    starts = np.zeros(counts.shape[1] + 1, np.int32)
+    indices = np.empty(counts.sum(), np.int32)
+    cursors = firsts.copy()
+    filled = 0
     for row in range(counts.shape[1]):
         for column in range(len(counts)):
             for _ in range(counts[column, row]):

@@ -48,7 +48,8 @@ def hash_rows(
 
 @compiled
 def _row_hashes(starts: NDArray, indices: NDArray, values: NDArray, ids: NDArray) -> NDArray:
-    hashes, bits = np.zeros(len(starts) - 1, np.int64), values.view(np.int32)
+    hashes = np.zeros(len(starts) - 1, np.int64)
+    bits = values.view(np.int32)
     for row in range(len(hashes)):
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             hashes[row] += ids[np.uint32(indices[entry])] * (2 * bits[entry] + 1)
@@ -58,6 +59,7 @@ def _row_hashes(starts: NDArray, indices: NDArray, values: NDArray, ids: NDArray
 def distinct(ids: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.int64]]:
     """The distinct ids, each entry's place among them, and for each one an entry that holds it."""
     encoded = pa.array(ids).dictionary_encode()
-    slots, firsts = np.array(encoded.indices), np.empty(len(encoded.dictionary), np.int64)
+    slots = np.array(encoded.indices)
+    firsts = np.empty(len(encoded.dictionary), np.int64)
     firsts[slots] = np.arange(len(slots))
     return np.array(encoded.dictionary), slots, firsts

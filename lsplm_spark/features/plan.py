@@ -149,7 +149,8 @@ class Planner:
 
     def _vector_size(self, name: str) -> int:
         """0 for what is no vector. Arrays of floats are, unless they are whole numbers and of many lengths."""
-        kind, is_text = self.types[name], self.hints.is_text
+        kind = self.types[name]
+        is_text = self.hints.is_text
         if kind.holds is Holds.VECTOR:
             return sum(map(len, self.first_rows(name)))
         if kind.holds is not Holds.ARRAY or not (
@@ -163,7 +164,8 @@ class Planner:
         return 0 if numbers.stray or not numbers.decimals or (is_ragged and is_text) or are_ids else len(rows[0])
 
     def _kind(self, name: str, is_measure: bool, size: int) -> Kind:
-        spec, kind = self.spec, self.types[name]
+        spec = self.spec
+        kind = self.types[name]
         if is_measure or name in spec.binned + spec.continuous:
             if kind.holds not in _MAY_HOLD_NUMBERS:
                 raise InputError(f'Column "{name}" holds {kind.spelt}, not numbers. Convert it first.')

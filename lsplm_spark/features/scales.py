@@ -19,7 +19,8 @@ def measure_columns(planned: Encoder, survey: Survey, bins: int) -> Encoder:
         if column.kind not in (Kind.BINNED, Kind.CONTINUOUS):
             return column
         histogram = survey.numbers[column.name].histogram
-        values, counts = histogram.values, histogram.totals[:, 0]
+        values = histogram.values
+        counts = histogram.totals[:, 0]
         if column.kind is Kind.BINNED:
             return replace(column, edges=bin_edges(values, counts, bins))
         return _standardised(column, values, counts) if len(values) else column

@@ -83,7 +83,8 @@ class FeatureSpec(Section):
                         yield f'{key} lists "{name}", which neither common nor own does. {suggest(name, known)}'
 
     def _conflicts(self) -> Iterator[str]:
-        kinds, roles = ("binned", "continuous", "split", "times"), ("gate_only", "experts_only", "position")
+        kinds = ("binned", "continuous", "split", "times")
+        roles = ("gate_only", "experts_only", "position")
         for keys in (("common", "own"), kinds, roles, ("last",)):
             for name, count in Counter(name.lower() for key in keys for name in getattr(self, key)).items():
                 if count > 1:

@@ -137,12 +137,15 @@ def _vector(column: Column, values: pa.Array) -> Terms:
     if values.type == pa.string():
         values = split(values, BRACKETS, column.name)
     if isinstance(values, _LISTS):
-        size, indices, entries = pa.nulls(len(values), pa.int32()), pa.array([], pa.list_(pa.int32())), values
+        size = pa.nulls(len(values), pa.int32())
+        indices = pa.array([], pa.list_(pa.int32()))
+        entries = values
     elif pa.types.is_struct(values.type) and values.type.num_fields == 4:
         _, size, indices, entries = values.flatten()
     else:
         raise wrong_type(column.name, values.type, "vectors")
-    counts, is_sparse = _lengths(column, entries), size.is_valid().to_numpy(zero_copy_only=False)
+    counts = _lengths(column, entries)
+    is_sparse = size.is_valid().to_numpy(zero_copy_only=False)
     sizes = np.where(is_sparse, size.fill_null(0).to_numpy(), counts)
     if (wrong := sizes[(sizes != column.size) & (sizes > 0)]).size:
         raise InputError(
@@ -161,7 +164,8 @@ def _numbered(column: Column, counts: NDArray, text: pa.StringArray, numbers: ND
         raise InputError(f'Column "{column.name}" holds {huge[0]}, and the limit is {MAX_VALUE:g}. Scale or clip it.')
     unknown = np.isnan(numbers)
     if unknown.any():
-        text, numbers = pc.if_else(pa.array(unknown), None, text), np.where(unknown, 1.0, numbers)
+        text = pc.if_else(pa.array(unknown), None, text)
+        numbers = np.where(unknown, 1.0, numbers)
     return Terms(counts, text, numbers.astype(np.float32))
 
 

@@ -98,8 +98,10 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(f"Only binary classification is supported, and y has {len(self.classes_)} class(es).")
         is_told = self.features is not None or self.positive is not None  # a matrix follows scikit-learn's convention
         click = click_among(self.classes_, self.positive) if is_told else None
-        self._click, self._knows_click = 1 if click is None else click, click is not None
-        clicked, held = self._clicked(labels), None
+        self._click = 1 if click is None else click
+        self._knows_click = click is not None
+        clicked = self._clicked(labels)
+        held = None
         weights = _checked_weights(sample_weight, clicked)
         if validation is not None:
             typical = weights[clicked & (weights > 0)].mean() if settings.automatic else 1.0
@@ -140,7 +142,8 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a new folder that `Scorer` and `lsplm score` load."""
-        model, target = self._of_a_table(), LocalLocation(Path(path).absolute())
+        model = self._of_a_table()
+        target = LocalLocation(Path(path).absolute())
         if not self._knows_click:
             first, second = self.classes_.tolist()
             raise InputError(
@@ -191,7 +194,8 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
         spec = FeatureSpec.checked(**self.features or {})
         if label:
             require_no_label_among(spec, label)
-        rows, validation = labelled_table(X, spec, self.session, clicked, weights), None
+        rows = labelled_table(X, spec, self.session, clicked, weights)
+        validation = None
         require_keys(X, spec.inputs)
         if held:
             if held[1].all() or not held[1].any():
@@ -226,7 +230,8 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
         if len(validation) not in (2, 3):
             raise InputError(f"validation has {len(validation)} elements. Pass (X, y) or (X, y, weights).")
         rows, labels = self._checked(validation[0], validation[1], False)
-        clicked, given = self._clicked(labels), validation[2] if len(validation) == 3 else None
+        clicked = self._clicked(labels)
+        given = validation[2] if len(validation) == 3 else None
         weights = (
             np.full(len(clicked), typical_weight, np.float32) if given is None else _checked_weights(given, clicked)
         )
@@ -234,8 +239,10 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
 
     def _keep(self, layout: Layout, weights: Weights) -> None:
         self._layout, self._weights = layout, weights
-        self.gate_, self.gate_intercept_ = weights[1:, layout.gate], weights[0, layout.gate]
-        self.experts_, self.experts_intercept_ = weights[1:, layout.experts], weights[0, layout.experts]
+        self.gate_ = weights[1:, layout.gate]
+        self.gate_intercept_ = weights[0, layout.gate]
+        self.experts_ = weights[1:, layout.experts]
+        self.experts_intercept_ = weights[0, layout.experts]
         self.shared_ = weights[1:, layout.shared_term].sum(axis=1)
 
     def _of_a_table(self) -> Artifact:

@@ -22,7 +22,8 @@ def train(
     X: Any, clicked: NDArray, row_weights: NDArray, validation: tuple[Any, NDArray, NDArray] | None, settings: Settings
 ) -> tuple[Solution, Weights]:
     """The weights have a row for the intercepts, and then one for each column of X."""
-    whole, finish = LabelledBlock(as_block(X), clicked, row_weights), settings.automatic and validation is None
+    whole = LabelledBlock(as_block(X), clicked, row_weights)
+    finish = settings.automatic and validation is None
     blocks = [whole]
     if validation is not None:
         blocks.append(LabelledBlock(as_block(validation[0]), *validation[1:], validation=True))
@@ -54,18 +55,21 @@ def _typical_weight(block: LabelledBlock) -> float:
 
 def _take_vocabulary(whole: LabelledBlock, blocks: list[LabelledBlock], features: int, finish: bool) -> Vocabulary:
     """A feature's id is its column of X, counted from 1. For learnt penalties, X counts as one input column."""
-    own, size = whole.features.own, features + 1
+    own = whole.features.own
+    size = features + 1
     ids = np.concatenate([[0], 1 + np.argsort(-np.bincount(own.indices, minlength=size)[1:], kind="stable")])
 
     def summed(block: LabelledBlock, values: NDArray) -> NDArray[np.float64]:
-        rows, row_weights = block.features.own, block.row_weights.astype(np.float64)
+        rows = block.features.own
+        row_weights = block.row_weights.astype(np.float64)
         sums = np.bincount(rows.indices, np.repeat(row_weights, np.diff(rows.starts)) * values, size).astype(np.float64)
         sums[0] = row_weights.sum()
         return sums[ids]
 
     totals = [Totals(np.zeros(size), np.zeros(size), 0.0)] * 2
     for block in blocks:
-        values, clicks = block.features.own.values.astype(np.float64), block.row_weights[block.clicked]
+        values = block.features.own.values.astype(np.float64)
+        clicks = block.row_weights[block.clicked]
         totals[block.validation] = Totals(summed(block, values), summed(block, values**2), clicks.sum(dtype=np.float64))
     magnitude = summed(whole, np.abs(own.values)) / np.maximum(summed(whole, own.values != 0), 1e-300)
     magnitude[0] = _typical_weight(whole)

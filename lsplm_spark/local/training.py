@@ -40,7 +40,8 @@ def train(
     classes: list[Any],
 ) -> Trained:
     """The model is to remember `section` as its `[data]`, and `classes`, of which the second is the click."""
-    engine, roles = LocalEngine(), Roles(LABEL, WEIGHT, SESSION if SESSION in table.schema.names else None)
+    engine = LocalEngine()
+    roles = Roles(LABEL, WEIGHT, SESSION if SESSION in table.schema.names else None)
     rows = rows_to_fit(engine.table_of(table), engine.table_of(held) if held else None, roles, spec, settings)
     with prepare(rows, needs_of(rows, settings)) as data:
         fit = optimise(data, settings)
@@ -51,7 +52,8 @@ def train(
     run = found.as_usual(RunRecord(configuration, rows=data.rows, ranges=ranges, classes=classes))
     if held:
         run = replace(run, validation=found.validation, gate_shares=found.gate_shares)
-    record, reported = replace(fit.model.training, run=run), found if held else None
+    record = replace(fit.model.training, run=run)
+    reported = found if held else None
     report = build_report(
         replace(shown, training=record), fit.solution, data.selection.vocabulary, reported, None, None
     )

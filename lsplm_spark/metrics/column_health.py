@@ -49,7 +49,9 @@ class ValueCounts:
     @classmethod
     def of(cls, block: SessionBlock, features: HashedBlock | Encoded, encoder: Encoder, seen: Seen) -> Self:
         """The block's indices point into `features`."""
-        size, columns, missing = len(features.ids), len(encoder.columns), features.missing
+        size = len(features.ids)
+        columns = len(encoder.columns)
+        missing = features.missing
         repeats = np.repeat(np.diff(block.offsets), np.diff(block.common.starts))
         uses = np.bincount(block.common.indices, repeats, size) + np.bincount(block.own.indices, minlength=size)
         is_time = np.array([column.kind is Kind.TIME for column in encoder.columns])  # no hour or weekday is new

@@ -14,13 +14,17 @@ from lsplm_spark.model.artifact import Artifact
 
 def losses_without(model: Artifact, hashed: HashedBlock) -> NDArray[np.float64]:
     """The batch's weight, and then for each column the rise in its summed loss."""
-    block, kernel, rows, encoder = hashed.block, model.kernel, model.index.rows_of(hashed.ids), model.encoder
+    block = hashed.block
+    kernel = model.kernel
+    rows = model.index.rows_of(hashed.ids)
+    encoder = model.encoder
     weights = block.row_weights.astype(np.float64)
 
     def loss(logits: NDArray[np.float64]) -> float:
         return float(log_losses(kernel.probabilities(logits), block.clicked) @ weights)
 
-    whole, losses = kernel.logits(block.features.renumber(rows)), []
+    whole = kernel.logits(block.features.renumber(rows))
+    losses = []
     for column in encoder.columns:
         goes = np.array([_is_made_from(encoder, other, column.name) for other in encoder.by_name])
         part = kernel.logits(block.features.renumber(np.where(goes[hashed.columns], rows, np.int32(-1))))

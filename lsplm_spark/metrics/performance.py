@@ -33,7 +33,8 @@ class Ordering:
     @classmethod
     def of(cls, session: NDArray[np.int64], scores: NDArray, clicked: NDArray[np.bool_], draws: NDArray) -> Self:
         """Of whole sessions."""
-        found, folds = cls(), folds_of(draws)
+        found = cls()
+        folds = folds_of(draws)
         for fold in np.unique(folds).tolist():
             rows = folds == fold
             ours, random = (ndcg_and_mrr(session[rows], each[rows], clicked[rows]) for each in (scores, 0 * scores))

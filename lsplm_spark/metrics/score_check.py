@@ -52,7 +52,8 @@ def judge_scores(
     model: Artifact, run: RunRecord, day: str | None, counts: ValueCounts, spread: Spread, usual_mean: float | None
 ) -> Verdict:
     """`usual_mean` is None where the scores are no click probabilities."""
-    mean, health = spread.total / counts.rows, counts.health(model.encoder)
+    mean = spread.total / counts.rows
+    health = counts.health(model.encoder)
     factor = max(mean / usual_mean, usual_mean / max(mean, 1e-300)) if usual_mean else 1.0
     is_ample = counts.rows >= _ENOUGH_ROWS and counts.sessions >= _ENOUGH_SESSIONS
     verdict = judge_columns(model.encoder, run, day, counts, IMPRESSIONS)
@@ -68,7 +69,9 @@ def judge_scores(
 
 
 def judge_columns(encoder: Encoder, run: RunRecord, day: str | None, counts: ValueCounts, limits: Limits) -> Verdict:
-    now, usual, faults = counts.health(encoder), usual_health(run, day), {}
+    now = counts.health(encoder)
+    usual = usual_health(run, day)
+    faults = {}
     for column in encoder.inputs:
         is_ample = counts.rows >= _ENOUGH_ROWS and (counts.sessions >= _ENOUGH_SESSIONS or not column.common)
         if is_ample and column.name in run.reliance and (fault := _fault(column, run, now, usual, limits)):
@@ -83,7 +86,8 @@ def _fault(column: Column, run: RunRecord, now: Health, usual: Health, limits: L
     missing, missing_before = now.missing[name], usual.missing[name]
     if missing > missing_before + limits.rise or (missing >= limits.nearly_all and missing_before < _MOST):
         return f'{missing:.0%} of the values in "{name}" are missing, against {missing_before:.0%} in training'
-    unseen, unseen_before = now.unseen[name], usual.unseen.get(name, 1.0)
+    unseen = now.unseen[name]
+    unseen_before = usual.unseen.get(name, 1.0)
     is_mostly_known = unseen_before < (1 - missing_before) / 2  # or turnover alone could leave no known value
     if is_mostly_known and unseen and unseen + missing >= limits.nearly_all - 1e-9:
         return f'{unseen:.0%} of the values in "{name}" are unseen, against the usual {unseen_before:.0%}'

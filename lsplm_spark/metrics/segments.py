@@ -108,7 +108,8 @@ class SegmentSums:
         """`scores` names the fields to judge."""
         found = cls()
         for segment, rows in [(None, records), *(_split(records, "segment") if by_segment else ())]:
-            users, rows = rows[rows["by_user"]], rows[~rows["by_user"]]
+            users = rows[rows["by_user"]]
+            rows = rows[~rows["by_user"]]
             for score in scores:
                 users["score"] = users[score]
                 found.sums[segment, score] = _Sums(users=grouped_auc(users)) if len(users) else _Sums()
@@ -124,11 +125,14 @@ class SegmentSums:
         return self.sums[segment, score].figures
 
     def differences(self, segment: Segment = None) -> dict[str, Difference]:
-        ours, theirs, found = vars(self.figures(segment)), vars(self.figures(segment, "rival")), {}
+        ours = vars(self.figures(segment))
+        theirs = vars(self.figures(segment, "rival"))
+        found = {}
         for name in (name for name in COMPARED if ours[name] is not None):
             folds = [(weight, *(getattr(side, name) for side in sides)) for weight, *sides in self.folds[segment]]
             gaps = np.array([(weight, one - other) for weight, one, other in folds if one is not None])
-            value, reach = ours[name] - theirs[name], _half_width(*gaps.T) if len(gaps) >= FEWEST_FOLDS else None
+            value = ours[name] - theirs[name]
+            reach = _half_width(*gaps.T) if len(gaps) >= FEWEST_FOLDS else None
             found[name] = Difference(value, *((None, None) if reach is None else (value - reach, value + reach)))
         return found
 

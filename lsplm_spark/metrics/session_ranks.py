@@ -13,13 +13,19 @@ def ndcg_and_mrr(session: NDArray[np.int64], scores: NDArray[np.float64], clicke
     session, scores, clicked = session[order], scores[order], clicked[order]
     opens = np.insert(session[1:] != session[:-1], 0, True)
     opens_tie = opens | np.insert(scores[1:] != scores[:-1], 0, True)
-    session, tie, place = np.cumsum(opens) - 1, np.cumsum(opens_tie) - 1, np.arange(len(order))
+    session = np.cumsum(opens) - 1
+    tie = np.cumsum(opens_tie) - 1
+    place = np.arange(len(order))
     start, tie_start = np.flatnonzero(opens)[session], np.flatnonzero(opens_tie)[tie]
-    rank, size, hits = place - start + 1, np.bincount(tie)[tie], np.bincount(tie, clicked)[tie]
-    clicks, discount = np.bincount(session, clicked), 1 / np.log2(rank + 1)
+    rank = place - start + 1
+    size = np.bincount(tie)[tie]
+    hits = np.bincount(tie, clicked)[tie]
+    clicks = np.bincount(session, clicked)
+    discount = 1 / np.log2(rank + 1)
     gain, ideal = (np.bincount(session, discount * each) for each in (hits / size, rank <= clicks[session]))
     # In the first tie that has a click, the chance that a row is the first one.
-    before, after = np.insert(np.cumsum(clicked), 0, 0), size - 1 - (place - tie_start)
+    before = np.insert(np.cumsum(clicked), 0, 0)
+    after = size - 1 - (place - tie_start)
     may = (before[tie_start] == before[start]) & (hits > 0) & (after >= hits - 1)
     chance = np.exp(_log_choose(after[may], hits[may] - 1) - _log_choose(size[may], hits[may]))
     return np.array(

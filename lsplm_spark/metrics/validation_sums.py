@@ -59,7 +59,8 @@ Scored = tuple[ValidationSums, NDArray]  # with records of the batch's rows
 
 def records_of(batch: ValidationBatch, scores: dict[str, NDArray[np.float64]], expected: str) -> NDArray:
     """GAUC is of the `expected` model. Rows with no user or no session do not travel for it."""
-    block, rows = batch.hashed.block, np.zeros(len(batch.draws), RECORD)
+    block = batch.hashed.block
+    rows = np.zeros(len(batch.draws), RECORD)
     rows["clicked"], rows["weight"], rows["draw"] = block.clicked, block.row_weights, batch.draws
     rows["score"] = scores[expected]
     for name in scores.keys() & {FINAL, FORECAST, LIVE}:
@@ -77,7 +78,9 @@ def grouped_auc(rows: NDArray) -> NDArray[np.float64]:
     ties = np.flatnonzero(new_user | np.insert(rows["score"][1:] != rows["score"][:-1], 0, True))
     weight = rows["weight"].astype(np.float64)
     others, clicks = (np.add.reduceat(weight * side, ties) for side in (~rows["clicked"], rows["clicked"]))
-    firsts, user, before = np.flatnonzero(new_user[ties]), np.cumsum(new_user[ties]) - 1, np.cumsum(others) - others
+    firsts = np.flatnonzero(new_user[ties])
+    user = np.cumsum(new_user[ties]) - 1
+    before = np.cumsum(others) - others
     in_order = clicks * (before - before[firsts][user] + others / 2)
     pairs, others, clicks = (np.add.reduceat(part, firsts) for part in (in_order, others, clicks))
     both = (others > 0) & (clicks > 0)

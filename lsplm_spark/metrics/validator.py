@@ -80,7 +80,8 @@ class Validator:
 
     def score_groups(self, records: NDArray) -> ValidationSums:
         """What needs all rows of a user, or of a session."""
-        users, sessions = records[records["by_user"]], records[~records["by_user"]]
+        users = records[records["by_user"]]
+        sessions = records[~records["by_user"]]
         card = ValidationSums(sums={"gauc": grouped_auc(users)} if len(users) else {})
         ordered = [name for name in self.models if name != BASELINE] + [LIVE] * bool(self.live)
         for name, bound in self._measured(ordered):
@@ -89,7 +90,8 @@ class Validator:
         return card
 
     def conclude(self, card: ValidationSums) -> ValidationResult:
-        model, measured = self.models[FINAL], {}
+        model = self.models[FINAL]
+        measured = {}
         if card.errors:
             log.info("The live model cannot score the new data: %s", min(card.errors))
         for (name, bound), found in card.performances.items():
@@ -120,8 +122,12 @@ class Validator:
 
     def _describe(self, batch: ValidationBatch, found: Prediction, ablate: bool, explained: bool) -> ValidationSums:
         """What the report tells of the candidate."""
-        final, hashed, block, card = self.models[FINAL], batch.hashed, batch.hashed.block, ValidationSums()
-        region, regions = found.shares.argmax(axis=1), found.shares.shape[1]
+        final = self.models[FINAL]
+        hashed = batch.hashed
+        block = batch.hashed.block
+        card = ValidationSums()
+        region = found.shares.argmax(axis=1)
+        regions = found.shares.shape[1]
         weights = block.row_weights, block.row_weights * block.clicked
         card.sums["regions"] = np.column_stack([np.bincount(region, part, regions) for part in weights])
         card.sums["gate"] = found.shares.sum(axis=0)
@@ -136,6 +142,7 @@ class Validator:
     def _testimony(self, card: ValidationSums, performance: Performance | None) -> Testimony | None:
         if not (self.live and performance):
             return None
-        model, values = self.live.model, card.values[LIVE]
+        model = self.live.model
+        values = card.values[LIVE]
         importance = importance_of(model, card.losses_without[LIVE])
         return Testimony(performance, values, values.health(model.encoder), importance)

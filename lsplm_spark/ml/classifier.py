@@ -38,7 +38,8 @@ class LSPLMClassifier(Estimator[LSPLMModel], LSPLMParams, DefaultParamsReadable,
 
 @contextmanager
 def prepare_dataset(stage: LSPLMParams, dataset: DataFrame) -> Iterator[TrainingSet]:
-    settings, spec = settings_of(stage), spec_of(stage)
+    settings = settings_of(stage)
+    spec = spec_of(stage)
     roles = Roles(stage.getLabelCol(), optional(stage, "weightCol"), optional(stage, "sessionCol"))
     require_no_label_among(spec, roles.label)
     training, validation = _parts(dataset, optional(stage, "validationIndicatorCol"))

@@ -150,7 +150,8 @@ class _Reader(MLReader[LSPLMModel]):
             model._resetUid(metadata["uid"])
             DefaultParamsReader.getAndSetParams(model, metadata)
             return model
-        model._page, training = read_page(folder), artifact.training
+        model._page = read_page(folder)
+        training = artifact.training
         given = training.run.configuration if training.run else {}
         sections = (SETTINGS, training.settings), (FEATURES, given.get("features", {})), (DATA, given.get("data", {}))
         params = {

@@ -62,7 +62,8 @@ class Artifact:
         """The model of relevance alone."""
         if not self.layout.position:
             return self
-        encoder, layout = self.encoder.without_position(), replace(self.layout, position=False)
+        encoder = self.encoder.without_position()
+        layout = replace(self.layout, position=False)
         stays = np.array([column.role is not Role.POSITION for column in self.encoder.columns])
         rows = np.flatnonzero(stays[self.columns] | (np.arange(len(self.ids)) == 0))
         columns = (np.cumsum(stays) - 1)[self.columns[rows]]
@@ -91,7 +92,8 @@ class Artifact:
 
     @classmethod
     def load(cls, folder: Location) -> "Artifact":
-        manifest, content = read_manifest(folder), _read(folder / WEIGHTS)
+        manifest = read_manifest(folder)
+        content = _read(folder / WEIGHTS)
         if hashlib.sha256(content).hexdigest() != manifest["weights_sha256"]:
             raise InputError(f"{folder / WEIGHTS} is truncated or altered: its checksum differs. {_RESTORE}")
         table = pq.ParquetFile(pa.BufferReader(content)).read()
@@ -123,7 +125,8 @@ def read_manifest(folder: Location) -> dict[str, Any]:
     content = _read(file)
     try:
         manifest = json.loads(content)
-        later, digest = manifest["format_version"] > FORMAT_VERSION, manifest.pop("sha256", None)
+        later = manifest["format_version"] > FORMAT_VERSION
+        digest = manifest.pop("sha256", None)
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{file} is truncated or is no model's manifest. {_RESTORE}") from None
     if later:

@@ -36,7 +36,8 @@ class ColumnDay:
         if not totals[0]:  # nothing but empty arrays, or nothing but clicks
             empty = np.vstack([values, [rows[0], 0]])
             return cls(float(rows[0] > 0), 0.0, 0.0, 0.0, 0.0, is_set_only_on_clicks(empty, kept))
-        missing, commonest = min(values[-1, 0] / rows[0], 1), values[:-1, 0].max() / totals[0]
+        missing = min(values[-1, 0] / rows[0], 1)
+        commonest = values[:-1, 0].max() / totals[0]
         figures = missing, commonest, *_signal(values, totals), _certain(values, rows, click_rate)
         missing, commonest, signal, noise, certain = (float(f"{figure:.4g}") for figure in figures)
         return cls(missing, commonest, signal, noise, certain, is_set_only_on_clicks(values, kept))
@@ -66,8 +67,10 @@ def _signal(values: NDArray[np.int64], totals: NDArray[np.int64]) -> tuple[float
     if not totals[1]:
         return 0.0, 0.0
     values = values[values.any(axis=1)]
-    shares, pooled = values / totals, values.sum(axis=1) / totals.sum()
-    size, freedom = 1 / (1 / totals).sum(), len(values) - 1
+    shares = values / totals
+    pooled = values.sum(axis=1) / totals.sum()
+    size = 1 / (1 / totals).sum()
+    freedom = len(values) - 1
     pearson = size * ((shares[:, 1] - shares[:, 0]) ** 2 / pooled).sum()
     return (pearson - freedom) / size, (math.sqrt(2 * freedom) + _FEW_VALUES) / size
 

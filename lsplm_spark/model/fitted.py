@@ -52,7 +52,8 @@ def _model(
     best = solution.best
     nonzero = best.weights.any(axis=1) | (best.rows == 0)
     rows = best.rows[nonzero]
-    columns, names = np.maximum(vocabulary.columns[rows] - 1, 0), pa.nulls(len(rows), pa.string())
+    columns = np.maximum(vocabulary.columns[rows] - 1, 0)
+    names = pa.nulls(len(rows), pa.string())
     if text is not None:
         features = zip(columns[1:].tolist(), text.take(rows[1:]).to_pylist(), strict=True)
         names = pa.array([None, *(encoder.feature_name(*feature) for feature in features)], pa.string())

@@ -47,7 +47,8 @@ class LearntPenalties:
     def of(cls, iterate: Iterate, layout: Layout, names: list[str]) -> Self | None:
         if (strengths := iterate.strengths) is None:
             return None
-        parts, places = list(parts_of(layout)), dict(enumerate(names, 1)).items()
+        parts = list(parts_of(layout))
+        places = dict(enumerate(names, 1)).items()
         l2 = {name: {PARTS[part]: float(strengths.l2[place, part]) for part in parts} for place, name in places}
         off = {name: [PARTS[part] for part in parts if strengths.off[place, part]] for place, name in places}
         dropout = {name: float(strengths.dropout[place]) for place, name in places}

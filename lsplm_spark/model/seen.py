@@ -42,7 +42,8 @@ class Seen:
     def holds(self, ids: NDArray[np.int64]) -> NDArray[np.bool_]:
         if not self.shards:
             return self._index.rows_of(ids) >= 0
-        words, bits = self.numbers.reshape(self.shards, -1), _bits(ids)
+        words = self.numbers.reshape(self.shards, -1)
+        bits = _bits(ids)
         return words[ids % self.shards, _word(ids, words.shape[1])] & bits == bits
 
     def to_file(self) -> bytes:

@@ -17,7 +17,8 @@ def anonymised(model: Artifact, values: Sequence[int], personal: Iterable[str | 
 
     These are the columns with many distinct `values`, the `personal` ones, and all that are made from either.
     """
-    encoder, personal = model.encoder, {name.strip().lower() for name in personal if name}
+    encoder = model.encoder
+    personal = {name.strip().lower() for name in personal if name}
     hidden = set[str]()
     for column, count in zip(encoder.columns, values, strict=True):  # a derived column comes after its sources
         if count > _MOST_VALUES or column.name.strip().lower() in personal or hidden & set(column.sources):

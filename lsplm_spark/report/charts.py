@@ -39,7 +39,8 @@ def chart(title: str, x_title: str, series: dict[str, Points]) -> Chart | None:
 
 def _ticks(values: tuple[float, ...]) -> list[float]:
     """Round numbers that span the values."""
-    low, high = min(values), max(values)
+    low = min(values)
+    high = max(values)
     span = max(high - low, 1e-4 * abs(high)) or 1.0
     power = 10 ** math.floor(math.log10(span / 5))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= span / 5.01)

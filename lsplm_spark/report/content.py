@@ -94,7 +94,8 @@ def build_report(
 def kept_by_column(model: Artifact) -> list[dict[str, Any]]:
     """`l2` has a column's learnt penalty in each part of the model, or None where it was removed whole."""
     learnt = model.training.penalties
-    columns, count = model.columns[1:], len(model.encoder.columns)
+    columns = model.columns[1:]
+    count = len(model.encoder.columns)
     features = np.bincount(columns, minlength=count)
     weights = np.bincount(columns, np.count_nonzero(model.weights[1:], axis=1), count)
     return [
@@ -123,7 +124,8 @@ def _health(name: str, found: ValidationResult | None, usual: Health | None) -> 
 
 def _regions(model: Artifact, vocabulary: Vocabulary, found: ValidationResult | None) -> list[dict[str, Any]]:
     """A feature is telling by its weight times its standard deviation."""
-    layout, weights = model.layout, model.weights[1:]
+    layout = model.layout
+    weights = model.weights[1:]
     vocabulary = vocabulary.with_validation_rows() if vocabulary.finish else vocabulary
     deviation = np.sqrt(
         vocabulary.spread[FeatureIndex(vocabulary.ids).rows_of(model.ids[1:])] / vocabulary.total_weight
@@ -141,7 +143,8 @@ def _regions(model: Artifact, vocabulary: Vocabulary, found: ValidationResult | 
 
     regions = []
     for region in range(layout.regions):
-        gate, expert = weights[:, region] - usual_gate, weights[:, layout.regions + region] + shared
+        gate = weights[:, region] - usual_gate
+        expert = weights[:, layout.regions + region] + shared
         weight, clicks = found.regions[region].tolist() if found else (0.0, 0.0)
         regions.append(
             {

@@ -15,7 +15,9 @@ def find_warnings(report: dict[str, Any]) -> list[str]:
 
 
 def _of_the_model(report: dict[str, Any]) -> Iterator[str]:
-    summary, regions, settings = report["summary"], report["regions"], report["training"]["settings"]
+    summary = report["summary"]
+    regions = report["regions"]
+    settings = report["training"]["settings"]
     fixed = settings.get("penalties") != "auto"
     remedy = (
         "Lower l1 and l21, or remove them to have the penalties learnt."
@@ -33,7 +35,8 @@ def _of_the_model(report: dict[str, Any]) -> Iterator[str]:
 
 
 def _of_the_run(report: dict[str, Any]) -> Iterator[str]:
-    best, last = report["iterations"][report["summary"]["best_iteration"]], report["iterations"][-1]
+    best = report["iterations"][report["summary"]["best_iteration"]]
+    last = report["iterations"][-1]
     fixed = report["training"]["settings"].get("penalties") != "auto"
     if (
         fixed

@@ -34,7 +34,8 @@ def read_page(folder: Location) -> bytes | None:
 
 def weights_table(model: Artifact) -> pd.DataFrame:
     """A row for the intercepts, and one for each feature that was kept."""
-    layout, names = model.layout, list(model.encoder.by_name)
+    layout = model.layout
+    names = list(model.encoder.by_name)
     parts = [f"{part}_{region}" for part in ("gate", "expert") for region in range(layout.regions)]
     table = pd.DataFrame(
         model.weights.copy(), columns=parts + ["shared"] * layout.shared + ["position"] * layout.position

@@ -31,7 +31,8 @@ def _compared(found: Evaluated) -> list[list[str]]:
     for name, gap in found.against.differences.items():
         interval, verdict = "-", "too few sessions"
         if gap.low is not None and gap.high is not None:
-            interval, winner = f"{gap.low:+.4f} to {gap.high:+.4f}", (gap.value < 0) == (name in _LOWER_IS_BETTER)
+            interval = f"{gap.low:+.4f} to {gap.high:+.4f}"
+            winner = (gap.value < 0) == (name in _LOWER_IS_BETTER)
             verdict = "cannot tell" if gap.low <= 0 <= gap.high else "model" if winner else "other"
         figures = (number(getattr(side, name)) for side in (found.figures, found.against.figures))
         rows.append([name, *figures, f"{gap.value:+.4f}", interval, verdict])

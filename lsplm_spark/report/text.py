@@ -41,7 +41,9 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def describe_run(summary: Summary) -> str:
     """First what to expect of new rows, with one log loss."""
-    found, baseline, lines = summary.validation, summary.baseline, []
+    found = summary.validation
+    baseline = summary.baseline
+    lines = []
     if found.logloss:
         lines.append(
             f"Expect a log loss of {number(found.logloss)} on new rows, with an AUC of {number(found.auc)} and "
@@ -71,7 +73,8 @@ def describe_model(folder: Location) -> str:
     """A model that `fit` saved has no report, and shows its columns alone."""
     model = Artifact.load(folder)
     settings = ", ".join(f"{key} = {value}" for key, value in model.training.settings.items() if value is not None)
-    heading, kept = f"{folder}\n{settings}", kept_by_column(model)
+    heading = f"{folder}\n{settings}"
+    kept = kept_by_column(model)
     if not (folder / REPORT).exists():
         return f"{heading}\n\n{_describe_columns(kept, {})}"
     try:

@@ -20,7 +20,8 @@ def list_versions(store: Store) -> str:
 
 
 def _facts(store: Store, version: str) -> list[str]:
-    folder, damage = store.folder(version), []
+    folder = store.folder(version)
+    damage = []
 
     def read(reader: Callable[[], Any]) -> Any:
         try:

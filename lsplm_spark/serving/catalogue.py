@@ -33,7 +33,8 @@ class Catalogue:
         if not len(items := sliceable(items)):
             raise InputError("A catalogue needs at least one item, to know the items' columns.")
         keys = _keys_of(items, key)
-        self._key, self._key_type = key_column(key, keys), widest(keys.type)
+        self._key = key_column(key, keys)
+        self._key_type = widest(keys.type)
         self._versions = versions
         self._misfit: str | None = None  # why the items could not be encoded for those
         # A shelf for each version, newest first. All hold the same items, in the same places.
@@ -54,7 +55,8 @@ class Catalogue:
         with self._writing:
             keys = _keys_of(items, self._key.name)
             keys = as_type(self._key, keys, checked_ids(self._key, keys), self._key_type)
-            ids, first = self._ids(keys), len(self._shelves[0].keys)
+            ids = self._ids(keys)
+            first = len(self._shelves[0].keys)
             replaced = [self._places[each] for each in ids if each in self._places]
             shelves = [shelf.extended(keys, items, replaced) for shelf in self._shelves]
             if self._leader:
@@ -98,7 +100,8 @@ class Catalogue:
         if k < 1:
             raise InputError(f"k is {k}. Ask for 1 item or more.")
         with self._reading:
-            shelves, places = self._shelves, self._find([] if is_null(exclude) else _listed(exclude))
+            shelves = self._shelves
+            places = self._find([] if is_null(exclude) else _listed(exclude))
         places = places[places >= 0]
         best = newest_answer(shelves, lambda shelf: next(shelf.best([user], k, (np.zeros_like(places), places))))
         return shelves[0].keys.take(best.items).to_pylist(), best.scores
@@ -111,10 +114,13 @@ class Catalogue:
             self._encode_for(versions)
 
     def _encode_for(self, versions: list[Version]) -> None:
-        columns, keys, shelves = self._shared_columns(), self._shelves[0].keys, []
+        columns = self._shared_columns()
+        keys = self._shelves[0].keys
+        shelves = []
         try:
             for version in versions:
-                shelf, first = self._empty_shelf(version, columns), 0
+                shelf = self._empty_shelf(version, columns)
+                first = 0
                 for batch in self._batches:
                     shelf = shelf.extended(keys[first : first + len(batch)], batch, [])
                     first += len(batch)
@@ -125,7 +131,9 @@ class Catalogue:
             self._misfit = str(error)
             return
         with self._reading:
-            self._shelves, self._sides, self._misfit = shelves, {}, None
+            self._shelves = shelves
+            self._sides = {}
+            self._misfit = None
 
     def _compact(self) -> None:
         """Let go of the replaced items."""

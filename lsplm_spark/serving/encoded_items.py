@@ -59,7 +59,9 @@ class Shelf:
 
     def extended(self, keys: pa.Array, items: Any, replaced: list[int]) -> "Shelf":
         """`items` are `sliceable`, and `replaced` holds the places of those that they succeed."""
-        shelf, first, terms = self._with_room(len(self.keys) + len(keys)), len(self.keys), self.terms
+        shelf = self._with_room(len(self.keys) + len(keys))
+        first = len(self.keys)
+        terms = self.terms
         paired = self.sides.pair.own if self.sides.pair else Encoder(())
         for batch in in_batches(items):
             shelf._write(first, self.sides.of_items(batch))
@@ -96,8 +98,10 @@ class Shelf:
 
     def best(self, users: Any, top: int, excluded: tuple[Places, Places]) -> Iterator[Best]:
         """`users` are `sliceable`. `excluded` holds pairs of places, by ascending user. Ties go to the smaller key."""
-        count, layout = len(self.keys), self.model.layout
-        step, logits = max(_PAIRS_AT_ONCE // count, 8), self.sides.of_users(users)
+        count = len(self.keys)
+        layout = self.model.layout
+        step = max(_PAIRS_AT_ONCE // count, 8)
+        logits = self.sides.of_users(users)
         factors = factors_of(logits, layout)
         for first in range(0, len(users), step):
             stop = min(first + step, len(users))
@@ -126,7 +130,8 @@ class Shelf:
         return replace(self, logits=logits, factors=np.pad(self.factors, [(0, more), (0, 0), (0, 0)]))
 
     def _write(self, first: int, logits: Logits) -> None:
-        layout, places = self.model.layout, first + np.arange(len(logits))
+        layout = self.model.layout
+        places = first + np.arange(len(logits))
         factors = factors_of(logits, layout)
         if any(self.model.encoder.by_name[name].role is Role.POSITION for name in self.inputs):
             factors[:] = np.nan  # estimates leave the position's factor out, so it must be the same for all items

@@ -13,7 +13,9 @@ _paused: list["Follower"] = []
 class Follower:
     def __init__(self, look: Callable[[], None], seconds: float) -> None:
         """`look` is a method of the owner, who must keep this object."""
-        self._look, self._seconds, self._looking = weakref.WeakMethod(look), seconds, threading.Lock()
+        self._look = weakref.WeakMethod(look)
+        self._seconds = seconds
+        self._looking = threading.Lock()
         _running.add(self)
         self._start()
 

@@ -24,7 +24,9 @@ _LIST, _BINNED, _TEXT = Kind.LIST, Kind.BINNED, Form.TEXT  # finding an enum's m
 _NULL = type(None)
 _IN_DOUBT = 0  # in the place of a hash. A text that really has this one is merely hashed again.
 _STAND_IN = "0"  # for a null, until its hash is replaced
-_IDS, _NUMBERS, _LISTS = {str, int, bool, np.int64, _NULL}, {float, int, np.float64, _NULL}, {list, tuple, _NULL}
+_IDS = {str, int, bool, np.int64, _NULL}
+_NUMBERS = {float, int, np.float64, _NULL}
+_LISTS = {list, tuple, _NULL}
 
 
 def is_plain(column: Column) -> bool:
@@ -33,10 +35,13 @@ def is_plain(column: Column) -> bool:
 
 def plain_features(encoder: Encoder, lists: Mapping[str, list[Any]]) -> tuple[NDArray, list[NDArray], NDArray] | None:
     """The number of features in each row, their ids and their values, all column by column."""
-    counts, ids = np.ones((len(encoder.columns), len(lists[encoder.columns[0].name])), np.int64), []
+    counts = np.ones((len(encoder.columns), len(lists[encoder.columns[0].name])), np.int64)
+    ids = []
     try:
         for place, column in enumerate(encoder.columns):
-            values, seed, missing = lists[column.name], encoder.seeds[place], encoder.missing_ids[place]
+            values = lists[column.name]
+            seed = encoder.seeds[place]
+            missing = encoder.missing_ids[place]
             if column.kind is _LIST:
                 if not (types := set(map(type, values))) <= _LISTS:
                     return None
@@ -102,14 +107,18 @@ def _bins(edges: tuple[float, ...], seed: int) -> tuple[NDArray, NDArray]:
 def _hash_joined(joined: bytes, count: int, seed: int, are_numbers: bool, check: bool) -> tuple[NDArray, int, bool]:
     """The hashes of `count` texts that NUL separates, how many there really are, and whether any is in doubt."""
     data = np.frombuffer(joined, np.uint8)
-    hashes, found, start, has_doubts = np.empty(count, np.int64), 0, np.int64(0), False
+    hashes = np.empty(count, np.int64)
+    found = 0
+    start = np.int64(0)
+    has_doubts = False
     for at in range(len(data) + 1):
         if at == len(data) or data[at] == 0:
             if found < count:
                 hashes[found] = xxh64(data, start, np.int64(at), np.uint64(seed))
                 if check and is_in_doubt(data, start, np.int64(at), are_numbers):
                     hashes[found], has_doubts = _IN_DOUBT, True
-            found, start = found + 1, np.int64(at + 1)
+            found = found + 1
+            start = np.int64(at + 1)
     return hashes, found, has_doubts
 
 
@@ -121,7 +130,8 @@ def _binned(numbers: NDArray, edges: NDArray, ids: NDArray, missing: int) -> NDA
 @compiled
 def _spread(counts: NDArray) -> tuple[NDArray, int]:
     """Each feature's value, and the largest count."""
-    values, entry = np.empty(counts.sum(), np.float32), 0
+    values = np.empty(counts.sum(), np.float32)
+    entry = 0
     for count in counts:
         values[entry : entry + count] = 1 / np.sqrt(count)
         entry += count

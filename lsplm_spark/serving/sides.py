@@ -38,7 +38,8 @@ class ColumnGroup:
         self.common, self.own = (
             Encoder(tuple(column for column in self.encoder.inputs if column.common == side)) for side in (True, False)
         )
-        self._model, self._counts = model, np.isin(list(self.encoder.by_name), [column.name for column in counted])
+        self._model = model
+        self._counts = np.isin(list(self.encoder.by_name), [column.name for column in counted])
 
     def add(self, arrays: Mapping[str, pa.Array | Terms], logits: Logits) -> None:
         """The user's columns have one value, and the others one for each row."""
@@ -46,7 +47,8 @@ class ColumnGroup:
             size = piece.stop - piece.start
             own = {name: arrays[name][piece] for name in self.own.by_name} if size < len(logits) else {}
             offsets = np.array([0, size], np.int32) if self.common.columns else np.arange(size + 1, dtype=np.int32)
-            encoded, kernel = self.encoder.encode({**arrays, **own}, offsets), self._model.kernel
+            encoded = self.encoder.encode({**arrays, **own}, offsets)
+            kernel = self._model.kernel
             if self._watch and self._watch.is_due():
                 self._watch.note_encoded(self.encoder, encoded)
             rows = np.where(self._counts[encoded.columns], self._model.index.rows_of(encoded.ids), np.int32(-1))
@@ -60,8 +62,10 @@ class Side:
         self.columns = [
             column for column in model.encoder.columns if model.encoder.inputs_of(column.name) <= set(inputs)
         ]
-        self._model, self._plain = model, Encoder(tuple(filter(is_plain, self.columns)))
-        self._all, self._watch = ColumnGroup(model, self.columns, watch=watch), watch
+        self._model = model
+        self._plain = Encoder(tuple(filter(is_plain, self.columns)))
+        self._all = ColumnGroup(model, self.columns, watch=watch)
+        self._watch = watch
         self._rest = ColumnGroup(model, [column for column in self.columns if not is_plain(column)], watch=watch)
 
     def add(self, rows: Any, logits: Logits) -> None:

@@ -32,7 +32,8 @@ class Version:
         self.score_session(row, [row])
 
     def score(self, rows: Any) -> NDArray[np.float64]:
-        encoder, scores = self.model.encoder, [np.empty(0)]
+        encoder = self.model.encoder
+        scores = [np.empty(0)]
         for batch in in_batches(rows):
             arrays = arrays_of(batch, encoder)
             for piece in in_pieces(encoder, arrays):

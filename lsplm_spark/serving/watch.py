@@ -26,7 +26,8 @@ class Watch:
 
     def __init__(self, model: Artifact, seen: Seen) -> None:
         encoder, run = model.encoder, model.training.run
-        self._seen, self._missing = seen, dict(zip(encoder.by_name, encoder.missing_ids, strict=True))
+        self._seen = seen
+        self._missing = dict(zip(encoder.by_name, encoder.missing_ids, strict=True))
         self._recent = {column.name: deque[NDArray](maxlen=_SAMPLES) for column in encoder.inputs if column.holds_ids}
         usual = run.unseen | run.unseen_next_day if run else {}
         self._silent = {name for name, share in usual.items() if share > _USUALLY_NEW}

@@ -25,7 +25,8 @@ class Pointer:
             return cls()
         try:
             saved = json.loads((folder / name).read())
-            history, retired = saved["earlier"] + [saved["version"]], saved.get("retired", [])
+            history = saved["earlier"] + [saved["version"]]
+            retired = saved.get("retired", [])
             if not all(map(_VERSION.fullmatch, history + retired)):
                 raise ValueError(name)
         except (ValueError, KeyError, TypeError, IsADirectoryError):

@@ -45,7 +45,8 @@ class Store:
 
     def versions(self) -> list[str]:
         """Oldest first. A folder with a name of ours counts however damaged it is."""
-        names, retired = (self.root / "versions").names(), self._pointer().retired
+        names = (self.root / "versions").names()
+        retired = self._pointer().retired
         candidates = (name for name in names if name not in retired and not name.startswith("."))
         return [name for name in candidates if STAMPED.fullmatch(name) or (self.folder(name) / MANIFEST).exists()]
 

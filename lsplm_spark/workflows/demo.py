@@ -33,7 +33,8 @@ _REMEDY = "Choose another folder with --out."
 
 def demo(engine: Engine, folder: Path) -> str:
     """Train on all days but the last, score that one, and return a table of the validation figures."""
-    folder, last = folder.absolute(), synthetic.FIRST_DAY + timedelta(_DAYS - 1)
+    folder = folder.absolute()
+    last = synthetic.FIRST_DAY + timedelta(_DAYS - 1)
     scores = folder / "scores"
     check_target(engine, str(scores), DayRange("dt", last))
     config = _write_inputs(folder)
@@ -63,7 +64,9 @@ def _write_inputs(folder: Path) -> Path:
 
     An earlier demo's files are known by being just what this one would write.
     """
-    root, config, settings = LocalLocation(folder), LocalLocation(folder / "demo.toml"), _configuration(folder)
+    root = LocalLocation(folder)
+    config = LocalLocation(folder / "demo.toml")
+    settings = _configuration(folder)
     require_folder(root, _REMEDY)
     require_own_file(config, lambda file: file.read() == settings, _REMEDY)
     if not (config.exists() and config.size):

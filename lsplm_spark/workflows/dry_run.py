@@ -58,7 +58,8 @@ class Checked:
 
 
 def check(engine: Engine, config: Config, day: date | None) -> Checked:
-    spec, data = config.features, config.data.with_lists(config.features.split)
+    spec = config.features
+    data = config.data.with_lists(config.features.split)
     unfiltered = data.model_copy(update={"where": None})
     open_store(engine, config)
     with ExitStack() as cleanup:
@@ -71,7 +72,8 @@ def check(engine: Engine, config: Config, day: date | None) -> Checked:
         if data.validation:
             held = _first_rows(read_source(engine, data.validation, data), config, cleanup)
             _count_features(label_rows(held, unfiltered, rows.classes), encoder)
-    places, size = counts["column"].to_numpy(), len(encoder.columns)
+    places = counts["column"].to_numpy()
+    size = len(encoder.columns)
     shown = sum(day.rows for day in rows.volumes.values())
     features = np.bincount(places, minlength=size)
     missing = np.bincount(places, counts["count"].to_numpy() * np.array(counts["text"].is_null()), size)

@@ -42,7 +42,9 @@ def _doubts(engine: Engine, model: Artifact, source: str, days: list[str] | None
     """By the names of sources and by days. A copy of the training rows under another name passes unnoticed."""
     if not (run := model.training.run):
         return
-    data, first, last = run.configuration.get("data", {}), run.first_day, run.last_day
+    data = run.configuration.get("data", {})
+    first = run.first_day
+    last = run.last_day
     folder = day_of_folder(source.rstrip("/").rpartition("/")[2], data["date"]) if data.get("date") else None
     remedy = "so these figures may be better than on new rows."
     if first and last and (days := days or ([folder] if folder else None)):

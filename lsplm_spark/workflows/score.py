@@ -66,14 +66,17 @@ def score(
         delivery = deliver(parts, output, folder.name, verdict, source.left_out)
     whole = total(monitor.observed for monitor in monitors.values())
     assert whole is not None
-    health, mean = whole.values.health(model.encoder), whole.scores.total / delivery.rows
+    health = whole.values.health(model.encoder)
+    mean = whole.scores.total / delivery.rows
     return Scored(**vars(delivery), mean_score=mean, missing=health.missing, unseen=health.unseen)
 
 
 def _judge(model: Artifact, run: RunRecord, monitors: Mapping[DayRange | None, Monitor], use_position: bool) -> Verdict:
-    verdict, usual_mean = Verdict(), run.click_rate if use_position else None
+    verdict = Verdict()
+    usual_mean = run.click_rate if use_position else None
     for window, monitor in monitors.items():
-        day, found = window.days()[0] if window else None, monitor.observed
+        day = window.days()[0] if window else None
+        found = monitor.observed
         of_day = judge_scores(model, run, day, found.values, found.scores, usual_mean)
         verdict += of_day.on_day(day) if len(monitors) > 1 else of_day
     return verdict

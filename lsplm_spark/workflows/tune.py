@@ -25,7 +25,8 @@ _MORE_SEEDS = 2
 
 def tune(engine: Engine, config: Config, day: date | None = None) -> Result:
     """Publish the trial with the lowest validation loss."""
-    deadline, configured = time.monotonic() + 60 * config.tune.minutes, config.model
+    deadline = time.monotonic() + 60 * config.tune.minutes
+    configured = config.model
     learnt = Settings(
         **configured.model_dump(exclude={"penalties", *PENALTIES, *([] if configured.automatic else ["patience"])})
     )
@@ -34,7 +35,8 @@ def tune(engine: Engine, config: Config, day: date | None = None) -> Result:
             raise InputError("Tuning needs validation rows. Set data.validation, or data.holdout above 0.")
         with run.prepare(learnt.model_copy(update={"regions": max(*_REGIONS, learnt.regions)})) as data:
             announce_doubts(run, data)
-            began, fits = time.perf_counter(), list[Fit]()
+            began = time.perf_counter()
+            fits = list[Fit]()
             # Fixed penalties have no finish on the newest day, so they compete only where none is due.
             for settings in _trials(
                 learnt, [] if configured.automatic or run.split.rows.finish else [configured], fits

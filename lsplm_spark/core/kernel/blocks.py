@@ -91,7 +91,9 @@ class LabelledBlock:
 
 @compiled
 def _renumber(starts: NDArray, indices: NDArray, values: NDArray, slots: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    new_starts, new_indices, new_values = np.zeros_like(starts), np.empty_like(indices), np.empty_like(values)
+    new_starts = np.zeros_like(starts)
+    new_indices = np.empty_like(indices)
+    new_values = np.empty_like(values)
     kept = np.uint64(0)  # unsigned subscripts spare Numba its test for negative ones
     for row in range(len(starts) - 1):
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):

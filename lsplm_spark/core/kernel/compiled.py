@@ -66,7 +66,8 @@ class _Files:
         return pickle.loads(code) if digest == _digest(file, code) else None
 
     def save(self, key: tuple, data: Any) -> None:
-        file, code = self._file(key), serialize.dumps(data)
+        file = self._file(key)
+        code = serialize.dumps(data)
         staged = file.with_suffix(f".{secrets.token_hex(8)}")
         with suppress(OSError):  # with no writable folder, or a full disk, each process compiles for itself
             file.parent.mkdir(parents=True, exist_ok=True)

@@ -45,7 +45,8 @@ class Kernel:
         That is by the block's own features, or by those of the same rows under another numbering.
         """
         by = by or block.features
-        features, target = block.features, (False, np.empty((0, 0))) if gradient is None else (True, gradient)
+        features = block.features
+        target = (False, np.empty((0, 0))) if gradient is None else (True, gradient)
         sparse = features.common.arrays, features.own.arrays, features.offsets
         labels = block.clicked, block.row_weights
         return _evaluate(
@@ -71,7 +72,8 @@ class Kernel:
 
 @compiled
 def _activated(tile: NDArray, regions: tuple, shared: bool, position: int) -> tuple[NDArray, NDArray]:
-    sigmoids, probability = np.empty_like(tile), np.empty(len(tile))
+    sigmoids = np.empty_like(tile)
+    probability = np.empty(len(tile))
     activate(tile, sigmoids, regions, shared)
     read_probabilities(tile, sigmoids, regions, position, probability)
     return probability, sigmoids
@@ -123,7 +125,8 @@ def _backward(
     """Add to `gradient`, given in `tile` the derivatives by the logits of sessions `first` to `last`."""
     (common_starts, common_indices, common_values), (own_starts, own_indices, own_values) = common, own
     for session in range(first, last):
-        start, stop = offsets[session], offsets[session + 1]
+        start = offsets[session]
+        stop = offsets[session + 1]
         total = load_row(tile, start - offsets[first], lanes)
         for row in range(start, stop):
             derivatives = load_row(tile, row - offsets[first], lanes)
@@ -162,12 +165,15 @@ def _evaluate(
     by: tuple,
     lanes: tuple,
 ) -> tuple[float, NDArray]:
-    sessions, longest = len(offsets) - 1, 0
+    sessions = len(offsets) - 1
+    longest = 0
     for session in range(sessions):
         longest = max(longest, offsets[session + 1] - offsets[session])
     logits = np.empty((_TILE + longest, len(lanes)))
-    sigmoids, probability = np.empty_like(logits), np.empty(len(clicked))
-    loss, last = 0.0, np.int64(0)
+    sigmoids = np.empty_like(logits)
+    probability = np.empty(len(clicked))
+    loss = 0.0
+    last = np.int64(0)
     while last < sessions:
         first = last
         while last < sessions and offsets[last] - offsets[first] < _TILE:

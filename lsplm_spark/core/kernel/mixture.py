@@ -50,7 +50,10 @@ def activate(tile: NDArray, sigmoids: NDArray, regions: tuple, shared: bool) -> 
 @compiled
 def _mix(tile: NDArray, sigmoids: NDArray, row: int, regions: tuple) -> tuple[float, float, float]:
     """The gate's normaliser, relevance, and one minus relevance, summed apart to stay exact near 1."""
-    m, total, hit, miss = len(regions), 0.0, 0.0, 0.0
+    m = len(regions)
+    total = 0.0
+    hit = 0.0
+    miss = 0.0
     for j in range(m):
         share = tile[row, j] * sigmoids[row, m + j]
         total += tile[row, j]

@@ -42,12 +42,15 @@ class Learner:
             result[:, : array.shape[1]], result[:, array.shape[1] :] = array, filling
             return result
 
-        self._kernel, self._plan, self._start = kernel, plan, kernel.weights[:, : kernel.layout.width].copy()
+        self._kernel = kernel
+        self._plan = plan
+        self._start = kernel.weights[:, : kernel.layout.width].copy()
         self._state = kernel.weights, padded(plan.squares, 0), padded(plan.penalty.as_ridge(self._start), 1)
         instalments = np.float32(1) / np.maximum(plan.energy, np.float32(1e-20))
         slopes = padded(np.tile(plan.slowdown / plan.rates, (5, 1)), 0)
         self._rule = instalments, slopes, np.float32(plan.slowdown * _CAUTION)
-        self._mean, self._rows = self._start.copy(), 0
+        self._mean = self._start.copy()
+        self._rows = 0
         self._random = np.random.default_rng(plan.seed)
 
     def learn(self, block: LabelledBlock) -> tuple[float, NDArray[np.float64]]:
@@ -66,7 +69,8 @@ class Learner:
         chunks = chunks[self._random.permutation(len(chunks))]
         rows = features.common.arrays, features.own.arrays, chunks, block.clicked, block.row_weights
         found = _learn(self._state, self._rule, *rows, *kernel.terms, kernel.lanes)
-        before, self._rows = self._rows, self._rows + len(block.clicked)
+        before = self._rows
+        self._rows = self._rows + len(block.clicked)
         _move_towards(self._mean, kernel.weights, np.float32(1 - (before / self._rows) ** _RECENCY))
         return found
 
@@ -110,7 +114,9 @@ def _learn(
     weights, (instalments, slopes, caution) = state[0], rule  # slopes: the brakes, a row's two, and a chunk's two
     (common_starts, common_indices, common_values), (own_starts, own_indices, own_values) = common, own
     logits, sigmoids = np.empty((_CHUNK, len(lanes))), np.empty((_CHUNK, len(lanes)))
-    offsets, probability, loss = np.zeros(2, np.int32), np.empty(len(clicked)), 0.0
+    offsets = np.zeros(2, np.int32)
+    probability = np.empty(len(clicked))
+    loss = 0.0
     width = 2 * len(regions) + shared + (position > 0)
 
     def update(index: np.uint32, value: np.float32, weight: np.float32, which: int) -> None:
@@ -119,7 +125,8 @@ def _learn(
 
     for chunk in range(len(chunks)):
         session, start, stop = chunks[chunk, 0], chunks[chunk, 1], chunks[chunk, 2]
-        tile, offsets[1] = logits[: stop - start], stop - start
+        tile = logits[: stop - start]
+        offsets[1] = stop - start
         sides = (common_starts[session:], common_indices, common_values), (own_starts[start:], own_indices, own_values)
         forward(weights, sides[0], sides[1], offsets, 0, 1, tile, lanes)
         activate(tile, sigmoids, regions, shared)

@@ -36,14 +36,19 @@ def estimate(users: NDArray, items: NDArray, count: int) -> NDArray:
 
     `items` is (blocks, 2 * regions, BLOCK), so that vector lanes run over items.
     """
-    m, blocks, one = users.shape[1] // 2, -(-count // BLOCK), np.float32(1)
+    m = users.shape[1] // 2
+    blocks = -(-count // BLOCK)
+    one = np.float32(1)
     found = np.empty((len(users), blocks, BLOCK), np.float32)
     hit, total = np.empty(BLOCK, np.float32), np.empty(BLOCK, np.float32)
     for block in range(blocks):
         for user in range(len(users)):
             hit[:], total[:] = 0, 0
             for j in range(m):
-                gate, expert, gates, experts = users[user, j], users[user, m + j], items[block, j], items[block, m + j]
+                gate = users[user, j]
+                expert = users[user, m + j]
+                gates = items[block, j]
+                experts = items[block, m + j]
                 for i in range(BLOCK):
                     share = gate * gates[i]
                     total[i] += share
@@ -57,9 +62,12 @@ def estimate(users: NDArray, items: NDArray, count: int) -> NDArray:
 @compiled
 def shortlist(estimates: NDArray, count: int, top: int) -> tuple[NDArray, NDArray]:
     """The pairs, as users and items, that may be among a user's `top` of the first `count`. Negative ones never are."""
-    chosen, filled = np.empty(len(estimates) * count, np.int64), 0
+    chosen = np.empty(len(estimates) * count, np.int64)
+    filled = 0
     for user in range(len(estimates)):
-        row, best, bar = estimates[user, :count], [np.float32(0)] * top, np.float32(0)
+        row = estimates[user, :count]
+        best = [np.float32(0)] * top
+        bar = np.float32(0)
         first = filled
         for item in range(count):
             if not row[item] < bar:

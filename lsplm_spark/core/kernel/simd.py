@@ -67,7 +67,8 @@ def plus_scaled(_: Any, total: Any, scale: Any, vector: Any) -> Any:
     """`total + scale * vector`."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        scales, fused = _spread(builder, _PIECE, arguments[1]), ["contract"]
+        scales = _spread(builder, _PIECE, arguments[1])
+        fused = ["contract"]
         pairs = zip(
             cgutils.unpack_tuple(builder, arguments[0]), cgutils.unpack_tuple(builder, arguments[2]), strict=True
         )
@@ -91,7 +92,9 @@ def adagrad_step(_: Any, state: Any, row: Any, slopes: Any, which: Any, scalars:
         piece = ir.VectorType(ir.FloatType(), LANES)
         root = cgutils.get_or_insert_function(builder.module, ir.FunctionType(piece, [piece]), f"llvm.sqrt.v{LANES}f32")
         value, share, caution = (_spread(builder, piece, each) for each in cgutils.unpack_tuple(builder, arguments[4]))
-        one, add, times = arguments[3].type(1), builder.fadd, builder.fmul
+        one = arguments[3].type(1)
+        add = builder.fadd
+        times = builder.fmul
         places = [(matrix, arguments[1]) for matrix in cgutils.unpack_tuple(builder, arguments[0])]
         places += [(arguments[2], at) for at in (one.type(0), arguments[3], builder.add(arguments[3], one))]
         for at in zip(*(_addresses(context, builder, slopes, *place, lanes.count) for place in places), strict=True):

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 from lsplm_spark.core.kernel.compiled import compiled
 
 # Bins are the leading bits of the odds as a float32: 32 to each doubling, from 2**-24 to 2**8.
-_SHIFT, _FIRST, _BINS = 18, (127 - 24) * 32, 32 * 32
+_SHIFT = 18
+_FIRST = (127 - 24) * 32
+_BINS = 32 * 32
 
 
 @dataclass(frozen=True)

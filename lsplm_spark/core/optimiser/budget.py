@@ -31,6 +31,7 @@ def within_budget(
     survival = np.maximum(in_regions, excess[:, layout.shared_term].sum(axis=1))
     survival[penalty.free[penalty.kinds]] = np.inf
     order = np.argsort(-survival, kind="stable")
-    chosen, beyond = order[: budget + 1], survival[order[budget + 1 : budget + 2]]
+    chosen = order[: budget + 1]
+    beyond = survival[order[budget + 1 : budget + 2]]
     wanted = (survival[chosen] > 0) | np.isin(chosen, rows[weights.any(axis=1)])
     return np.sort(chosen[wanted]).astype(np.int32), _RELAXED * float(beyond[np.isfinite(beyond)].max(initial=0.0))

@@ -20,7 +20,8 @@ def fit(
 ) -> Solution:
     """Minimise the penalised loss, from seeded noise or from an earlier model. `watch` sees each iteration."""
     if not settings.automatic:
-        layout, seed = settings.layout(vocabulary.position), settings.seed
+        layout = settings.layout(vocabulary.position)
+        seed = settings.seed
         progress = checkpoint or Progress.at(
             *(warm_start(vocabulary, layout, seed, parent) if parent else cold_start(vocabulary, layout, seed))
         )

@@ -26,7 +26,8 @@ class History:
 
     def apply(self, direction: Weights, diagonal: Weights) -> Weights:
         """The two-loop recursion. `diagonal` is the first guess at the inverse Hessian, up to its scale."""
-        result, pending = direction.copy(), []
+        result = direction.copy()
+        pending = []
         for step, change in reversed(self.pairs):
             curvature = dot(step, change)
             amount = dot(step, result) / curvature
@@ -42,13 +43,15 @@ class History:
 
     def stiffen(self, extra: Weights) -> None:
         """Follow a change of the L2 penalty."""
-        old, self.pairs = self.pairs, []
+        old = self.pairs
+        self.pairs = []
         for step, change in old:
             self.add(step, change + extra * step)
 
     def rewrite(self, moved: Callable[[Weights], Weights]) -> None:
         """Pass every vector through `moved`, to follow a new working set."""
-        old, self.pairs = self.pairs, []
+        old = self.pairs
+        self.pairs = []
         while old:  # one pair at a time, so that memory never holds two histories
             self.add(*map(moved, old.pop(0)))
 
@@ -60,7 +63,9 @@ def _capacity(vector_bytes: int) -> int:
 @compiled
 def dot(left: NDArray, right: NDArray) -> float:
     """Summed in float64, on one thread, so the result does not depend on a BLAS's settings."""
-    a, b, total = left.reshape(-1), right.reshape(-1), 0.0
+    a = left.reshape(-1)
+    b = right.reshape(-1)
+    total = 0.0
     for i in range(len(a)):
         total += np.float64(a[i]) * b[i]
     return total
@@ -68,6 +73,8 @@ def dot(left: NDArray, right: NDArray) -> float:
 
 @compiled
 def _add(target: NDArray, scale: float, source: NDArray) -> None:
-    a, b, factor = target.reshape(-1), source.reshape(-1), np.float32(scale)
+    a = target.reshape(-1)
+    b = source.reshape(-1)
+    factor = np.float32(scale)
     for i in range(len(a)):
         a[i] += factor * b[i]

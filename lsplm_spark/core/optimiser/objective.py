@@ -46,7 +46,8 @@ class Evaluation:
     def __add__(self, other: "Evaluation") -> "Evaluation":
         present = np.zeros(max(self.touched.max(initial=0), other.touched.max(initial=0)) + 1, bool)
         present[self.touched] = present[other.touched] = True
-        touched, slots = np.flatnonzero(present).astype(np.int32), np.cumsum(present) - 1
+        touched = np.flatnonzero(present).astype(np.int32)
+        slots = np.cumsum(present) - 1
         gradient = np.zeros((len(touched), self.gradient.shape[1]))
         add_rows(gradient, slots[self.touched], self.gradient)
         add_rows(gradient, slots[other.touched], other.gradient)
@@ -64,13 +65,16 @@ Objective = Callable[[Query], Evaluation]
 def evaluate_blocks(blocks: Iterable[LabelledBlock], query: Query, size: int) -> Evaluation:
     """One pass over blocks whose indices lie below `size`."""
     if query.everywhere or len(query.rows) == size:
-        kernel, slots = Kernel(query.layout, query.weights, query.rows, size), None
+        kernel = Kernel(query.layout, query.weights, query.rows, size)
+        slots = None
     else:
-        kernel, slots = Kernel(query.layout, query.weights), np.full(size, -1, np.int32)
+        kernel = Kernel(query.layout, query.weights)
+        slots = np.full(size, -1, np.int32)
         slots[query.rows] = np.arange(len(query.rows))
     learner = Learner(Kernel(query.layout, query.weights), query.round) if query.round else None
     wanted = learner is None, query.steering
-    gradients, tallies = [kernel.new_gradient() if each else None for each in wanted], [Tally(), Tally()]
+    gradients = [kernel.new_gradient() if each else None for each in wanted]
+    tallies = [Tally(), Tally()]
     for block in blocks:
         held_out = block.validation and not query.finishing
         block = block if query.units is None else block.in_units(query.units)
@@ -80,10 +84,8 @@ def evaluate_blocks(blocks: Iterable[LabelledBlock], query: Query, size: int) ->
         )
         tallies[held_out] += Tally.of(loss, probability, block.clicked, block.row_weights)
     sums: list[NDArray]
-    sums, width = (
-        [*(learner.sums() if learner else []), *(each for each in gradients if each is not None)],
-        query.layout.width,
-    )
+    sums = [*(learner.sums() if learner else []), *(each for each in gradients if each is not None)]
+    width = query.layout.width
     joined = sums[0] if len(sums) == 1 else np.hstack([each[:, :width] for each in sums], dtype=np.float64)
     return Evaluation(tallies[0], tallies[1], *touched_rows(joined, len(sums) * width))
 
@@ -98,7 +100,9 @@ def add_rows(target: NDArray, rows: NDArray, source: NDArray) -> None:
 @compiled
 def touched_rows(padded: NDArray, width: int) -> tuple[NDArray, NDArray]:
     """The rows that are not zero, and their values, packed in place to spare a copy."""
-    rows, flat, kept = np.empty(len(padded), np.int32), padded.reshape(-1), 0
+    rows = np.empty(len(padded), np.int32)
+    flat = padded.reshape(-1)
+    kept = 0
     for row in range(len(padded)):
         touched = False
         for j in range(width):

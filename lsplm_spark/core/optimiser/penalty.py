@@ -46,7 +46,8 @@ class Penalty:
 
     def sparser(self, extra: float, layout: Layout) -> "Penalty":
         """With `extra` added to L2,1, and to the L1 of the shared term, which L2,1 does not span."""
-        penalised, l1 = ~self.free, self.l1.copy()
+        penalised = ~self.free
+        l1 = self.l1.copy()
         l1[penalised, layout.shared_term] += extra
         return replace(self, l1=l1, l21=self.l21 + extra * penalised)
 
@@ -134,7 +135,8 @@ def _steepest_descent(
 def _as_ridge(
     weights: NDArray, kinds: NDArray, usable: NDArray, l1: NDArray, l2: NDArray, l21: NDArray, grouped: int
 ) -> NDArray:
-    out, blur = np.empty_like(weights), _BLUR / np.sqrt(l2 + 1e-12)
+    out = np.empty_like(weights)
+    blur = _BLUR / np.sqrt(l2 + 1e-12)
     for row, kind in enumerate(kinds):
         norm = _norm(weights, row, grouped)
         for j in range(weights.shape[1]):

@@ -27,7 +27,8 @@ class Problem:
     _clock: float = field(default_factory=time.perf_counter)
 
     def evaluate(self, query: Query) -> Evaluation:
-        found, before = self.objective(query), self._clock
+        found = self.objective(query)
+        before = self._clock
         self._clock = time.perf_counter()
         self.progress.passes += 1
         self.progress.seconds += self._clock - before

@@ -38,13 +38,15 @@ def _begin(problem: Problem, slowdown: float) -> None:
     start = progress.latest
     assert start.strengths is not None
     rows = np.union1d(np.arange(min(len(vocabulary.ids), FREQUENT + 1)), start.rows).astype(np.int32)
-    weights, strengths = carry_over(start.weights, start.rows, rows), start.strengths
+    weights = carry_over(start.weights, start.rows, rows)
+    strengths = start.strengths
     squares = np.zeros_like(weights)
     if slowdown > 1:  # without them, the first steps would undo what the weights know
         squares += (vocabulary.linear_curvature[rows, None] / problem.layout.regions).astype(np.float32)
     off = strengths.off & (not problem.steered)  # a stage that can judge columns gives each a new chance
     progress.latest = Iterate(0, rows, weights, 0.0, replace(strengths, off=off, forming=problem.steered))
-    progress.rounds, progress.handed_over = RoundsState(rows, squares, squares, slowdown), None
+    progress.rounds = RoundsState(rows, squares, squares, slowdown)
+    progress.handed_over = None
 
 
 def _round(problem: Problem, state: RoundsState) -> None:
@@ -52,13 +54,12 @@ def _round(problem: Problem, state: RoundsState) -> None:
     progress, layout, vocabulary = problem.progress, problem.layout, problem.vocabulary
     rows, weights, strengths = state.rows, progress.latest.weights, progress.latest.strengths
     assert strengths is not None
-    penalty, number = problem.penalty(strengths).on(rows), len(progress.iterations)
+    penalty = problem.penalty(strengths).on(rows)
+    number = len(progress.iterations)
     rates = np.full(layout.width, _RATE, np.float32)
     rates[parts_of(layout)[SHARED]] = _SHARED_RATE
-    energy, seed = (
-        vocabulary.training.energy[rows].astype(np.float32),
-        (problem.settings.seed, len(progress.earlier), number),
-    )
+    energy = vocabulary.training.energy[rows].astype(np.float32)
+    seed = (problem.settings.seed, len(progress.earlier), number)
     plan = Round(state.squares, energy, penalty, rates, state.slowdown, seed)
     found = problem.evaluate(Query(layout, rows, weights, steering=problem.steered, round=plan))
     changes, squares, *slope = np.hsplit(found.dense_gradient(len(rows)), 2 + problem.steered)
@@ -69,7 +70,8 @@ def _round(problem: Problem, state: RoundsState) -> None:
     # Each change counts by the squared gradient behind it, so a task that never saw a feature does not dilute it.
     weights = weights + np.divide(changes, squares, out=np.zeros_like(changes), where=squares > 0)
     weights *= penalty.usable[penalty.kinds]
-    progress.latest, progress.rounds = Iterate(number + 1, rows, weights, 0.0, strengths), state
+    progress.latest = Iterate(number + 1, rows, weights, 0.0, strengths)
+    progress.rounds = state
 
 
 def _brake(problem: Problem) -> float:
@@ -89,7 +91,8 @@ def _hand_over(problem: Problem, state: RoundsState) -> None:
     at = observe(problem, state, latest, np.zeros_like(latest.weights))
     if problem.steered:
         strengths = with_affordable_l1(strengths, at, progress.iterations[-1].objective)
-    stiffness, pull = at.curvature + at.ridge, (at.curvature + at.penalty.as_ridge(at.weights)) * at.weights
+    stiffness = at.curvature + at.ridge
+    pull = (at.curvature + at.penalty.as_ridge(at.weights)) * at.weights
     penalty = problem.penalty(strengths).on(state.rows)
     weights = (
         penalty.steepest_descent(np.zeros_like(stiffness), -pull * at.penalty.usable[at.penalty.kinds]) / stiffness

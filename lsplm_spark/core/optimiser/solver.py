@@ -127,7 +127,8 @@ class Solver:
 
     def _backtrack(self, point: Point, step: Weights, direction: Weights) -> tuple[Point | None, Weights]:
         """The first point along the step that is low enough, and the step to it before compensation."""
-        review, length = self._is_review_due and not self._is_full_review_due, 1.0
+        review = self._is_review_due and not self._is_full_review_due
+        length = 1.0
         # Not with a review: together they would double the peak of memory.
         steering = self._problem.steered and self._iteration % _ADJUST_EVERY == 0 and not self._is_review_due
         if not self._progress.history.pairs:  # a row's features all move at once, which the diagonal cannot know
@@ -183,12 +184,14 @@ class Solver:
 
     def _steer(self, point: Point) -> Point:
         """Move the learnt penalties, if the point has the validation loss's gradient."""
-        state, before = self._progress.rounds, self._penalty.on(point.rows)
+        state = self._progress.rounds
+        before = self._penalty.on(point.rows)
         if point.slope is None or state is None or self._strengths is None:
             return point
         at = observe(self._problem, state, Iterate(0, point.rows, point.weights, 0.0, self._strengths), point.slope)
         screened = without_useless_columns(self._strengths, at, carry_over(point.gradient, point.rows, state.rows))
-        newly_off, self._strengths = (screened.off != self._strengths.off).any(), steer(screened, at)
+        newly_off = (screened.off != self._strengths.off).any()
+        self._strengths = steer(screened, at)
         point = self._with_new_penalty(point)
         self._progress.history.stiffen((point.penalty.l2 - before.l2).astype(np.float32)[before.kinds])
         weights = point.weights * (point.penalty.l1 < PROHIBITIVE)[point.penalty.kinds] if newly_off else point.weights
@@ -211,7 +214,8 @@ class Solver:
         else:
             rows = choose_rows(point.rows, point.weights, gradient, self._penalty)
         self._progress.history.rewrite(lambda vector: carry_over(vector, point.rows, rows))
-        weights, penalty = carry_over(point.weights, point.rows, rows), self._penalty.on(rows)
+        weights = carry_over(point.weights, point.rows, rows)
+        penalty = self._penalty.on(rows)
         return replace(point, rows=rows, weights=weights, penalty=penalty, gradient=gradient[rows], full_gradient=None)
 
     def _with_new_penalty(self, point: Point) -> Point:
@@ -253,13 +257,15 @@ class Solver:
 
     def _is_settling(self) -> bool:
         """Few validation rows cannot tell that learnt penalties have had their effect, but the training loss can."""
-        then, now = self._progress.iterations[-self._settings.patience], self._progress.iterations[-1]
+        then = self._progress.iterations[-self._settings.patience]
+        now = self._progress.iterations[-1]
         if self._strengths is None or self._progress.best.number < now.number:
             return False
         return abs((then.training_logloss or 0) / (now.training_logloss or 1) - 1) > _SETTLED
 
     def _limit_reached(self) -> StopReason | None:
-        settings, losses = self._settings, self._losses()
+        settings = self._settings
+        losses = self._losses()
         earlier, recent = losses[: -settings.patience], losses[-settings.patience :]
         worthwhile = _REAL_IMPROVEMENT if self._strengths is None else _WORTHWHILE
         if earlier and min(recent) > min(earlier) * (1 - worthwhile) and not self._is_settling():

@@ -79,19 +79,19 @@ class Stages:
         )
         if not shares.any() or first.stop_reason is StopReason.TIME_LIMIT:
             return first
-        name, dropping = "Logistic regression with dropout", replace(strengths, dropout=shares)
+        name = "Logistic regression with dropout"
+        dropping = replace(strengths, dropout=shares)
         second = self._fit(_Stage(name, layout, lambda _: (first.best.rows, first.best.weights), dropping, _WARM))
         return min(first, second, key=lambda solution: solution.best.validation_loss)
 
     def _regions(self, linear: Solution) -> Solution:
-        layout, seed = self.settings.layout(self.vocabulary.position), self.settings.seed
+        layout = self.settings.layout(self.vocabulary.position)
+        seed = self.settings.seed
         parent, learnt = self.parent, linear.best.strengths
         assert learnt is not None
         if parent and parent.layout.regions == layout.regions:
-            strengths, scaled = (
-                replace((parent.strengths or learnt).inherited(), dropout=learnt.dropout),
-                parent_in_units(self.vocabulary, parent),
-            )
+            strengths = replace((parent.strengths or learnt).inherited(), dropout=learnt.dropout)
+            scaled = parent_in_units(self.vocabulary, parent)
             return self._fit(
                 _Stage(
                     "LS-PLM", layout, lambda vocabulary: warm_start(vocabulary, layout, seed, scaled), strengths, _WARM
@@ -135,12 +135,15 @@ class Stages:
 
     def _fit(self, stage: _Stage) -> Solution:
         """A stage that the checkpoint has been through is not run again."""
-        saved, place, finishing = self.checkpoint, len(self._done), stage.iterations is not None
+        saved = self.checkpoint
+        place = len(self._done)
+        finishing = stage.iterations is not None
         if saved and place < len(saved.earlier):
             self._done.append(saved.earlier[place])
             return self._done[-1]
         pooled = finishing or self._is_pooled
-        vocabulary, objective = self._view(stage.layout, pooled), partial(self._evaluate, pooled)
+        vocabulary = self._view(stage.layout, pooled)
+        objective = partial(self._evaluate, pooled)
         if not (saved and place == len(saved.earlier)):
             start = Iterate(0, *stage.start(vocabulary), 0.0, stage.strengths)
             passes, seconds = (self._done[-1].passes, self._done[-1].iterations[-1].seconds) if self._done else (0, 0.0)

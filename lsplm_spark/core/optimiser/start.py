@@ -70,7 +70,8 @@ def grown_from(vocabulary: Vocabulary, layout: Layout, seed: int, rows: Rows, li
     """Logistic regression's weights as the shared term, with a little noise that tells the regions apart."""
     seeded, noise = cold_start(vocabulary, layout, seed)
     both = np.union1d(rows, seeded).astype(np.int32)
-    weights, linear = carry_over(noise * np.float32(_GROWN_NOISE), seeded, both), carry_over(linear, rows, both)
+    weights = carry_over(noise * np.float32(_GROWN_NOISE), seeded, both)
+    linear = carry_over(linear, rows, both)
     weights[0] = 0
     Centring(layout, vocabulary.means[both]).compensate(weights, weights)
     weights[0, layout.experts] += linear[0, 1]

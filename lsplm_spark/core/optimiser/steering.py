@@ -54,7 +54,8 @@ class Observation:
 
 def steer(strengths: Strengths, at: Observation) -> Strengths:
     """One damped Newton step for each log L2, on the validation loss and the training rows' evidence together."""
-    l2, total = strengths.l2.copy(), at.by_column
+    l2 = strengths.l2.copy()
+    total = at.by_column
     for part, places in parts_of(at.layout).items():
         weights, curvature, ridge = at.weights[:, places], at.curvature[:, places], at.ridge[:, places]
         own = strengths.l2[at.vocabulary.columns[at.rows], part, None].astype(np.float32)
@@ -64,7 +65,8 @@ def steer(strengths: Strengths, at: Observation) -> Strengths:
         evidence = np.log(determined / (total(own * (np.abs(weights) + taken) ** 2) + 1e-9)).clip(-2, 2)
         trust = 1 / (2 / determined + 1 / (_TRUST if at.layout.regions > 1 else _LINEAR_TRUST))
         shrinkage = weights * own / (curvature + ridge)  # what a weight would lose, were its L2 e times as strong
-        pull, resistance = total(at.centred_slope[:, places] * shrinkage), total(at.exposure * curvature * shrinkage**2)
+        pull = total(at.centred_slope[:, places] * shrinkage)
+        resistance = total(at.exposure * curvature * shrinkage**2)
         step = _PACE * (pull + trust * evidence) / (resistance + trust + np.abs(pull))
         strongest = np.maximum(total(curvature), 100.0)  # there, less than one weight is left to the data
         l2[:, part] = np.clip(l2[:, part] * np.exp(step.clip(-1, 1)), _WEAKEST, strongest)
@@ -73,7 +75,8 @@ def steer(strengths: Strengths, at: Observation) -> Strengths:
 
 def without_useless_columns(strengths: Strengths, at: Observation, gradient: Weights) -> Strengths:
     """Switch a column off in a part where neither the training rows nor the validation rows show it to help."""
-    off, total = strengths.off.copy(), at.by_column
+    off = strengths.off.copy()
+    total = at.by_column
     for part, places in parts_of(at.layout).items():
         weights, curvature, ridge = at.weights[:, places], at.curvature[:, places], at.ridge[:, places]
         urge = (curvature * weights - gradient[:, places]) ** 2
@@ -90,7 +93,8 @@ def without_useless_columns(strengths: Strengths, at: Observation, gradient: Wei
 def with_affordable_l1(strengths: Strengths, at: Observation, loss: float) -> Strengths:
     """The strongest L1 of the shared term whose expected cost is negligible, given the rounds' weights."""
     places = parts_of(at.layout)[SHARED]
-    size, curvature = np.abs(at.weights[1:, places]), at.curvature[1:, places]
+    size = np.abs(at.weights[1:, places])
+    curvature = at.curvature[1:, places]
     reach = np.sqrt(strengths.l2[at.vocabulary.columns[at.rows[1:]], SHARED, None]) / (curvature + at.ridge[1:, places])
     for multiple in 2.0 ** -np.arange(-1, 6.5, 0.5):
         if (curvature * np.minimum(size, multiple * reach) ** 2).sum() / 2 <= _SPARSITY_COST * loss:

@@ -54,7 +54,8 @@ class Strengths:
         is_large = vocabulary.partial or len(vocabulary.ids) > _MANY
         ceiling = _STRONGEST_L21 if is_large and not self.forming else _USUAL_L21
         multiple = np.clip(32 * self.shared_l1**3, _WEAKEST_L21, ceiling)
-        l21, free = multiple * np.sqrt(own[:, :SHARED].min(axis=1)) * (layout.regions > 1), np.isin(roles, FREE)
+        l21 = multiple * np.sqrt(own[:, :SHARED].min(axis=1)) * (layout.regions > 1)
+        free = np.isin(roles, FREE)
         l1[free], l21[free], l2[free] = 0.0, 0.0, LIGHT_RIDGE
         return Penalty(bands, layout.usable()[roles], l1, l2, l21, free, 2 * layout.regions)
 

@@ -26,7 +26,8 @@ def unit_for(size: NDArray[np.float64]) -> NDArray[np.float32]:
 def vocabulary_in(units: NDArray[np.float32] | None, vocabulary: Vocabulary) -> Vocabulary:
     if units is None:
         return vocabulary
-    weight, scale = float(units[0]), np.insert(units[1:].astype(np.float64), 0, 1)
+    weight = float(units[0])
+    scale = np.insert(units[1:].astype(np.float64), 0, 1)
     training, validation = (
         Totals(part.sums / scale / weight, part.energy / scale**2 / weight, part.clicks / weight)
         for part in (vocabulary.training, vocabulary.validation)

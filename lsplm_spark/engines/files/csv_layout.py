@@ -39,7 +39,8 @@ class CsvLayout:
 def _without_header(source: Files, text: str, options: dict[str, str]) -> CsvLayout:
     if not text:
         raise no_rows(source.address)
-    columns, optional = source.reading.columns, source.reading.optional_column or ""
+    columns = source.reading.columns
+    optional = source.reading.optional_column or ""
     separator, width = shape_of(text, options, len(columns))
     rest = [name for name in columns if name.lower() != optional.lower()]
     if len(rest) == width < len(columns):

@@ -24,7 +24,8 @@ def is_wide(options: dict[str, str]) -> bool:
 
 
 def first_lines(first_bytes: FirstBytes, file: str, options: dict[str, str]) -> str:
-    head, encoding = first_bytes(file, _HEAD), encoding_of(options)
+    head = first_bytes(file, _HEAD)
+    encoding = encoding_of(options)
     try:
         text = codecs.getincrementaldecoder(encoding)().decode(head).lstrip("\ufeff")
     except UnicodeError:

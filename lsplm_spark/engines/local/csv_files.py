@@ -24,7 +24,8 @@ class CsvRows:
 
 
 def read_csv(source: Files, paths: list[str]) -> CsvRows:
-    reading, layout = source.reading, CsvLayout.of(source, paths, _first_bytes)
+    reading = source.reading
+    layout = CsvLayout.of(source, paths, _first_bytes)
     files = [CsvFile(path, layout, reading) for path in paths]
     stored = store([partial(_batches_of, file) for file in files])
     fragments = [Fragment.of(partial(_load, batch), rows, [path]) for part in stored for (path, rows), batch in part]

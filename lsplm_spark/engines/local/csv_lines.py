@@ -56,7 +56,8 @@ class CsvFile:
     @cached_property
     def _patterns(self) -> tuple[str, str, str]:
         """Of the separator, of the spaces around a field, and of a quoted field without its closing quote."""
-        separator, quote = self.layout.separator, re.escape(self._quote or "\0")
+        separator = self.layout.separator
+        quote = re.escape(self._quote or "\0")
         spaces = "".join(space for space in " \t" if space not in separator) or "\0"
         return re.escape(separator), f"[{spaces}]*+", f"{quote}(?:[^{quote}]++|{quote}{quote})*+"
 
@@ -94,7 +95,8 @@ class CsvFile:
 
     def _checked(self, record: str, inner_lines: list[str]) -> str:
         """Two stray quotes look like one long field."""
-        width, separator = len(self.layout.names), self.layout.separator
+        width = len(self.layout.names)
+        separator = self.layout.separator
         is_expected = {"quote", "multiline"} & set(self._options)
         if not is_expected and any(line.count(separator) == width - 1 for line in inner_lines):
             raise faults.swallowed_rows(self.path, max(self._cells(record), key=lambda cell: cell.count("\n")))
@@ -102,7 +104,8 @@ class CsvFile:
 
     def _rows(self, records: Iterator[str]) -> Iterator[str]:
         """The records that are no blank line, comment, title or header."""
-        headings, blank = self.layout.headings, _BLANK + self.layout.separator
+        headings = self.layout.headings
+        blank = _BLANK + self.layout.separator
         starts = tuple(heading[0].partition('"')[0].lstrip(blank) for heading in headings)
         filled = (record for record in records if record.strip(blank) and not self._is_comment(record))
         for record in filled:

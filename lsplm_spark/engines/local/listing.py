@@ -59,7 +59,8 @@ class Listing:
             values = [pa.scalar(texts.get(field.name), pa.string()).cast(field.type) for field in fields]
             from_file = [stored[at] for at in wanted if at < len(stored)]
             for columns in fragment.read(from_file):
-                own, rows = iter(columns), len(columns[-1])
+                own = iter(columns)
+                rows = len(columns[-1])
                 yield [next(own) if at < len(stored) else pa.repeat(values[at - len(stored)], rows) for at in wanted]
 
         extended = [
@@ -84,7 +85,8 @@ def local_path(address: str) -> str:
 def _matches(pattern: str) -> list[str]:
     """As Hadoop reads a pattern, which may have `{a,b}` and `[^a]` too."""
     if choice := re.search(r"\{([^{}]*)\}", pattern):
-        before, after = pattern[: choice.start()], pattern[choice.end() :]
+        before = pattern[: choice.start()]
+        after = pattern[choice.end() :]
         return sorted({path for each in choice[1].split(",") for path in _matches(before + each + after)})
     return sorted(path for path in glob.glob(pattern.replace("[^", "[!")) if not Path(path).name.startswith("_"))
 

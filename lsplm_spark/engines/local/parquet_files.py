@@ -48,7 +48,8 @@ def read_parquet(paths: list[str]) -> tuple[pa.Schema, list[Fragment]]:
     """A fragment is a row group."""
     files = in_parallel(_File.open, paths)
     keys = list(dict.fromkeys(key for file in files for key in file.fields))
-    fields, unreadable = [], {}
+    fields = []
+    unreadable = {}
     for place, key in enumerate(keys):
         holders = [file for file in files if key in file.fields]
         name = holders[0].fields[key].name

@@ -41,7 +41,8 @@ def store(tasks: Sequence[Callable[[], Iterable[tuple[Any, Any]]]]) -> list[list
 
 def _append(file: IO[bytes], lock: threading.Lock, content: Any) -> list[slice]:
     arrays: list[pickle.PickleBuffer] = []
-    pickled, spans = pickle.dumps(content, protocol=5, buffer_callback=arrays.append), []
+    pickled = pickle.dumps(content, protocol=5, buffer_callback=arrays.append)
+    spans = []
     with lock:
         for part in (memoryview(pickled), *(array.raw() for array in arrays)):
             file.write(bytes(-file.tell() % _ALIGNMENT))

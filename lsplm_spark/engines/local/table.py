@@ -38,7 +38,8 @@ class LocalTable:
         return self._derived(pa.schema(zip(names, (types[place] for place in places), strict=True)), read)
 
     def with_field(self, name: str, column: str, steps: Sequence[str]) -> "LocalTable":
-        parent, added = self.schema.get_field_index(column), len(self.schema)
+        parent = self.schema.get_field_index(column)
+        added = len(self.schema)
 
         def field_of(values: pa.Array) -> pa.Array:
             return arrow_field(values, list(steps))

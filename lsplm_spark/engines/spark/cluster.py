@@ -36,7 +36,8 @@ def size_setting(conf: SparkConf, key: str, default: str, unit: str = "m") -> in
 
 def python_budget(conf: SparkConf, side: str) -> int:
     """What the container of the "driver" or of an "executor" has beside its heap. 0 where nothing enforces it."""
-    master, is_driver = conf.get("spark.master", ""), side == "driver"
+    master = conf.get("spark.master", "")
+    is_driver = side == "driver"
     if not master.startswith(("yarn", "k8s")) or (is_driver and conf.get("spark.submit.deployMode", "") != "cluster"):
         return 0
     # On Kubernetes in cluster mode, spark-submit sets this one to 0.4 for Python. In client mode nothing does.

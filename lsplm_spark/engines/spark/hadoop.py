@@ -146,7 +146,8 @@ class HadoopLocation:
 
     def replace(self, target: "HadoopLocation") -> None:
         jvm: Any = SparkContext._jvm
-        files, settings = jvm.org.apache.hadoop.fs, self.system.getConf()
+        files = jvm.org.apache.hadoop.fs
+        settings = self.system.getConf()
         if not self.renames_at_once:  # an object appears whole
             files.FileUtil.copy(self.system, self.path, self.system, target.path, True, settings)
         elif not self.move(target):

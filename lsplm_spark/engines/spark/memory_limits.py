@@ -7,7 +7,8 @@ from lsplm_spark.engines.spark.cluster import RESERVED, address_space, python_bu
 
 
 def demands_of(context: SparkContext, plan: MemoryPlan) -> list[Demand]:
-    conf, jvm = context.getConf(), context._jvm
+    conf = context.getConf()
+    jvm = context._jvm
     assert jvm is not None
     is_local = str(context.master).startswith("local")
     result_limit = size_setting(conf, "spark.driver.maxResultSize", "1g", "b")

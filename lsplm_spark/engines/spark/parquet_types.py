@@ -46,9 +46,11 @@ def read_field_by_field(spark: SparkSession, files: list[str], options: dict[str
 
 
 def _read_alike(spark: SparkSession, paths: list[str], options: dict[str, str]) -> DataFrame:
-    fields, texts = list[T.StructField](), dict[str, Column]()
+    fields = list[T.StructField]()
+    texts = dict[str, Column]()
     for field in _schema_of(spark, paths[0]).getFields():
-        name, logical = field.getName(), str(field.getLogicalTypeAnnotation())
+        name = field.getName()
+        logical = str(field.getLogicalTypeAnnotation())
         if logical.startswith("TIME("):
             unit = logical.removeprefix("TIME(").partition(",")[0]
             fields.append(T.StructField(name, T.IntegerType() if unit == "MILLIS" else T.LongType()))
@@ -66,7 +68,8 @@ def _read_alike(spark: SparkSession, paths: list[str], options: dict[str, str]) 
 def _time_of_day(ticks: Column, per_second: int) -> Column:
     """As 13:30:00, with six decimals where there is a fraction."""
     micros = (ticks.cast("decimal(30,0)") * 10**6 / per_second).cast("long")
-    hours, minutes = F.floor(micros / 3_600_000_000), F.floor(micros / 60_000_000) % 60
+    hours = F.floor(micros / 3_600_000_000)
+    minutes = F.floor(micros / 60_000_000) % 60
     text = F.format_string("%02d:%02d:%02d.%06d", hours, minutes, F.floor(micros / 10**6) % 60, micros % 10**6)
     return F.when(ticks.isNotNull(), F.regexp_replace(text, r"\.0+$", ""))
 

@@ -55,7 +55,8 @@ class SparkTable:
 
     def pruned(self, pruning: Pruning) -> "SparkTable":
         """Spark prunes partitions by either condition."""
-        column, kind = find(self.frame, pruning.column), type_of(self.frame, pruning.column)
+        column = find(self.frame, pruning.column)
+        kind = type_of(self.frame, pruning.column)
         if isinstance(kind, TIME_TYPES):
             first, after = (F.lit(day.isoformat()).cast(kind) for day in (pruning.first, pruning.last + timedelta(1)))
             wanted = (column >= first) & (column < after)
@@ -79,7 +80,8 @@ class SparkTable:
     def first_rows(self, rows: int, filled: Sequence[str] = ()) -> pa.Table:
         """`take` reads as few partitions as it can. Its rows stay in the JVM, which turns them into Arrow's."""
         frame = self.frame.where(reduce(or_, map(self._is_filled, filled))) if filled else self.frame
-        session, taken = frame.sparkSession, frame._jdf.takeAsList(rows)
+        session = frame.sparkSession
+        taken = frame._jdf.takeAsList(rows)
         if taken.isEmpty():
             return self.schema.empty_table()
         head = DataFrame(session._jsparkSession.createDataFrame(taken, frame._jdf.schema()), session)

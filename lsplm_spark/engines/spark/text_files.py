@@ -49,13 +49,15 @@ def _read_json(spark: SparkSession, source: Files, options: dict[str, str], clea
 
 
 def _read_csv(spark: SparkSession, source: Files, options: dict[str, str], cleanup: ExitStack | None) -> TextRows:
-    options, reading = _CSV | options, source.reading
+    options = _CSV | options
+    reading = source.reading
     lines = spark.read.load(source.paths, "text", **options)
     has_quotes = not {"quote", "multiline"} & set(options) and options["escape"] == '"'
     # Spark finds the ends of lines by their byte, unless it reads a file whole.
     if spans_lines := is_wide(reading.reader_options) or _check_lines(lines, source, has_quotes):
         options["multiline"] = "true"
-    files, head = sorted(lines.inputFiles()), partial(first_bytes, spark)
+    files = sorted(lines.inputFiles())
+    head = partial(first_bytes, spark)
     layout = CsvLayout.of(source, files, head)
     options |= {"sep": layout.separator, "header": str(not reading.is_headless)}
     # Or a line with too few fields passes unnoticed whenever the missing ones are not asked for.
@@ -102,7 +104,8 @@ def _load(
 
 def _check_lines(lines: DataFrame, source: Files, has_quotes: bool) -> bool:
     """Whether a quoted field goes on past the end of its line. Spark would put U+FFFD for bad bytes in silence."""
-    line, is_utf8 = F.col("value"), encoding_of(source.reading.reader_options) == "utf-8"
+    line = F.col("value")
+    is_utf8 = encoding_of(source.reading.reader_options) == "utf-8"
     garbled = (F.regexp_replace(line, "\ufffd", "\ufffd").cast("binary") != line.cast("binary")) & F.lit(is_utf8)
     quotes = F.length(line) - F.length(F.translate(line, '"', ""))
     is_comment = line.startswith(mark) if (mark := source.reading.reader_options.get("comment")) else F.lit(False)

@@ -46,7 +46,8 @@ def _read_merged(spark: SparkSession, paths: list[str], kind: str, options: dict
     for uri in sorted(spark.read.load(paths, kind, **options | {"mergeschema": "false"}).inputFiles()):
         path = hadoop_file(spark, uri)[0]
         folders[path.getParent().toString()].append(path.toString())
-    base, parts = {"basepath": options.get("basepath", _root(min(folders)))}, dict[str, DataFrame | None]()
+    base = {"basepath": options.get("basepath", _root(min(folders)))}
+    parts = dict[str, DataFrame | None]()
     for folder, files in folders.items():
         together = load(files, **base)
         parts |= {folder: together} if together is not None else {file: load([file], **base) for file in files}
@@ -69,9 +70,11 @@ def _united(parts: dict[str, DataFrame]) -> DataFrame:
             values = {place: parts[place].select(named(name).alias(_VALUE)).dropna() for place in by_place}
             filled = {place: frame for place, frame in values.items() if not frame.isEmpty()}
             try:
-                kind, failure = _common_type(name, filled) if filled else T.StringType(), None
+                kind = _common_type(name, filled) if filled else T.StringType()
+                failure = None
             except InputError as error:
-                kind, failure = T.StringType(), error_when_read(error)
+                kind = T.StringType()
+                failure = error_when_read(error)
             for place in by_place:
                 spelt = next(column for column in parts[place].columns if column.lower() == name)
                 value = _without_nan(parts[place], spelt) if place in filled else F.lit(None)
@@ -109,7 +112,8 @@ def _common_type(name: str, values: dict[str, DataFrame]) -> T.DataType:
 
 
 def _is_whole(values: DataFrame) -> bool:
-    kind, value = values.schema[0].dataType, F.col(_VALUE)
+    kind = values.schema[0].dataType
+    value = F.col(_VALUE)
     if isinstance(kind, T.StringType):
         return values.where(~value.rlike(r"^(0|-?[1-9]\d{0,17})$")).isEmpty()
     return isinstance(kind, T.NumericType) and values.where((value % 1 != 0) | (F.abs(value) >= 2**53)).isEmpty()

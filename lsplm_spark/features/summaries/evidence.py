@@ -30,12 +30,15 @@ class Evidence:
     ) -> "Evidence":
         """`codes` numbers the distinct values from 0. `numbers` holds each row's value, NaN for null."""
         whole = _loss(np.zeros_like(codes), clicked)
-        as_ids, as_bins, is_ragged = whole - _loss(codes, clicked), 0.0, False
+        as_ids = whole - _loss(codes, clicked)
+        as_bins = 0.0
+        is_ragged = False
         if numbers is not None:
             values, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
             edges = bin_edges(values, counts.astype(np.float64), _BINS)
             bins = np.where(np.isnan(numbers), 0, 1 + np.searchsorted(edges, numbers, "right"))
-            as_bins, is_ragged = whole - _loss(bins, clicked), _is_ragged(values, counts)
+            as_bins = whole - _loss(bins, clicked)
+            is_ragged = _is_ragged(values, counts)
         is_enough = min(clicked.sum(), (~clicked).sum()) >= _FEWEST_OF_A_CLASS
         predicts_all = bool(is_enough and max(as_ids, as_bins) > _GIVEN_AWAY * whole)
         by_label = np.column_stack([np.bincount(codes, ~clicked), np.bincount(codes, clicked)])
@@ -67,7 +70,8 @@ def is_set_only_on_clicks(counts: NDArray, kept: float = 1.0) -> bool:
 
 
 def _loss(codes: NDArray[np.int64], clicked: NDArray[np.bool_]) -> float:
-    folds, rate = np.random.default_rng(0).integers(_FOLDS, size=len(codes)), np.clip(clicked.mean(), 1e-6, 1 - 1e-6)
+    folds = np.random.default_rng(0).integers(_FOLDS, size=len(codes))
+    rate = np.clip(clicked.mean(), 1e-6, 1 - 1e-6)
     cells = codes * _FOLDS + folds
     rows, clicks = (np.bincount(codes, each)[codes] - np.bincount(cells, each)[cells] for each in (None, clicked))
     estimates = ((clicks + prior * rate) / (rows + prior) for prior in _PRIORS)
@@ -79,5 +83,6 @@ def _is_ragged(values: NDArray[np.float64], counts: NDArray[np.int64]) -> bool:
     frequent = counts >= 5
     if frequent.sum() < 10 or counts[frequent].sum() < 0.8 * counts.sum():
         return False
-    gaps, steps = np.diff(values[frequent]), np.abs(np.diff(np.log(counts[frequent])))
+    gaps = np.diff(values[frequent])
+    steps = np.abs(np.diff(np.log(counts[frequent])))
     return bool(np.unique(gaps, return_counts=True)[1].max() < 0.5 * len(gaps) or np.median(steps) > 1)

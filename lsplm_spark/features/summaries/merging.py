@@ -28,7 +28,8 @@ def total(summaries: Iterable[Summary]) -> Summary | None:
     for summary in summaries:
         level = 0
         while levels and levels[-1][0] == level:
-            summary, level = merged(levels.pop()[1], summary), level + 1
+            summary = merged(levels.pop()[1], summary)
+            level = level + 1
         levels.append((level, summary))
     result = None
     for _, summary in reversed(levels):

@@ -52,14 +52,16 @@ class Profile:
             for pattern in (r"^0\d|^-?\d{16}", _DATED)
         )
         session = sessions.dictionary_encode().indices.fill_null(-1).to_numpy()
-        values, session = coded.indices.fill_null(-1).to_numpy()[session >= 0], session[session >= 0]
+        values = coded.indices.fill_null(-1).to_numpy()[session >= 0]
+        session = session[session >= 0]
         latest = np.zeros(session.max(initial=-1) + 1, values.dtype)
         latest[session] = values
         common = len(session) > len(latest) and bool((latest[session] == values).all())
         fits = (
             name for name, form in _TIMES.items() if pc.all(pc.match_substring_regex(coded.dictionary, form)).as_py()
         )
-        numbers, codes = Numbers.of(text, ""), coded.indices.fill_null(-1).to_numpy().astype(np.int64) + 1
+        numbers = Numbers.of(text, "")
+        codes = coded.indices.fill_null(-1).to_numpy().astype(np.int64) + 1
         evidence = Evidence.of(codes, None if numbers.stray else as_numbers(text, ""), clicked)
         return cls(
             rows=len(text),

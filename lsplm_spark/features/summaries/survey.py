@@ -72,18 +72,17 @@ class Numbers:
     def of(cls, values: pa.Array, name: str, repeats: NDArray | None = None) -> "Numbers":
         """`repeats` says how many rows each value stands for."""
         coded = values.dictionary_encode()
-        distinct, size = coded.dictionary, len(coded.dictionary)
+        distinct = coded.dictionary
+        size = len(coded.dictionary)
         counts = np.bincount(coded.indices.fill_null(size).to_numpy(), repeats, size + 1)[:size]
         facts: tuple = ()
         if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
             tests = (pc.match_substring_regex(distinct, pattern) for pattern in (NUMBER, _DECIMAL, r"\."))
             number, decimal, point = (test.to_numpy(zero_copy_only=False) for test in tests)
             sums = (int(counts[chosen].sum()) for chosen in (slice(None), number | decimal, decimal | (number & point)))
-            facts, distinct, counts = (
-                (*sums, Example.of(distinct.filter(~number))),
-                distinct.filter(number),
-                counts[number],
-            )
+            facts = (*sums, Example.of(distinct.filter(~number)))
+            distinct = distinct.filter(number)
+            counts = counts[number]
         numbers = as_numbers(distinct, name)
         finite = np.isfinite(numbers)
         histogram = Histogram.of(numbers[finite], counts[finite, None].astype(np.float64), _DISTINCT_NUMBERS)

@@ -18,7 +18,8 @@ def spelt(name: str, present: Iterable[Any]) -> Any | None:
 
 def field_paths(wanted: Iterable[str], present: Iterable[Any]) -> dict[str, tuple[Any, list[str]]]:
     """For each name that means a field, its column and the steps from there."""
-    paths, present = {}, list(present)
+    paths = {}
+    present = list(present)
     for name in wanted:
         if "." in name and spelt(name, present) is None:
             steps = name.split(".")

@@ -50,11 +50,16 @@ def _hash_all(data: NDArray, starts: NDArray, seeds: NDArray) -> NDArray:
 
 @compiled_step
 def xxh64(data: NDArray, at: int, stop: int, seed: np.uint64) -> np.uint64:
-    length, state = stop - at, seed + _P5
+    length = stop - at
+    state = seed + _P5
     if length >= 32:
-        a, b, c, d = seed + _P1 + _P2, seed + _P2, seed, seed - _P1
+        a = seed + _P1 + _P2
+        b = seed + _P2
+        c = seed
+        d = seed - _P1
         while at + 32 <= stop:
-            a, b = _round(a, _word(data, at, 8)), _round(b, _word(data, at + 8, 8))
+            a = _round(a, _word(data, at, 8))
+            b = _round(b, _word(data, at + 8, 8))
             c, d = _round(c, _word(data, at + 16, 8)), _round(d, _word(data, at + 24, 8))
             at += 32
         state = _rotate(a, 1) + _rotate(b, 7) + _rotate(c, 12) + _rotate(d, 18)

@@ -62,7 +62,8 @@ def ids_of(column: Column, values: pa.Array) -> pa.StringArray:
     """`id_of` for each value. Only the distinct ones that it may change go through Python."""
     if pa.types.is_integer(values.type) and not column.flag:
         return values.cast(pa.string())
-    text, are_numbers = as_text(values, column.name, column.form is Form.NUMBER), column.form is not Form.TEXT
+    text = as_text(values, column.name, column.form is Form.NUMBER)
+    are_numbers = column.form is not Form.TEXT
     chosen = np.ones(len(text), bool) if column.flag else _in_doubt(*bytes_of(text), are_numbers)
     if text.null_count:
         chosen &= text.is_valid().to_numpy(zero_copy_only=False)
@@ -129,7 +130,8 @@ def _plain_number(column: Column, text: str) -> str:
 
 def _is_rounded(text: str, number: Decimal) -> bool:
     """R and Java also write exact numbers with an exponent, so it goes by who wrote the text."""
-    digits, places = len(number.as_tuple().digits), number.adjusted() + 1
+    digits = len(number.as_tuple().digits)
+    places = number.adjusted() + 1
     by_a_spreadsheet = "E+" in text and places >= 12
     by_printf = "+" in text and digits == 6
     return abs(number) >= _EXACT_BELOW or (digits < places and (by_a_spreadsheet or by_printf))
@@ -154,7 +156,8 @@ def is_in_doubt(data: NDArray, start: int, stop: int, are_numbers: bool) -> bool
     length = stop - start
     if not length:
         return True
-    first, last = data[start], data[stop - 1]
+    first = data[start]
+    last = data[stop - 1]
     # `&` and `|` do not branch, and the lengths of texts are hard to predict.
     is_padded, may_be_interval = (first == ord(" ")) | (last == ord(" ")), (first == ord("(")) | (first == ord("["))
     if is_padded | may_be_interval:

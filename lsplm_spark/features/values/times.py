@@ -21,7 +21,8 @@ FIRST_WEEKDAY = 3  # of 1 January 1970
 PER_SECOND = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
 # As 26120113 for 13:00 on 1 December 2026. What starts with 19 or 20 has its century.
 DAY_AND_HOUR = r"^(0\d|1[0-8]|2[1-9]|[3-9]\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(?:[01]\d|2[0-3])$"
-_EPOCH, _TICKS = datetime(1970, 1, 1, tzinfo=UTC), {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EARLIEST, _LATEST = -2_208_988_800, 4_102_444_800  # the years 1900 and 2100
 _SHORTEST_SEASON = 5 * 86_400  # no zone has changed its clocks and changed them back sooner
 # To a form that Arrow reads: without fractions of a second, and with a time of day and a zone.

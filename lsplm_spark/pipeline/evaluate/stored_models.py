@@ -39,7 +39,8 @@ def measure(
     scored = rows.for_reader(inputs).pack(partial(_score_partition, models, rows.reader), {})
     summarise = partial(SegmentSums.of, list(models), bool(by))
     with ExitStack() as cleanup:
-        records, reducers = scored.unpack(0, cleanup), table.engine.shuffle_tasks(rows.survey.rows)
+        records = scored.unpack(0, cleanup)
+        reducers = table.engine.shuffle_tasks(rows.survey.rows)
         return add_up(records, reducers, lambda own: ((None, each) for each in own), summarise), segments
 
 

@@ -11,8 +11,10 @@ _INTERPRETER = 200 * MIB  # Python with NumPy, Arrow and Numba loaded
 
 def plan_memory(features: int, layout: Layout, partitions: int) -> MemoryPlan:
     """Of a large vocabulary, it takes the working set to stay as small as a whole small one."""
-    known, row = min(features, MOST_ON_THE_DRIVER), 4 * layout.width + 4
-    gradient, filters = known * row, 4 * features * (features > known)
+    known = min(features, MOST_ON_THE_DRIVER)
+    row = 4 * layout.width + 4
+    gradient = known * row
+    filters = 4 * features * (features > known)
     collected = gradient * (partitions if partitions <= FAN_IN else 1)
     task = _INTERPRETER + known * 4 * (2 * layout.padded_width + 2 * layout.width)
     if features > known:

@@ -23,7 +23,8 @@ def evaluate(data: TrainingSet, query: Query) -> Evaluation:
     """One pass, which gives the validation loss too."""
     if query.admission and query.admission.beyond_vocabulary:
         return review(data, query)
-    blocks, shared = data.blocks, data.engine.share(query)
+    blocks = data.blocks
+    shared = data.engine.share(query)
     try:
         parts = blocks.map(partial(_evaluate, shared, len(data.selection.vocabulary.ids)))
         return _add_up(parts, partial(_admitted, shared) if query.admission else None)
@@ -51,7 +52,8 @@ def _add_up(parts: Partitions, sift: Callable[[Evaluation], Evaluation] | None =
         shuffled = parts.map(partial(_scatter, ranges)).shuffled(ranges, cleanup)
         summed = shuffled.map(lambda _, received: [_compact(reduce(operator.add, received))])
         sums = (summed.map(lambda _, own: map(sift, own)) if sift else summed).collect()
-    touched, gradient = np.concatenate([each.touched for each in sums]), np.vstack([each.gradient for each in sums])
+    touched = np.concatenate([each.touched for each in sums])
+    gradient = np.vstack([each.gradient for each in sums])
     return replace(sums[0], touched=touched, gradient=gradient)
 
 

@@ -65,7 +65,8 @@ def review(data: TrainingSet, query: Query) -> Evaluation:
     """Adds the features that it returns to the vocabulary. Among them is the one with the largest entry of `D`."""
     assert query.admission is not None
     before, shards = data.selection.vocabulary, data.selection.shards
-    units, count = None if query.units is None else query.units[query.rows], shards.count
+    units = None if query.units is None else query.units[query.rows]
+    count = shards.count
     request = data.engine.share(
         _Request(replace(query, units=units), before.ids[query.rows], count, data.selection.seen)
     )
@@ -78,7 +79,8 @@ def review(data: TrainingSet, query: Query) -> Evaluation:
     )
     best = np.lexsort((ids, -urge))[: len(query.rows) + query.admission.most]
     data.admit(ids[best])
-    vocabulary, tallies = data.selection.vocabulary, zip(*offers[0].tallies, strict=True)
+    vocabulary = data.selection.vocabulary
+    tallies = zip(*offers[0].tallies, strict=True)
     training, validation = (sum(part, Tally()) for part in tallies)
     rows = FeatureIndex(vocabulary.ids).rows_of(ids[best])
     return Evaluation(training, validation, rows, gradient[best], None if vocabulary is before else vocabulary)
@@ -93,7 +95,9 @@ def _scatter(
     request: Shared, _: int, parcels: Iterable[list[HashedBlock]]
 ) -> Iterator[tuple[int, _Gradient | tuple[Tally, ...]]]:
     query, count = request.value.query, request.value.shards
-    kernel, index, tallies = Kernel(query.layout, query.weights), FeatureIndex(request.value.ids), [Tally(), Tally()]
+    kernel = Kernel(query.layout, query.weights)
+    index = FeatureIndex(request.value.ids)
+    tallies = [Tally(), Tally()]
     for blocks in _in_groups(parcels):
         uses = np.concatenate([[0], *(hashed.ids for hashed in blocks)])  # 0 is the intercepts'
         is_screened = np.insert(request.value.screened.holds(uses[1:]), 0, True)
@@ -102,9 +106,11 @@ def _scatter(
         ids, ranks, places = ids[order], np.empty(len(ids), np.int32), np.full(len(uses), -1, np.int32)
         ranks[order] = np.arange(len(ids))
         places[is_screened] = ranks[slots]
-        gradient, first = aligned_zeros(len(ids), query.layout.padded_width, np.float64), 1
+        gradient = aligned_zeros(len(ids), query.layout.padded_width, np.float64)
+        first = 1
         for hashed in blocks:
-            block, first = hashed.block.renumber(index.rows_of(hashed.ids)), first + len(hashed.ids)
+            block = hashed.block.renumber(index.rows_of(hashed.ids))
+            first = first + len(hashed.ids)
             block = block if query.units is None else block.in_units(query.units)
             held_out = block.validation and not query.finishing
             by = None if held_out else hashed.block.features.renumber(places[first - len(hashed.ids) : first])
@@ -117,26 +123,33 @@ def _scatter(
 
 
 def _in_groups(parcels: Iterable[list[HashedBlock]]) -> Iterator[list[HashedBlock]]:
-    group, size = list[HashedBlock](), 0
+    group = list[HashedBlock]()
+    size = 0
     for blocks in parcels:
-        group, size = group + blocks, size + sum(len(hashed.ids) for hashed in blocks)
+        group = group + blocks
+        size = size + sum(len(hashed.ids) for hashed in blocks)
         if size >= AT_ONCE:
             yield group
-            group, size = [], 0
+            group = []
+            size = 0
     if group:
         yield group
 
 
 def _judge(request: Shared, _: int, received: Iterable[Any]) -> list[_Offer]:
-    query, contents = request.value.query, list(received)
+    query = request.value.query
+    contents = list(received)
     empty = _Shard(np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))
     shard = next((content for content in contents if isinstance(content, _Shard)), empty)
     ids, columns, units = shard.ids, shard.columns, shard.units
     tallies = [content for content in contents if isinstance(content, tuple)]
     if tallies:  # the first shard
-        ids, columns, units = np.insert(ids, 0, 0), np.insert(columns, 0, -1), np.insert(units, 0, 1)
+        ids = np.insert(ids, 0, 0)
+        columns = np.insert(columns, 0, -1)
+        units = np.insert(units, 0, 1)
     # The last row takes the features that screening left out, whose row is -1.
-    index, gradient = FeatureIndex(ids), np.zeros((len(ids) + 1, query.layout.width), np.float32)
+    index = FeatureIndex(ids)
+    gradient = np.zeros((len(ids) + 1, query.layout.width), np.float32)
     for content in contents:
         if isinstance(content, _Gradient):
             add_rows(gradient, index.rows_of(content.ids), content.values)

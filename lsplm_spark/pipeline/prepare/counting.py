@@ -14,8 +14,10 @@ VALIDATION_TOTALS = {"sum": "validation_sum", "energy": "validation_energy"}
 
 def count_block(hashed: HashedBlock, text: pa.Array, trained_on: bool) -> pa.Table:
     """Validation rows have sums of their own, and add to the others only if they are to be `trained_on` too."""
-    block, totals = hashed.block, np.zeros((len(hashed.ids), len(_TOTALS)))
-    features, row_weights = block.features, block.row_weights.astype(np.float64)
+    block = hashed.block
+    totals = np.zeros((len(hashed.ids), len(_TOTALS)))
+    features = block.features
+    row_weights = block.row_weights.astype(np.float64)
     by_session = np.add.reduceat(row_weights, features.offsets[:-1])
     _add_rows(*features.common.arrays, np.add.reduceat(block.counts, features.offsets[:-1]), by_session, totals)
     _add_rows(*features.own.arrays, block.counts, row_weights, totals)
@@ -50,14 +52,17 @@ def _add_rows(
     starts: NDArray, indices: NDArray, values: NDArray, repeats: NDArray, row_weights: NDArray, totals: NDArray
 ) -> None:
     """A feature that a row holds several times counts once, with the sum of its values."""
-    summed, pending = np.zeros(len(totals)), np.zeros(len(totals), np.bool_)
+    summed = np.zeros(len(totals))
+    pending = np.zeros(len(totals), np.bool_)
     for row in range(len(repeats)):
         for entry in range(starts[row], starts[row + 1]):
             summed[indices[entry]] += values[entry]
             pending[indices[entry]] = True
         for index in indices[starts[row] : starts[row + 1]]:
             if pending[index]:
-                value, summed[index], pending[index] = summed[index], 0.0, False
+                value = summed[index]
+                summed[index] = 0.0
+                pending[index] = False
                 totals[index, 0] += repeats[row]
                 totals[index, 1] += row_weights[row] * value
                 totals[index, 2] += row_weights[row] * abs(value)

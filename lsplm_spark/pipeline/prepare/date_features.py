@@ -47,7 +47,8 @@ class Accidents:
         thin = {name: _thin_weekdays(rows) for name, rows in dates.items()}
         by_date = {name for place, name in enumerate(encoder.by_name) if _tells_the_date(place, days)}
         by_date &= {column.name for column in encoder.inputs if column.kind in (Kind.CATEGORY, Kind.BINNED)}
-        weekdays, columns = {}, set()
+        weekdays = {}
+        columns = set()
         for place, name in enumerate(encoder.by_name):
             sources = encoder.inputs_of(name)
             if left_out := {weekday for source in sources for weekday in thin.get(source, ())}:

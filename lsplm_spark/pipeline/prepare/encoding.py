@@ -60,7 +60,9 @@ class Extent:
 
     @classmethod
     def of(cls, hashed: HashedBlock, part: int) -> "Extent":
-        block, checksum, extent = hashed.block, hashed.checksum * (2 * part + 1), cls()
+        block = hashed.block
+        checksum = hashed.checksum * (2 * part + 1)
+        extent = cls()
         extent.rows[part] = np.bincount(block.clicked, block.counts * (block.row_weights > 0), 2)
         extent.weight[part] = np.bincount(block.clicked, block.row_weights, 2)
         return replace(
@@ -84,10 +86,13 @@ class Encoding:
 
 def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[Content, int, Any]]:
     """Blocks are dealt out in turn, so every partition gets as much. Counts go where their id says."""
-    extent, pending, partitions = Extent(), list[pa.Table](), encoding.partitions
+    extent = Extent()
+    pending = list[pa.Table]()
+    partitions = encoding.partitions
     days: dict[int, DayCounts] = {}
     for turn, batch in enumerate(batches, source):
-        blocks, parts = [], batch[PART].to_numpy()
+        blocks = []
+        parts = batch[PART].to_numpy()
         for part in np.unique(parts).tolist():
             rows = batch if (parts == part).all() else batch.filter(parts == part)
             hashed, text = hash_batch(encoding.encoder, rows)
@@ -100,7 +105,8 @@ def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch])
                 blocks.append(replace(hashed, block=replace(hashed.block, validation=part == STOPPING)))
                 pending.append(count_block(blocks[-1], text, trained_on=part == TRAINING or encoding.finish))
             if part in (STOPPING, PROMOTION) and encoding.validated:
-                draws, for_live = np.array(rows[DRAW]), _for_live(encoding.live, rows)
+                draws = np.array(rows[DRAW])
+                for_live = _for_live(encoding.live, rows)
                 yield Content.VALIDATION, 0, ValidationBatch(hashed, rows[USER], rows[SESSION], draws, for_live)
             if part == LEVELLING:
                 yield Content.LEVELLING, 0, [hashed]

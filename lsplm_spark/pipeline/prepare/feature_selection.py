@@ -83,7 +83,8 @@ class _Cut:
     @classmethod
     def of(cls, shards: dict[int, dict[float, int]], limit: int) -> "_Cut":
         """Given how many features of each shard have each count."""
-        size, totals = 0, sum(map(Counter, shards.values()), Counter[float]())
+        size = 0
+        totals = sum(map(Counter, shards.values()), Counter[float]())
         for count in sorted(totals, reverse=True):
             if size + totals[count] > limit:
                 tied = np.cumsum([0, *(shard.get(count, 0) for shard in shards.values())])
@@ -94,7 +95,8 @@ class _Cut:
 
     def keeps(self, place: int, shard: pa.Table) -> NDArray[np.bool_]:
         counts = shard["count"].to_numpy()
-        kept, tied = counts > self.count, np.flatnonzero(counts == self.count)
+        kept = counts > self.count
+        tied = np.flatnonzero(counts == self.count)
         kept[tied[np.argsort(_ids(shard)[tied])[: self.ties.get(place, 0)]]] = True
         return kept
 
@@ -103,7 +105,8 @@ def choose_features(
     counts: Partitions, extent: Extent, encoder: Encoder, rows: Rows, min_mass: float | None, cleanup: ExitStack
 ) -> Selection:
     """Features below `min_mass` would end as zero anyway; under learnt penalties there is no such bound."""
-    spec, roles = rows.features, np.array([column.role for column in encoder.columns], np.int8)
+    spec = rows.features
+    roles = np.array([column.role for column in encoder.columns], np.int8)
     screen = partial(screening.screen, roles, spec.min_count, min_mass)
     merged = counts.map(_merge).kept(cleanup)
     summaries = dict(merged.map(partial(_summarise, screen, len(roles))).collect())
@@ -113,8 +116,10 @@ def choose_features(
     values = np.sum([summary.values for summary in summaries.values()], axis=0).tolist()
     is_strict = min_mass is not None or distinct > FEW_FEATURES
     frequencies = {place: summary.frequencies[is_strict] for place, summary in summaries.items()}
-    cut, screened = _Cut.of(frequencies, spec.max_features), _each(merged, partial(screen, is_strict))
-    shards, filters = screened.map(partial(_within, cut)), None
+    cut = _Cut.of(frequencies, spec.max_features)
+    screened = _each(merged, partial(screen, is_strict))
+    shards = screened.map(partial(_within, cut))
+    filters = None
     if cut.size <= MOST_ON_THE_DRIVER:  # ties are cut here, where the number of shards has no say
         table = pa.concat_tables(
             _each(screened, lambda shard: shard.filter(shard["count"].to_numpy() >= cut.count)).collect()
@@ -149,7 +154,8 @@ def _summarise(
     screen: Callable[[bool, pa.Table], pa.Table], columns: int, place: int, shards: Iterable[pa.Table]
 ) -> Iterator[tuple[int, _Summary]]:
     for shard in shards:
-        slim, frequencies = shard.select(["count", "mass", "weight", "column"]), {}
+        slim = shard.select(["count", "mass", "weight", "column"])
+        frequencies = {}
         for is_strict in (False, True):
             counts, features = np.unique(screen(is_strict, slim)["count"].to_numpy(), return_counts=True)
             frequencies[is_strict] = dict(zip(counts.tolist(), features.tolist(), strict=True))
@@ -169,7 +175,8 @@ def _head_and_filters(
 
     def take(place: int, tables: Iterable[pa.Table]) -> Iterator[tuple]:
         for shard in tables:
-            ids, counts = _ids(shard), shard["count"].to_numpy()
+            ids = _ids(shard)
+            counts = shard["count"].to_numpy()
             # Ties at the threshold can be millions, so a share of them is taken by id, which no sharding changes.
             chosen = (counts > threshold) | ((counts == threshold) & (np.abs(ids) < 2**62 * min(2 * head / tied, 2.0)))
             words = (Seen.words(each, size // count) for each in (ids, ids[shard["energy"].to_numpy() > 0]))

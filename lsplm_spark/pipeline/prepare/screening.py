@@ -39,7 +39,8 @@ def vocabulary_of(
         weight = extent.weight[part].sum()
         return Totals(np.insert(sums, 0, weight), np.insert(energy, 0, weight), float(extent.weight[part, 1]))
 
-    columns, trained = table["column"].to_numpy(), [TRAINING, STOPPING] if finish else [TRAINING]
+    columns = table["column"].to_numpy()
+    trained = [TRAINING, STOPPING] if finish else [TRAINING]
     return Vocabulary(
         ids=np.insert(table["id"].to_numpy(), 0, 0),
         roles=np.insert(roles[columns], 0, Role.INTERCEPT),

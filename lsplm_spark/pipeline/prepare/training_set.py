@@ -54,7 +54,8 @@ class TrainingSet:
 
     def admit(self, ids: NDArray[np.int64]) -> None:
         """Add features to a partial vocabulary, and to the blocks."""
-        before, self.selection = self.selection, self.selection.with_features(self.engine, ids)
+        before = self.selection
+        self.selection = self.selection.with_features(self.engine, ids)
         if self.selection is not before:
             self.cache.close()
             vars(self).pop("blocks", None)
@@ -82,7 +83,8 @@ def prepare(
 
     With an earlier model's `encoder`, bins and scales keep their meaning. Validation rows are encoded for `live` too.
     """
-    began, engine = time.perf_counter(), rows.engine
+    began = time.perf_counter()
+    engine = rows.engine
     encoder = (
         inherited(encoder, rows.planned) if encoder else measure_columns(rows.planned, rows.survey, rows.features.bins)
     )

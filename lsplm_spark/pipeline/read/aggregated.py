@@ -21,7 +21,8 @@ def binomial_split(
     """(rows, len(bounds) - 1): if each impression had a uniform draw of its own, how many fall between the bounds."""
     from scipy.stats import binom  # it takes half a second to import, and few logs need it
 
-    left, found = counts, []
+    left = counts
+    found = []
     for place, (low, high) in enumerate(pairwise(bounds)):
         quantiles = np.maximum(uniform(mixed(seeds, np.full(len(seeds), place))), 2.0**-41)
         found.append(binom.ppf(quantiles, left, (high - low) / (1 - low)).astype(np.int64))

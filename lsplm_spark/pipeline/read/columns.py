@@ -22,7 +22,8 @@ def select(table: AnyTable, columns: Mapping[str, str] | Iterable[str]) -> AnyTa
 
 def narrowed(table: AnyTable, wanted: Iterable[str | None]) -> AnyTable:
     """Those of the wanted columns that it has, and the columns that hold wanted fields."""
-    names, present = list(filter(None, wanted)), table.schema.names
+    names = list(filter(None, wanted))
+    present = table.schema.names
     needed = {spelt(name, present) for name in names} | {column for column, _ in field_paths(names, present).values()}
     places = [place for place, name in enumerate(present) if name in needed]
     return table.pick(places, [present[place] for place in places])
@@ -35,7 +36,8 @@ def type_of(table: Table, name: str) -> pa.DataType:
 def with_fields(table: AnyTable, wanted: Iterable[str | None]) -> AnyTable:
     """With a column for each wanted field of a struct. JSON's objects are read as maps, so keys count as fields."""
     for name, (column, steps) in field_paths(filter(None, wanted), table.schema.names).items():
-        kind, spelt_steps = type_of(table, column), []
+        kind = type_of(table, column)
+        spelt_steps = []
         for step in steps:
             if pa.types.is_struct(kind):
                 spelt_steps.append(

@@ -13,7 +13,8 @@ DAY_TEXT = r"^\s*((?:19|20)\d\d)[-/.]?(0[1-9]|1[0-2])[-/.]?(0[1-9]|[12]\d|3[01])
 _WITH_ZONE = r"\d:\d\d[\d:.]* ?(Z|UTC|[-+]\d\d:?(\d\d)?)$"
 _TO_ISO = (r"UTC$", "Z"), (r" (?=Z$|[-+][\d:]+$)", ""), (r"(?<=[ T])(?=\d:)", "0")
 _MONTHS = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"
-_NAME, _YEAR = f"({'|'.join(_MONTHS)})[a-z]*", r"((?:19|20)\d\d)"
+_NAME = f"({'|'.join(_MONTHS)})[a-z]*"
+_YEAR = r"((?:19|20)\d\d)"
 # Other spellings that leave no doubt, with the groups of the year, the month and the day. 12/01/2026 does leave one.
 _SPELLINGS = {
     rf"^\s*{_YEAR}[-/.](\d\d?)[-/.](\d\d?)(?!\d)": (1, 2, 3),

@@ -73,7 +73,8 @@ def count_days(table: Table, column: str, chosen: DayFilter | None = None) -> di
 
 def latest_day(table: Table, column: str, what: str, partition_values: list[str]) -> date:
     """The values by which a table is partitioned spare the scan of its history."""
-    narrow, zone = select(table, {"day": column}), table.engine.time_zone
+    narrow = select(table, {"day": column})
+    zone = table.engine.time_zone
     for day in sorted(filter(_is_day, map(day_of, partition_values)), reverse=True):
         of_that_day = narrow.pruned(pruning_for(DayRange("day", _as_date(day, column, what))))
         if len(of_that_day.first_rows(1, ["day"])):  # a partition can be declared early

@@ -91,12 +91,15 @@ class Dealer:
         Shifting the intercept by `log(share)` instead, as for logistic regression, would be wrong for a mixture.
         A second sample, for levelling, stands for the rows that are left out.
         """
-        share, second = self.keep_negatives, min(self.keep_negatives, 1 - self.keep_negatives)
+        share = self.keep_negatives
+        second = min(self.keep_negatives, 1 - self.keep_negatives)
         content = hash_columns([batch[name] for name in (*self.sampled_by, LABEL)])
         draws = uniform(mixed(batch[DRAW].to_numpy().view(np.int64), content))
         is_sampled = (batch[PART].to_numpy() == TRAINING) & ~np.array(batch[LABEL])
         batch, rows, draws = _impressions_apart(batch, draws, (share, share + second), is_sampled)
-        parts, weights, is_sampled = batch[PART].to_numpy(), batch[WEIGHT].to_numpy(), is_sampled[rows]
+        parts = batch[PART].to_numpy()
+        weights = batch[WEIGHT].to_numpy()
+        is_sampled = is_sampled[rows]
         is_left_out = is_sampled & (draws >= share)
         factors = np.select([is_left_out, is_sampled], [(1 - share) / second, 1 / share], 1.0)
         batch = with_columns(batch, {WEIGHT: weights * factors, PART: np.where(is_left_out, LEVELLING, parts)})
@@ -117,7 +120,8 @@ def _impressions_apart(
     """
     if IMPRESSIONS not in batch.schema.names:
         return batch, np.arange(len(batch)), draws
-    edges, whole = np.unique([0, *bounds, 1]), batch[IMPRESSIONS].to_numpy()
+    edges = np.unique([0, *bounds, 1])
+    whole = batch[IMPRESSIONS].to_numpy()
     counts = np.zeros((len(batch), len(edges) - 1), np.int64)
     counts[:, 0] = whole
     counts[chosen] = binomial_split(whole[chosen], draws[chosen].view(np.int64), edges)
@@ -145,5 +149,6 @@ class _Repeats:
             numbers[(runs == 0) & (keys == key)] += count
         in_last_run = runs == runs[-1]
         counts = dict(zip(keys[in_last_run].tolist(), (numbers[in_last_run] + 1).tolist(), strict=True))
-        self.content, self.counts = content[-1], counts if runs[-1] else self.counts | counts
+        self.content = content[-1]
+        self.counts = counts if runs[-1] else self.counts | counts
         return numbers

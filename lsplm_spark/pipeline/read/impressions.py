@@ -66,13 +66,15 @@ class Impressions:
 
 def label_rows(source: Source, data: Data, classes: Classes, numeric: Sequence[str] = ()) -> Impressions:
     """It surveys the columns `numeric` too."""
-    table, window = with_fields(source.table, data.roles.values()), source.window
+    table = with_fields(source.table, data.roles.values())
+    window = source.window
     roles = {_WORKING_NAMES[key]: name for key, name in data.roles.items()} | ({DAY: window.column} if window else {})
     selected = where(table, data, source.name)
     reader = RowReader(DayFilter.of(window, table) if window else None)
     surveyed = {name: name for name in numeric} | roles
     if data.where:  # a day counts as loaded even if `data.where` leaves none of its rows
-        table, surveyed[WANTED] = table.with_condition(WANTED, data.where), WANTED
+        table = table.with_condition(WANTED, data.where)
+        surveyed[WANTED] = WANTED
     found = total(select(table, surveyed).collect(partial(reader.survey, list(numeric)))) or Survey()
     rows_by_day = {day: int(totals[0]) for day, totals in found.days.totals.items()}
     if window:

@@ -32,7 +32,8 @@ def is_weight(numbers: NDArray[np.float64]) -> NDArray[np.bool_]:
 
 def classify(values: list[str], classes: Classes, place: str) -> tuple[list[str], Classes]:
     """The values that are clicks, and the classes with the other value, for later data to be held to."""
-    seen, positive = canonical(values), canonical(classes.positive or ["1"])
+    seen = canonical(values)
+    positive = canonical(classes.positive or ["1"])
     rest = seen - positive
     if not classes.positive:
         if not (rest <= {"0"} or rest <= {"-1"}):

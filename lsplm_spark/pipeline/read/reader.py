@@ -55,7 +55,8 @@ class RowReader:
         yield faults
         if faults.bad_counts or not len(rows := _weighted(batch)):
             return
-        weights, counts = np.nan_to_num(rows[WEIGHT].to_numpy()), impressions_in(rows)
+        weights = np.nan_to_num(rows[WEIGHT].to_numpy())
+        counts = impressions_in(rows)
         by_day = pc.binary_join_element_wise(rows[DAY], rows[LABEL], " ") if self.window else None
         counted = only(rows, pa.array(weights > 0))  # a row of weight 0 sets no bin and no scale
         yield Survey(

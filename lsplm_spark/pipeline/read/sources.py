@@ -71,7 +71,9 @@ def open_source(
 def _open_path(
     engine: Engine, address: str, reading: Reading, window: DayRange | None, cleanup: ExitStack | None
 ) -> Source:
-    location, paths, base = engine.locate(address), [address], None
+    location = engine.locate(address)
+    paths = [address]
+    base = None
     refuse_managed_table(location)
     if not location.exists() and not is_pattern(address):
         raise InputError(
@@ -83,7 +85,9 @@ def _open_path(
         require_days(window, set(days.values()), address)
         folders = [location / name for name, day in days.items() if day in window.days()]
         no_day = [location / name for name in visible(location) if name.endswith(NULL_PARTITION)]  # to be counted
-        paths, base, location = [str(folder) for folder in folders + no_day], str(location), folders[-1]
+        paths = [str(folder) for folder in folders + no_day]
+        base = str(location)
+        location = folders[-1]
     if "recursivefilelookup" not in reading.reader_options:
         _warn_of_subfolders([engine.locate(path) for path in paths])
     kind = format_of(location, reading)

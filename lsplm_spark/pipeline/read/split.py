@@ -84,7 +84,8 @@ def read_window(
     """A command's rows. `automatic` penalties need validation rows."""
     data = data.with_lists(spec.split)
     with ExitStack() as cleanup:
-        source, held = open_source(engine, data.train, data, window_of(data, day), cleanup), None
+        source = open_source(engine, data.train, data, window_of(data, day), cleanup)
+        held = None
         if source.is_headless:
             data = data.model_copy(update={"columns": source.table.schema.names})
         if data.validation:
@@ -117,7 +118,8 @@ def split_rows(
     finish = automatic and not held and (len(training.days) > 1 or not data.holdout)
     drawn_by = _drawn_by(live, spec, [source, held] if held else [source])
     dealer = _dealer(data, spec, drawn_by, training.days, finish, is_held_apart=bool(held))
-    streams, left_out = [_stream(training, dealer, spec, carried)], training.left_out
+    streams = [_stream(training, dealer, spec, carried)]
+    left_out = training.left_out
     if held:
         validation = label_rows(held, data, training.classes)
         if is_nightly:

@@ -16,7 +16,8 @@ _WHOLE_DAY = 0.75  # of the median day's rows
 def require_coverage(source: Source, rows: int, reading: Reading) -> None:
     """`rows` of the source get a score."""
     address = source.name
-    malformed, lost = source.left_out.malformed, source.left_out.malformed + source.left_out.no_day
+    malformed = source.left_out.malformed
+    lost = source.left_out.malformed + source.left_out.no_day
     remedy = "Mend the file, or check data.options and data.columns."
     if malformed > _MOST * (malformed + source.lines):
         lines = malformed + source.lines

@@ -30,7 +30,8 @@ class Monitor:
     """It counts on the way, with no second read. Each task observes its batches, and reports their total."""
 
     def __init__(self, engine: Engine, seen: Seen, ranges: Ranges) -> None:
-        self._seen, self._ranges = engine.share(seen), ranges
+        self._seen = engine.share(seen)
+        self._ranges = ranges
         self.reports = engine.task_reports()
 
     def observe(

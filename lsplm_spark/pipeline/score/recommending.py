@@ -51,11 +51,13 @@ def recommend(
     if top < 1:
         raise InputError(f"The number of items for each user is {top}. Ask for 1 or more.")
     kept = users.schema.names if keep is None else list(match_names(keep, users.schema.names, "the users").values())
-    model, items = _for_columns(model, users.schema.names + items.schema.names), with_fields(items, [key])
+    model = _for_columns(model, users.schema.names + items.schema.names)
+    items = with_fields(items, [key])
     key = match_names([key], items.schema.names, "the items")[key]
     refuse_clashes(kept, [key, "rank", "score"])
     shelf = _shelve(items, model, key)
-    inputs, users = shelf.sides.of_user, with_fields(users, [*shelf.sides.of_user, exclude])
+    inputs = shelf.sides.of_user
+    users = with_fields(users, [*shelf.sides.of_user, exclude])
     match_names(inputs, users.schema.names, "the users and from the items")
     chosen = [*inputs, *kept, *([exclude] if exclude else [])]
     narrow = select(users, {f"c{place}": name for place, name in enumerate(chosen)}).spread()
@@ -104,7 +106,8 @@ def _shelve(items: Table, model: Artifact, key: str) -> Shelf:
 
 
 def _recommend(question: _Question, _: int, batches: Batches) -> Batches:
-    shelf, inputs = question.shelf.value, len(question.inputs)
+    shelf = question.shelf.value
+    inputs = len(question.inputs)
     for batch in batches:
         users = pa.Table.from_batches([batch.select(range(inputs))]).rename_columns(question.inputs)
         kept = batch.select(range(inputs, inputs + question.kept))

@@ -65,7 +65,8 @@ def with_scores(
 
     The `session` column only saves work, so it may be absent.
     """
-    given, added = table.schema.names, [field.name for field in outputs.fields]
+    given = table.schema.names
+    added = [field.name for field in outputs.fields]
     table = table.pruned(pruning_for(day)) if day else table
     table = with_fields(table, [*(column.name for column in model.encoder.inputs), *(keep or [])])
     names = table.schema.names

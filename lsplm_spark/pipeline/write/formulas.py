@@ -13,7 +13,8 @@ _SIGNED_NUMBER = r"^[-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"  # a CSV input gi
 
 def without_formulas(table: Table) -> tuple[Table, int]:
     """With the number of cells that were changed, the header's too."""
-    header, places = pa.array(table.schema.names), range(len(table.schema))
+    header = pa.array(table.schema.names)
+    places = range(len(table.schema))
     texts = [place for place, kind in enumerate(table.schema.types) if kind == pa.string()]
     in_rows = sum(table.pick(texts, list(map(str, texts))).collect(_count)) if texts else 0
     if in_rows:

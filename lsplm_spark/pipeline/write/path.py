@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 def write_path(scores: Table, target: Location, day: DayRange | None, version: str) -> int:
     """The target has passed `require_own_path`. The result counts the cells that were kept from being formulas."""
     guarded = 0
-    kind, note = format_of_target(target.name), Note.of(version, day)
+    kind = format_of_target(target.name)
+    note = Note.of(version, day)
     if is_one_file(target.name):
         if kind != "json":
             scores, guarded = without_formulas(scores)

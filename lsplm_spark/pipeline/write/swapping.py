@@ -68,7 +68,9 @@ def _is_left_over(folder: Location, prefix: str) -> bool:
 
 def _add_then_delete(new: Location, target: Location) -> None:
     """With no rename to rely on, the earlier files stay until all new ones are there. Meanwhile there is no marker."""
-    earlier, added, was_whole = visible(target), visible(new), (target / WHOLE).exists()
+    earlier = visible(target)
+    added = visible(new)
+    was_whole = (target / WHOLE).exists()
     (target / WHOLE).delete()
     if not earlier:  # or after a kill, the files would pass for someone else's
         (target / NOTE).write((new / NOTE).read())

@@ -96,7 +96,8 @@ def _continuous(g: Graph, column: Column) -> TermTensors:
 
 def _time(g: Graph, column: Column) -> TermTensors:
     seconds, (changes, offsets) = _single(g, column, DOUBLE), clock_changes(column.zone)
-    unknown, offset = g("IsNaN", seconds), g("Gather", offsets.astype(np.float64), _passed(g, seconds, changes))
+    unknown = g("IsNaN", seconds)
+    offset = g("Gather", offsets.astype(np.float64), _passed(g, seconds, changes))
     hours = g("Cast", g("Floor", g("Div", g("Add", g("Where", unknown, 0.0, seconds), offset), 3600.0)), to=INTEGER)
     hour = g("Mod", hours, len(HOURS))
     weekday = g("Mod", g("Add", g("Div", g("Sub", hours, hour), len(HOURS)), FIRST_WEEKDAY), len(WEEKDAYS))
@@ -122,12 +123,14 @@ def _list(g: Graph, column: Column) -> TermTensors:
 
 
 def _map(g: Graph, column: Column) -> TermTensors:
-    keys, numbers = _several(g, column, TEXT, PAD, ".keys"), _several(g, column, DOUBLE, 0.0, ".values")
+    keys = _several(g, column, TEXT, PAD, ".keys")
+    numbers = _several(g, column, DOUBLE, 0.0, ".values")
     return _numbered(g, keys, g("Where", g("Equal", keys, PAD), 0.0, numbers))
 
 
 def _vector(g: Graph, column: Column) -> TermTensors:
-    indices, numbers = _several(g, column, INTEGER, -1, ".indices"), _several(g, column, DOUBLE, 0.0, ".values")
+    indices = _several(g, column, INTEGER, -1, ".indices")
+    numbers = _several(g, column, DOUBLE, 0.0, ".values")
     is_padding = g("Less", indices, 0)
     return _numbered(g, g("Where", is_padding, PAD, g("Cast", indices, to=TEXT)), g("Where", is_padding, 0.0, numbers))
 

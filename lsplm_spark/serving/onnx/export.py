@@ -20,7 +20,9 @@ _MOST_BYTES = 2**31 - 2**24  # of a protocol buffer, less room for the operators
 def to_onnx(model: Artifact) -> bytes:
     if model.weights.nbytes + model.names.nbytes + 12 * len(model.ids) > _MOST_BYTES:
         raise InputError("This model is larger than an ONNX file's 2 GiB. Train it with a lower model.max_kept.")
-    g, terms, layout = Graph(), dict[str, TermTensors](), model.layout
+    g = Graph()
+    terms = dict[str, TermTensors]()
+    layout = model.layout
     for column in model.encoder.columns:
         terms[column.name] = terms_of(g, column, terms)
     logits = g("Identity", model.weights[:1].astype(np.float64))
@@ -44,9 +46,12 @@ def to_onnx(model: Artifact) -> bytes:
 
 def _summed(g: Graph, model: Artifact, places: list[int], terms: dict[str, TermTensors]) -> Tensor:
     """The weights of some columns' features, times their values. Row 0 of their table is for unknown ones."""
-    rows, found, values = list[int](), [], []
+    rows = list[int]()
+    found = []
+    values = []
     for place in places:
-        column, texts = model.encoder.columns[place], rows_by_text(model, place)
+        column = model.encoder.columns[place]
+        texts = rows_by_text(model, place)
         numbers = {PAD: 0}
         for number, text in enumerate(texts, len(rows) + 1):
             numbers |= dict.fromkeys(_keys(model.encoder, column, text), number)

@@ -7,7 +7,8 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 TEXT, FLOAT, DOUBLE, INTEGER = TensorProto.STRING, TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT64
 PRODUCER = "lsplm-spark"  # in the file, where it is our mark
-_OPSETS, _IR_VERSION = {"": 20, "ai.onnx.ml": 2}, 9
+_OPSETS = {"": 20, "ai.onnx.ml": 2}
+_IR_VERSION = 9
 
 
 class Tensor(str):
@@ -26,7 +27,8 @@ class Graph:
 
     def __call__(self, operator: str, *arguments: Any, **attributes: Any) -> Tensor:
         """The operator's first output."""
-        name, domain = f"lsplm/{operator}{len(self._nodes)}", "ai.onnx.ml" if operator == "LabelEncoder" else ""
+        name = f"lsplm/{operator}{len(self._nodes)}"
+        domain = "ai.onnx.ml" if operator == "LabelEncoder" else ""
         outputs = [name, f"{name}/lengths"] if operator == "StringSplit" else [name]
         inputs = [each if isinstance(each, Tensor) else self._constant(each) for each in arguments]
         self._nodes.append(helper.make_node(operator, inputs, outputs, domain=domain, **attributes))
@@ -40,7 +42,8 @@ class Graph:
         return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name=PRODUCER)
 
     def _constant(self, value: Any) -> str:
-        array, name = np.asarray(value), f"lsplm/constant{len(self._constants)}"
+        array = np.asarray(value)
+        name = f"lsplm/constant{len(self._constants)}"
         self._constants.append(
             numpy_helper.from_array(array.astype(object) if array.dtype.kind == "U" else array, name)
         )

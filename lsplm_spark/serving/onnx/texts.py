@@ -18,10 +18,12 @@ from lsplm_spark.model.artifact import Artifact
 
 def rows_by_text(model: Artifact, place: int) -> dict[str, int]:
     """The rows of one column's weights. A missing value, alone or in a cross, is `ABSENT`."""
-    encoder, column = model.encoder, model.encoder.columns[place]
+    encoder = model.encoder
+    column = model.encoder.columns[place]
     rows = 1 + np.flatnonzero(model.columns[1:] == place)
     is_missing = model.ids[rows] == encoder.missing_ids[place]
-    found, rows = dict.fromkeys([ABSENT] * int(is_missing.any()), int(rows[is_missing].sum())), rows[~is_missing]
+    found = dict.fromkeys([ABSENT] * int(is_missing.any()), int(rows[is_missing].sum()))
+    rows = rows[~is_missing]
     if (names := model.names.take(rows)).null_count:
         raise InputError("This model keeps no names, which ONNX needs. Train it with features.keep_names = true.")
     bins = {each.name: _bins(each) for each in encoder.columns if each.kind is Kind.BINNED}

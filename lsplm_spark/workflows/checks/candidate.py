@@ -95,7 +95,8 @@ def worse_on_the_same_rows(
 
 def worse_than_the_record(candidate: Performance, gain: float, record: Validation, limits: Promotion) -> list[str]:
     """With no rows that are new to both, each model's lead over chance stands for it. Both leads have an error."""
-    reasons, order = [], candidate.ordering
+    reasons = []
+    order = candidate.ordering
     by_chance = min(CHANCE * math.sqrt(2) * candidate.gain_error, _UNPAIRED_FALL * abs(gain))
     if candidate.gain < gain - max(limits.logloss_margin, by_chance):
         reasons.append(

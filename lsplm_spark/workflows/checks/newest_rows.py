@@ -44,7 +44,8 @@ def doubts(now: Performance, importance: dict[str, float], usual: Expectation, l
 
 def _least_gain(usual: Expectation, error: float, has_suspect: bool) -> float:
     """The low end of a prediction interval. Where a column is known to mislead, any notable fall is enough."""
-    gains, mean = usual.gains, fmean(usual.gains)
+    gains = usual.gains
+    mean = fmean(usual.gains)
     notable = min(gains) - max((1 - _NOTABLE_FALL) * abs(mean), CHANCE * error)
     if has_suspect:
         return notable
@@ -60,6 +61,7 @@ def _misleads(now: float, usual: float, rows: int) -> bool:
 
 
 def _is_miscalibrated(now: Performance, usual: Expectation, factor: float) -> bool:
-    low, high = min([1, *usual.ratios]), max([1, *usual.ratios])
+    low = min([1, *usual.ratios])
+    high = max([1, *usual.ratios])
     chance = CHANCE * now.calibration_error
     return not min(low / factor, low - chance) <= now.calibration <= max(high * factor, high + chance)

@@ -110,9 +110,11 @@ def _differs(now: Day, usual: list[Day], limits: Promotion) -> bool:
 def _of_the_totals(now: Day, usual: list[Day], limits: Promotion) -> Iterator[tuple[Fault, str]]:
     if not usual:
         return
-    volume, volumes = now.impressions, [day.impressions for day in usual if day.impressions is not None]
+    volume = now.impressions
+    volumes = [day.impressions for day in usual if day.impressions is not None]
     if volume is None or not volumes:  # a stored model may know only its days' rows
-        volume, volumes = now.rows, [day.rows for day in usual]
+        volume = now.rows
+        volumes = [day.rows for day in usual]
     typical = median(volumes)
     if volume < min(limits.min_volume * typical, _THIN * min(volumes)):
         yield Fault.VOLUME, f"there are {volume:,.0f} impressions, against the usual {typical:,.0f} (gate.min_volume)"

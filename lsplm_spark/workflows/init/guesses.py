@@ -69,7 +69,8 @@ class Guess:
     def is_number(self) -> bool:
         if self.may_be_either:
             return not self.profile.evidence.are_ids
-        numbers, looks_like_ids = self.profile.numbers, self.profile.spelt_as_id or ID_NAME.search(self.name)
+        numbers = self.profile.numbers
+        looks_like_ids = self.profile.spelt_as_id or ID_NAME.search(self.name)
         return self._has_numbers and (not numbers.are_whole or (bool(numbers.decimals) and not looks_like_ids))
 
     @property
@@ -117,7 +118,9 @@ def look_at(rows: Impressions, names: list[str], data: Data, is_text: bool, by_a
     names = [leaf for name in names for leaf in _leaves(rows.table, name)]
     table = with_fields(rows.table, names)
     ids = match_names(data.ids, table.schema.names, data.train).values()
-    types, faults, nested = {name: type_of(table, name) for name in names}, {}, list[Column]()
+    types = {name: type_of(table, name) for name in names}
+    faults = {}
+    nested = list[Column]()
     for name, kind in types.items():
         if holds(kind) in _NESTED:
             planner = planner_of(table, FeatureSpec(own=[name]), Hints(is_text, {name} & set(ids)))
@@ -136,7 +139,8 @@ def look_at(rows: Impressions, names: list[str], data: Data, is_text: bool, by_a
 def _leaves(table: Table, name: str) -> list[str]:
     """A map of text, which is how JSON's objects are read, counts as a struct unless all its values are numbers."""
     table = with_fields(table, [name])
-    kind, fields = type_of(table, name), []
+    kind = type_of(table, name)
+    fields = []
     if holds(kind) is Holds.STRUCT:
         fields = [field.name for field in kind]
     elif holds(kind) is Holds.MAP and kind.key_type == kind.item_type == pa.string():
@@ -151,7 +155,9 @@ def _profile(
     reader: RowReader, by_any_click: bool, names: list[str], nested: list[Column], batches: Batches
 ) -> Iterator[tuple[list[Profile], dict[str, str]]]:
     """Also finds why the encoder refuses any of the `nested` columns."""
-    refused, texts, random = {}, [], np.random.default_rng(0)
+    refused = {}
+    texts = []
+    random = np.random.default_rng(0)
     for batch in reader.read(_one_of_each(batch, None if by_any_click else random) for batch in batches):
         columns = [batch[LABEL], spelt_out(batch[SESSION]), *(_as_text(batch[name]) for name in names)]
         texts.append(pa.RecordBatch.from_arrays(columns, list(map(str, range(len(columns))))))

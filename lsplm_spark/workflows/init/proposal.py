@@ -135,7 +135,8 @@ def _count_parts(interpret: Interpreter, batches: Batches) -> Iterator[np.ndarra
 
 
 def _features(guesses: list[Guess], giving_away: set[str]) -> Any:
-    reasons, table = {guess.name: guess.why_left_out for guess in guesses}, tomlkit.table()
+    reasons = {guess.name: guess.why_left_out for guess in guesses}
+    table = tomlkit.table()
     leaks = [guess.name for guess in guesses if guess.name in giving_away and not guess.why_left_out]
     for name in leaks:
         log.warning('Warning: "%s" gives the label away. Use it only if it is known before the click.', name)

@@ -38,8 +38,10 @@ class Checkpoints:
         run = __version__, data.extent.checksum % 2**64, data.rows, data.encoder.columns, settings
         digest = hashlib.sha256(repr(run).encode() + data.selection.vocabulary.ids.tobytes())
         self._suffix = f"-{digest.hexdigest()[:24]}.checkpoint"
-        self._store, self._folder = store, store.root / "checkpoints"
-        self._every, self._saved_at = every, time.monotonic()
+        self._store = store
+        self._folder = store.root / "checkpoints"
+        self._every = every
+        self._saved_at = time.monotonic()
 
     def resume(self, origin: str) -> Progress | None:
         """`origin` names what the run started from."""

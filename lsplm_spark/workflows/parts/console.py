@@ -17,7 +17,9 @@ _QUIET_SECONDS = 30  # between two lines of a log
 class ProgressBars:
     def __init__(self) -> None:
         self._bar: tqdm | None = None
-        self._stage, self._unlogged, self._logged_at = "", "", time.monotonic()
+        self._stage = ""
+        self._unlogged = ""
+        self._logged_at = time.monotonic()
 
     def __enter__(self) -> "ProgressBars":
         return self

@@ -42,7 +42,8 @@ def yardstick_of(folder: Location, model: Artifact) -> tuple[Seen, RunRecord]:
 
 
 def deliver(parts: list[Staged], output: Output, version: str, verdict: Verdict, left_out: LeftOut) -> Delivery:
-    reason, warnings = "; ".join(verdict.refusals), verdict.warnings + describe_left_out(left_out.to_json())
+    reason = "; ".join(verdict.refusals)
+    warnings = verdict.warnings + describe_left_out(left_out.to_json())
     if written := output.force or not reason:
         if guarded := sum(part.write(version) for part in parts):
             warnings.append(

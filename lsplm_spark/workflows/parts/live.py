@@ -50,8 +50,10 @@ class Live:
         return None
 
     def as_parent(self) -> Parent:
-        model, names = self.model, list(self.model.encoder.by_name)
-        own, baseline = model.training.penalties, model.training.baseline_penalties or model.training.penalties
+        model = self.model
+        names = list(self.model.encoder.by_name)
+        own = model.training.penalties
+        baseline = model.training.baseline_penalties or model.training.penalties
         strengths = (penalties.as_start(names) if penalties else None for penalties in (own, baseline))
         return Parent(model.layout, model.ids, model.weights, self.run.gate_shares, *strengths)
 
@@ -95,7 +97,8 @@ def load_live(store: Store, version: str | None) -> Live | None:
     if version is None:
         return None
     try:
-        model, seen = Artifact.load(store.folder(version)), None
+        model = Artifact.load(store.folder(version))
+        seen = None
     except InputError as error:
         log.warning("The live model is damaged, and this run goes on without it: %s", error)
         return None

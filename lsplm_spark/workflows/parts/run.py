@@ -43,7 +43,8 @@ class Run:
             yield replace(data, parcels=validation_parcels(again.rows, data.encoder, live))
 
     def prepare(self, settings: Settings, encoder: Encoder | None = None) -> AbstractContextManager[TrainingSet]:
-        rows, live = self.split.rows, self.live.model.encoder if self.live else None
+        rows = self.split.rows
+        live = self.live.model.encoder if self.live else None
         return prepare(rows, needs_of(rows, settings, self.config.training.partitions), encoder, live)
 
 

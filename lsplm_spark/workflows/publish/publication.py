@@ -66,7 +66,9 @@ class Result:
 
 
 def publish(run: Run, candidate: Candidate) -> Result:
-    prepared_for, run, data = run.live_version, run.with_present_live(), candidate.data
+    prepared_for = run.live_version
+    run = run.with_present_live()
+    data = candidate.data
     split, store = run.split, run.store
     is_overtaken = run.live is not None and run.live.version != prepared_for
     with run.with_live_columns(data) if is_overtaken else nullcontext(data) as held_out:
@@ -132,7 +134,8 @@ def _examine(run: Run, data: TrainingSet, fit: Fit) -> tuple[Fit, ValidationResu
 
 def _validate(run: Run, data: TrainingSet, fit: Fit) -> ValidationResult:
     """Its explanations are for the report, so they name no person."""
-    shown, live = replace(fit, model=_anonymised(run, data, fit.model)), run.live
+    shown = replace(fit, model=_anonymised(run, data, fit.model))
+    live = run.live
     return validate(data, shown, run.split.promotion_below, live.as_rival(run.split) if live else None)
 
 

@@ -40,7 +40,9 @@ def record_of(run: Run, data: TrainingSet, settings: Settings, parent: str | Non
 
 def _gain_on_a_new_day(run: Run, grounds: Grounds) -> float | None:
     """The lowest of those of the models that had seen nothing of the newest day."""
-    forecast, testimony, live = grounds.found.of(FORECAST, Part.ALL), grounds.found.testimony, run.live
+    forecast = grounds.found.of(FORECAST, Part.ALL)
+    testimony = grounds.found.testimony
+    live = run.live
     gains = [forecast.gain] if forecast and len(run.split.days) > 1 else []
     if testimony and live and live.is_older(run.split) and live.has_label_of(run.split.data):
         gains.append(testimony.performance.gain)

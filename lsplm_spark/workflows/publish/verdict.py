@@ -110,7 +110,8 @@ def _by_itself(run: Run, live: Live, grounds: Grounds) -> list[str]:
         return []
     if not checked and rules.too_few(found.ranking, limits):  # with `holdout = 0`, only what so few rows can show
         return rules.worse_than_a_constant(found.expected)
-    candidate, theirs = checked or found.expected, found.of(LIVE, Part.ALL)
+    candidate = checked or found.expected
+    theirs = found.of(LIVE, Part.ALL)
     is_live_no_better = bool(checked and theirs and theirs.gain <= 0)
     if found.expected.gain <= 0 and not is_live_no_better:  # the check's rows alone are few, and could fail by chance
         reasons += rules.no_better_than_a_constant(candidate)
@@ -125,13 +126,16 @@ def _by_itself(run: Run, live: Live, grounds: Grounds) -> list[str]:
 
 def _against(run: Run, live: Live, grounds: Grounds) -> list[str]:
     """On rows that are new to both if there are any, and otherwise by each one's gain over a constant."""
-    found, limits, compared = grounds.found, run.config.gate, []
+    found = grounds.found
+    limits = run.config.gate
+    compared = []
     forecast, theirs = found.of(FORECAST, Part.ALL), found.of(LIVE, Part.ALL)
     if forecast and theirs and live.unseen_below(run.split) == 1:
         # On equal terms, since having been trained on the newest day would hide a weaker model.
         allowance = 0.5 / max(len(run.split.days), 1)
         compared.append(rules.worse_on_the_same_rows(forecast, theirs, limits, allowance))
-    ours, shared = found.of(grounds.published, Part.SHARED), found.of(LIVE, Part.SHARED)
+    ours = found.of(grounds.published, Part.SHARED)
+    shared = found.of(LIVE, Part.SHARED)
     if ours and shared:
         compared.append(rules.worse_on_the_same_rows(ours, shared, limits))
     if compared:

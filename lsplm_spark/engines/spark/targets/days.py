@@ -13,7 +13,8 @@ from lsplm_spark.engines.spark.columns import TIME_TYPES, find, named, type_of
 def is_of_day(table: DataFrame, day: DayRange) -> Column:
     """By plain comparisons, which every kind of table can prune and overwrite by."""
     assert day.last is not None
-    column, kind = find(table, day.column), type_of(table, day.column)
+    column = find(table, day.column)
+    kind = type_of(table, day.column)
     text, compact = day.spellings()
     if isinstance(kind, TIME_TYPES):
         first, after = (F.lit(each).cast(kind) for each in (text, (day.last + timedelta(1)).isoformat()))
@@ -23,7 +24,8 @@ def is_of_day(table: DataFrame, day: DayRange) -> Column:
 
 def with_one_day(scores: DataFrame, day: DayRange, kind: T.DataType | None) -> DataFrame:
     """The date column as a partition's value: of the table's type, or else of its own without any time of day."""
-    column, own = find(scores, day.column), type_of(scores, day.column)
+    column = find(scores, day.column)
+    own = type_of(scores, day.column)
     text, compact = day.spellings()
     if isinstance(kind or own, T.IntegralType):
         value = F.lit(compact).cast(kind or own)
