@@ -159,7 +159,13 @@ def test_a_job_that_is_killed_as_it_writes_leaves_the_earlier_scores(spark, sett
         assert read(spark, target) == [(2, 0.2)] * 4
         write(spark, target, 2, 0.3)
         assert read(spark, target) == [(2, 0.3)] * 4
-    assert [locate(spark, target).names() for target in targets[:2]] == [["dt=2026-12-02"]] * 2
+    for folder in (locate(spark, target) for target in targets[:2]):
+        assert [name for name in folder.names() if holds_a_file(folder / name)] == ["dt=2026-12-02"]
+
+
+def holds_a_file(place):
+    """The S3 server lists emptied folders for a few seconds more."""
+    return any(holds_a_file(place / name) for name in place.names()) if place.is_folder() else place.exists()
 
 
 def test_on_s3_a_partition_has_its_marker_only_while_it_is_whole(spark, monkeypatch):

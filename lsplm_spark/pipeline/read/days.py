@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
@@ -71,16 +71,19 @@ def count_days(table: Table, column: str, chosen: DayFilter | None = None) -> di
     return {day: int(totals[0]) for day, totals in found.totals.items()}
 
 
-def latest_day(table: Table, column: str, what: str, partition_values: list[str]) -> date:
-    """The values by which a table is partitioned spare the scan of its history."""
+def latest_partition(values: list[str], column: str, what: str, read: Callable[[Pruning], Table]) -> date | None:
+    """The values by which a table is partitioned spare the scan of its history. A partition can be declared early."""
+    for text in sorted(filter(_is_day, map(day_of, values)), reverse=True):
+        day = _as_date(text, column, what)
+        if len(select(read(pruning_for(DayRange(column, day))), [column]).first_rows(1, [column])):
+            return day
+    return None
+
+
+def latest_day(table: Table, column: str, what: str) -> date:
     narrow = select(table, {"day": column})
-    zone = table.engine.time_zone
-    for day in sorted(filter(_is_day, map(day_of, partition_values)), reverse=True):
-        of_that_day = narrow.pruned(pruning_for(DayRange("day", _as_date(day, column, what))))
-        if len(of_that_day.first_rows(1, ["day"])):  # a partition can be declared early
-            return _as_date(day, column, what)
     if pa.types.is_temporal(type_of(table, column)):
-        days = days_of(narrow.largest("day"), zone).to_pylist()
+        days = days_of(narrow.largest("day"), table.engine.time_zone).to_pylist()
     else:
         days = list(count_days(narrow, "day"))
     if latest := max(filter(_is_day, days), default=None):

@@ -4,6 +4,7 @@ import logging
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import partial
 
 from lsplm_spark.config.data import Reading
 from lsplm_spark.config.window import DayRange
@@ -21,7 +22,15 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
 from lsplm_spark.location import Location
 from lsplm_spark.pipeline.read.day_spellings import day_of_folder
-from lsplm_spark.pipeline.read.days import DayFilter, check_days, count_days, latest_day, pruning_for, require_days
+from lsplm_spark.pipeline.read.days import (
+    DayFilter,
+    check_days,
+    count_days,
+    latest_day,
+    latest_partition,
+    pruning_for,
+    require_days,
+)
 from lsplm_spark.pipeline.read.left_out import LeftOut
 
 log = logging.getLogger(__name__)
@@ -61,11 +70,14 @@ def open_source(
     if (window := source.window) is None:
         return source
     match_names([window.column], source.table.schema.names)
+    read = partial(engine.catalog.read, name) if name else source.table.pruned
     if window.last is None:
         listed = engine.catalog.partition_values(name, window.column) if name else []
-        window = replace(window, last=latest_day(source.table, window.column, address, listed))
-    table = engine.catalog.read(name, pruning_for(window)) if name else source.table.pruned(pruning_for(window))
-    return replace(source, table=table, window=window)
+        last = latest_partition(listed, window.column, address, read) or latest_day(
+            source.table, window.column, address
+        )
+        window = replace(window, last=last)
+    return replace(source, table=read(pruning_for(window)), window=window)
 
 
 def _open_path(
