@@ -46,10 +46,21 @@ def test_a_model_trained_on_spark_3_scores_the_same_on_spark_4(days, tmp_path):
     if not os.environ.get("LSPLM_SPARK3"):
         pytest.skip("LSPLM_SPARK3 does not name an environment with Spark 3.5")
     programs = Path(os.environ["LSPLM_SPARK3"], "bin/lsplm"), SCRIPTS / "lsplm"
-    run(programs[0], "train", write_config(tmp_path, days), cwd=tmp_path)
+    run(programs[0], "train", "--engine=spark", write_config(tmp_path, days), cwd=tmp_path)
     scores = []
     for place, program in enumerate(programs):
-        run(program, "score", "--model", "models", "--input", days, "--output", f"out{place}", cwd=tmp_path)
+        run(
+            program,
+            "score",
+            "--engine=spark",
+            "--model",
+            "models",
+            "--input",
+            days,
+            "--output",
+            f"out{place}",
+            cwd=tmp_path,
+        )
         scores.append(
             pq.read_table(tmp_path / f"out{place}").sort_by([("page_view_id", "ascending"), ("position", "ascending")])[
                 "score"
