@@ -2,6 +2,7 @@
 
 import io
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -69,21 +70,34 @@ def _write_inputs(folder: Path) -> Path:
     settings = _configuration(folder)
     require_folder(root, _REMEDY)
     require_own_file(config, lambda file: file.read() == settings, _REMEDY)
-    if not (config.exists() and config.size):
+    if _is_empty(config):
         for name in ("clicks", "models", "scores"):
             require_own_entries(root / name, lambda _: False, _REMEDY)
-    log.info("Writing a synthetic click log of %d days to %s.", _DAYS, root / "clicks")
-    clicks = synthetic.ClickLog(ids=_IDS)
-    days = {f"dt={synthetic.FIRST_DAY + timedelta(day)}": clicks.table(day, _SESSIONS_A_DAY) for day in range(_DAYS)}
-    require_own_entries(root / "clicks", lambda name: name in days, _REMEDY)
-    for name, table in days.items():
-        require_own_entries(root / "clicks" / name, lambda entry: entry == _PART, _REMEDY)
-        require_own_file(root / "clicks" / name / _PART, partial(_holds, table), _REMEDY)
-    replace_file(config, settings)
-    for name, table in days.items():
-        pq.write_table(table, content := io.BytesIO())
-        replace_file(root / "clicks" / name / _PART, content.getvalue(), staging=root)
+    log.info("A synthetic click log of %d days goes to %s.", _DAYS, root / "clicks")
+    names = [f"dt={synthetic.FIRST_DAY + timedelta(day)}" for day in range(_DAYS)]
+    require_own_entries(root / "clicks", lambda name: name in names, _REMEDY)
+    files = [root / "clicks" / name / _PART for name in names]
+    with ThreadPoolExecutor() as threads:
+        tables = list(threads.map(partial(synthetic.ClickLog(ids=_IDS).table, sessions=_SESSIONS_A_DAY), range(_DAYS)))
+        list(threads.map(_require_own_day, files, tables))
+        replace_file(config, settings)
+        list(threads.map(partial(_write_day, root), files, tables))
     return config.path
+
+
+def _require_own_day(file: Location, table: pa.Table) -> None:
+    require_own_entries(file.parent, lambda name: name == _PART, _REMEDY)
+    require_own_file(file, partial(_holds, table), _REMEDY)
+
+
+def _write_day(staging: Location, file: Location, table: pa.Table) -> None:
+    if _is_empty(file):  # else it holds these rows already
+        pq.write_table(table, content := io.BytesIO())
+        replace_file(file, content.getvalue(), staging)
+
+
+def _is_empty(file: Location) -> bool:
+    return not (file.exists() and file.size)
 
 
 def _configuration(folder: Path) -> bytes:

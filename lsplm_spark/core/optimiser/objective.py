@@ -86,7 +86,7 @@ def evaluate_blocks(blocks: Iterable[LabelledBlock], query: Query, size: int) ->
     sums: list[NDArray]
     sums = [*(learner.sums() if learner else []), *(each for each in gradients if each is not None)]
     width = query.layout.width
-    joined = sums[0] if len(sums) == 1 else np.hstack([each[:, :width] for each in sums], dtype=np.float64)
+    joined = sums[0] if len(sums) == 1 else np.hstack([each[:, :width] for each in sums], dtype=np.float32)
     return Evaluation(tallies[0], tallies[1], *touched_rows(joined, len(sums) * width))
 
 
