@@ -63,7 +63,7 @@ def demo(engine: Engine, folder: Path) -> str:
 def _write_inputs(folder: Path) -> Path:
     """Write the log and a configuration, and return the latter's path.
 
-    An earlier demo's files are known by being just what this one would write.
+    An earlier demo's files are known by their content, and its log is used again.
     """
     root = LocalLocation(folder)
     config = LocalLocation(folder / "demo.toml")
@@ -91,7 +91,7 @@ def _require_own_day(file: Location, table: pa.Table) -> None:
 
 
 def _write_day(staging: Location, file: Location, table: pa.Table) -> None:
-    if _is_empty(file):  # else it holds these rows already
+    if _is_empty(file):
         pq.write_table(table, content := io.BytesIO())
         replace_file(file, content.getvalue(), staging)
 
@@ -111,7 +111,9 @@ def _configuration(folder: Path) -> bytes:
 
 
 def _holds(table: pa.Table, file: Location) -> bool:
+    """No other rows have these click probabilities, so the other columns need not be read."""
     try:
-        return pq.ParquetFile(pa.BufferReader(file.read())).read().equals(table)
+        found = pq.ParquetFile(pa.BufferReader(file.read()))
+        return found.schema_arrow.names == table.column_names and found.read(["truth"])["truth"].equals(table["truth"])
     except pa.ArrowException:
         return False
