@@ -21,7 +21,7 @@ def ours(name: str, problem: Problem) -> None:
         show("  fixed penalties", problem.median_of(1, **FIXED))
     if name in ("ranklens", "movielens"):
         budget = int(found["features"] // 10)
-        show(f"  max_kept = {budget}", problem.median_of(1, max_kept=budget))
+        show(f"  max_kept = {budget}", problem.median_of(3, max_kept=budget))
         show("  L1 logistic regression, the smallest with as many features", lasso(problem, budget))
 
 

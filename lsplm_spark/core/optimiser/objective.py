@@ -1,7 +1,7 @@
 """What the solver sees of the data: a function from weights to loss and gradient."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +52,10 @@ class Evaluation:
         add_rows(gradient, slots[self.touched], self.gradient)
         add_rows(gradient, slots[other.touched], other.gradient)
         return Evaluation(self.training + other.training, self.validation + other.validation, touched, gradient)
+
+    def as_float32(self) -> "Evaluation":
+        """As a task sends it."""
+        return replace(self, gradient=self.gradient.astype(np.float32, copy=False))
 
     def dense_gradient(self, rows: int) -> Weights:
         dense = np.zeros((rows, self.gradient.shape[1]), np.float32)

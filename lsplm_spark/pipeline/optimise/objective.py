@@ -33,7 +33,7 @@ def evaluate(data: TrainingSet, query: Query) -> Evaluation:
 
 
 def _evaluate(query: Shared, size: int, _: int, blocks: Iterable[LabelledBlock]) -> list[Evaluation]:
-    return [_compact(evaluate_blocks(blocks, query.value, size))]
+    return [evaluate_blocks(blocks, query.value, size).as_float32()]
 
 
 def _admitted(query: Shared, summed: Evaluation) -> Evaluation:
@@ -50,7 +50,7 @@ def _add_up(parts: Partitions, sift: Callable[[Evaluation], Evaluation] | None =
     ranges = -(-parts.count // FAN_IN)
     with ExitStack() as cleanup:
         shuffled = parts.map(partial(_scatter, ranges)).shuffled(ranges, cleanup)
-        summed = shuffled.map(lambda _, received: [_compact(reduce(operator.add, received))])
+        summed = shuffled.map(lambda _, received: [reduce(operator.add, received).as_float32()])
         sums = (summed.map(lambda _, own: map(sift, own)) if sift else summed).collect()
     touched = np.concatenate([each.touched for each in sums])
     gradient = np.vstack([each.gradient for each in sums])
@@ -64,7 +64,3 @@ def _scatter(ranges: int, _: int, parts: Iterable[Evaluation]) -> Iterator[tuple
     for target in range(ranges):
         tallies = (nothing, nothing) if target else (part.training, part.validation)
         yield target, Evaluation(*tallies, part.touched[targets == target], part.gradient[targets == target])
-
-
-def _compact(found: Evaluation) -> Evaluation:
-    return replace(found, gradient=found.gradient.astype(np.float32))
