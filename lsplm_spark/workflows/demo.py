@@ -111,9 +111,7 @@ def _configuration(folder: Path) -> bytes:
 
 
 def _holds(table: pa.Table, file: Location) -> bool:
-    """No other rows have these click probabilities, so the other columns need not be read."""
     try:
-        found = pq.ParquetFile(pa.BufferReader(file.read()))
-        return found.schema_arrow.names == table.column_names and found.read(["truth"])["truth"].equals(table["truth"])
+        return pq.ParquetFile(pa.BufferReader(file.read())).read().equals(table)
     except pa.ArrowException:
         return False

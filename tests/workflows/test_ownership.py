@@ -156,6 +156,17 @@ def test_the_demo_replaces_only_its_own_files(lsplm, tmp_path, monkeypatch):
     assert contents(tmp_path) == before
 
 
+def test_the_demo_refuses_its_log_once_a_user_has_edited_it(lsplm, tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "_SESSIONS_A_DAY", 300)
+    assert lsplm("demo", "--out", tmp_path).code == 0
+    day = tmp_path / "clicks/dt=2026-12-01/part-000000000.parquet"
+    rows = pq.ParquetFile(day).read()
+    pq.write_table(rows.set_column(rows.column_names.index("clicked"), "clicked", rows["clicked"][::-1]), day)
+    before = contents(tmp_path)
+    lsplm("demo", "--out", tmp_path).refuses(day.name)
+    assert contents(tmp_path) == before
+
+
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_scattered_files_and_tables_outlive_every_command_that_writes(lsplm, spark, night, tmp_path, seed):
     draw, store, clicks = random.Random(seed), tmp_path / "models", tmp_path / "clicks"
