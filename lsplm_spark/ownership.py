@@ -45,11 +45,15 @@ def require_folder(place: Location, remedy: str) -> None:
         raise not_ours(place, [f"a file of {place.size:,} bytes"], remedy)
 
 
+def has_content(file: Location) -> bool:
+    return file.exists() and file.size > 0
+
+
 def require_own_file(file: Location, is_own: Callable[[Location], bool], remedy: str) -> None:
     """The file is missing or empty, or passes `is_own`."""
     if file.is_folder():
         raise not_ours(file, file.names() or ["a folder"], remedy)
-    if file.exists() and file.size and not is_own(file):
+    if has_content(file) and not is_own(file):
         raise not_ours(file, [f"a file of {file.size:,} bytes"], remedy)
 
 

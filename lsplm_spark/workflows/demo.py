@@ -18,7 +18,7 @@ from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.interface import Engine
 from lsplm_spark.location import LocalLocation, Location
 from lsplm_spark.metrics.ranking import Ranking
-from lsplm_spark.ownership import replace_file, require_folder, require_own_entries, require_own_file
+from lsplm_spark.ownership import has_content, replace_file, require_folder, require_own_entries, require_own_file
 from lsplm_spark.pipeline.write.staging import check_target
 from lsplm_spark.workflows.parts.delivery import Output
 from lsplm_spark.workflows.parts.request import Request
@@ -70,7 +70,7 @@ def _write_inputs(folder: Path) -> Path:
     settings = _configuration(folder)
     require_folder(root, _REMEDY)
     require_own_file(config, lambda file: file.read() == settings, _REMEDY)
-    if _is_empty(config):
+    if not has_content(config):
         for name in ("clicks", "models", "scores"):
             require_own_entries(root / name, lambda _: False, _REMEDY)
     log.info("A synthetic click log of %d days goes to %s.", _DAYS, root / "clicks")
@@ -91,13 +91,9 @@ def _require_own_day(file: Location, table: pa.Table) -> None:
 
 
 def _write_day(staging: Location, file: Location, table: pa.Table) -> None:
-    if _is_empty(file):
+    if not has_content(file):
         pq.write_table(table, content := io.BytesIO())
         replace_file(file, content.getvalue(), staging)
-
-
-def _is_empty(file: Location) -> bool:
-    return not (file.exists() and file.size)
 
 
 def _configuration(folder: Path) -> bytes:

@@ -10,7 +10,7 @@ from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.files.formats import TEXT_FORMATS, format_named, refuse_managed_table, visible
 from lsplm_spark.errors import InputError
 from lsplm_spark.location import Location
-from lsplm_spark.ownership import not_ours, require_folder, require_own_entries, require_own_file
+from lsplm_spark.ownership import has_content, not_ours, require_folder, require_own_entries, require_own_file
 from lsplm_spark.pipeline.read.day_spellings import day_of_folder
 
 NOTE, WHOLE = "_lsplm.json", "_SUCCESS"  # readers skip what starts with an underscore
@@ -84,7 +84,7 @@ def _require_own_file(file: Location, days: DayRange | None) -> None:
         return
     note = Note.beside(file)
     require_own_file(file, lambda _: note is not None and file.size in (note.sizes or [file.size]), _REMEDY)
-    if days and note and file.exists() and file.size and not set((note.day or "").split("..")) <= set(days.days()):
+    if days and note and has_content(file) and not set((note.day or "").split("..")) <= set(days.days()):
         raise InputError(
             f"{file} holds the scores of {note.day or 'a run without --date'}, and this run would drop some. "
             "Put the day in the file's name, or write to a folder."
