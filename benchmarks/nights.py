@@ -19,18 +19,16 @@ from lsplm_spark.store.versions import Store
 from lsplm_spark.workflows.publish.publication import Result
 from lsplm_spark.workflows.train import train
 
-USER = ["user_id", "user_active_degree", "is_video_author", "follow_user_num_range", "fans_user_num_range"]
-VIDEO = ["video_id", "author_id", "video_type", "upload_type", "video_duration", "tags"]
+sys.path.append(str(Path(__file__).parent.parent))
+from tests.kuairand import USER, VIDEO, joined
+
 KUAIRAND = {"common": [*USER, "register_days_range"], "own": [*VIDEO, "tab", "shown_at"], "time_zone": "Asia/Shanghai"}
 DAYS = [(date(2022, 4, 25) + timedelta(day)).isoformat() for day in range(14)]
 WEEKEND = 1.4  # times the click probability
 
 
 def kuairand() -> pd.DataFrame:
-    folder = Path(os.environ["LSPLM_DATA"], "kuairand")
-    rows, users, videos = (pd.read_parquet(folder / f"{name}.parquet") for name in ("impressions", "users", "videos"))
-    rows = rows.merge(users.drop(columns="watched"), how="left").merge(videos, how="left")
-    return rows.astype(dict.fromkeys(["tab", "clicked", "long_view", "is_like"], "int64"))
+    return joined(Path(os.environ["LSPLM_DATA"], "kuairand")).drop(columns="watched")
 
 
 def night(folder: Path, rows: pd.DataFrame, day: str, *overrides: str, features: dict = KUAIRAND) -> Result:

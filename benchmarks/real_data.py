@@ -1,6 +1,7 @@
 """Data prepared by the product once and then held in this process, for many small fits."""
 
 import os
+import sys
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -9,12 +10,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from sklearn.metrics import log_loss, roc_auc_score
+from standard_log import FOLDER
 
 from lsplm_spark.config.file import Config, load_config
 from lsplm_spark.core.kernel.blocks import LabelledBlock
 from lsplm_spark.core.optimiser.fit import fit
 from lsplm_spark.core.optimiser.objective import Evaluation, Query, evaluate_blocks
-from lsplm_spark.core.optimiser.problem import Watcher
+from lsplm_spark.core.optimiser.stage import Watcher
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.engines.local.engine import LocalEngine
 from lsplm_spark.features.hashed import HashedBlock
@@ -26,6 +28,9 @@ from lsplm_spark.pipeline.read.impressions import label_rows
 from lsplm_spark.pipeline.read.sources import open_source
 from lsplm_spark.report.findings import IN_USE
 from lsplm_spark.workflows.parts.run import open_run
+
+sys.path.append(str(Path(__file__).parent.parent))
+from tests.kuairand import FEATURES, write_splits
 
 DATA = Path(os.environ.get("LSPLM_DATA", "data")).absolute()
 CONF = Path(__file__).parent.parent / "conf"
@@ -76,11 +81,15 @@ def load(config: Config, test: str) -> Problem:
 
 
 def real_config(name: str) -> tuple[Config, str]:
-    """A configuration in conf/, and the path of its test rows."""
+    """A real log's configuration, and the path of its test rows."""
     if name == "adult":
         return load_config(
             str(CONF / "adult.toml"), [f"data.train={DATA}/adult/adult.data"]
         ), f"{DATA}/adult/adult.test"
+    if name == "kuairand":
+        train, validation, test = write_splits(DATA / name, FOLDER / name)
+        data = {"train": train, "validation": validation, "label": "clicked"}
+        return Config(data=data, features=FEATURES, output={"models": str(FOLDER / "out/models")}), test
     folder = DATA / name.removesuffix("-rich")
     paths = [f"data.train={folder}/train.parquet", f"data.validation={folder}/valid.parquet"]
     return load_config(str(CONF / f"{name}.toml"), paths), f"{folder}/test.parquet"

@@ -3,24 +3,19 @@
 Both grow the regions from the same logistic regression. The paper's optimiser alone is given the learnt penalties.
 """
 
-import contextlib
-from dataclasses import replace
 from statistics import geometric_mean
 
 from real_data import Problem, load, real_config
 from standard_log import next_day, standard_config
 
 from lsplm_spark.core.optimiser import problem as core
-from lsplm_spark.core.optimiser.progress import Iterate, Progress
+from lsplm_spark.core.optimiser.lbfgs import History
+from lsplm_spark.core.optimiser.progress import Iterate, StopReason
 from lsplm_spark.core.optimiser.solver import Solver
 from lsplm_spark.core.optimiser.start import grown_from
 from lsplm_spark.core.settings import Settings
 
 MOST = 150  # iterations
-
-
-class Reached(Exception):
-    pass
 
 
 def ratio(name: str, problem: Problem) -> float:
@@ -29,19 +24,15 @@ def ratio(name: str, problem: Problem) -> float:
     target, linear = 1.002 * whole.chosen.validation_logloss, whole.baseline
     with_rounds = next(each.passes for each in whole.iterations if each.validation_logloss <= target) - linear.passes
     strengths = whole.best.strengths
-    start = Iterate(0, *grown_from(vocabulary, whole.layout, 0, linear.best.rows, linear.best.weights), 0.0)
-    progress = Progress(*[replace(start, strengths=strengths)] * 2)
-
-    def watch(progress: Progress) -> None:
-        if progress.iterations[-1].validation_logloss <= target:
-            raise Reached
-
-    with contextlib.suppress(Reached):
-        settings = Settings(max_iter=MOST, patience=MOST)
-        Solver(core.Problem(problem.objective, vocabulary, whole.layout, settings, progress, watch)).run()
-    lowest = min(each.validation_logloss for each in progress.iterations)
-    print(f"{name}: to {target:.4f} in {with_rounds} passes; alone, {lowest:.4f} in {progress.passes}", flush=True)
-    return progress.passes / with_rounds
+    alone = core.Problem(core.Passes(problem.objective, vocabulary), whole.layout, Settings())
+    start = grown_from(alone.vocabulary, whole.layout, 0, linear.best.rows, linear.best.weights, strengths)
+    solver = Solver(alone, Iterate(0, *start, strengths=strengths), History(), rounds=0)
+    losses = [solver.begin().iterate.validation.logloss]
+    while min(losses) > target and len(losses) <= MOST and not isinstance(found := solver.advance(), StopReason):
+        losses.append(found.iterate.validation.logloss)
+    passes = alone.passes.count
+    print(f"{name}: to {target:.4f} in {with_rounds} passes; alone, {min(losses):.4f} in {passes}", flush=True)
+    return passes / with_rounds
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from lsplm_spark.engines.memory import MemoryPlan
 from lsplm_spark.location import Location
 
 Batches = Iterator[pa.RecordBatch]  # none of them empty
-Parcel = tuple[int, int, Any]  # its kind, the partition that it is for, and its content
+Parcel = tuple[int, int, Any]  # its kind, its target, and its content
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,11 @@ class Parcels(Protocol):
     """Several kinds of results of one read."""
 
     def unpack(self, kind: int, cleanup: ExitStack) -> Partitions:
-        """The contents of one kind. One that has targets arrives there, in a fixed order."""
+        """The contents of one kind.
+
+        If the kind has a number of partitions, a parcel goes to its target modulo that number. Each partition gets its
+        parcels in a fixed order, by rising target.
+        """
 
     def collect(self, kind: int) -> list[Any]: ...
 

@@ -21,6 +21,14 @@ class HashedBlock:
     columns: NDArray[np.int32]  # places in the encoder's columns
     missing: NDArray[np.bool_]
 
+    def with_rows(self, block: LabelledBlock) -> "HashedBlock":
+        """`block` holds some of its rows. Only the features that they use stay."""
+        is_used = np.zeros(len(self.ids), bool)
+        is_used[block.features.common.indices] = is_used[block.features.own.indices] = True
+        slots = np.cumsum(is_used, dtype=np.int32) - 1
+        used = np.flatnonzero(is_used)
+        return HashedBlock(block.renumber(slots), self.ids[used], self.columns[used], self.missing[used])
+
     @property
     def checksum(self) -> int:
         """The sum of a hash of each row's features, label and weight."""

@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 
 from lsplm_spark.core.kernel.gradient import Kernel
 from lsplm_spark.core.layout import Layout, Weights
-from lsplm_spark.core.optimiser.progress import Solution
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.spec import FeatureSpec
@@ -27,6 +26,7 @@ from lsplm_spark.model.record import RunRecord
 from lsplm_spark.model.seen import SEEN
 from lsplm_spark.ownership import new_name
 from lsplm_spark.pipeline.estimator import require_no_label_among
+from lsplm_spark.report.findings import find_warnings, warn_the_caller
 from lsplm_spark.report.notebook import Report, weights_table
 from lsplm_spark.serving.scorer import Scorer
 from lsplm_spark.store.versions import REPORT, REPORT_PAGE, open_model
@@ -110,8 +110,11 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
             solution, found = matrices.train(X, clicked, weights, held, settings)
             self._keep(solution.layout, found)
             self._model = None
+            warn_the_caller(find_warnings(solution))
         else:
-            solution = self._fit_table(X, clicked, weights, held, settings, label)
+            trained = self._fit_table(X, clicked, weights, held, settings, label)
+            solution = trained.solution
+            warn_the_caller(trained.warnings)
         self.objective_, self.stop_reason_ = solution.chosen.objective, str(solution.stop_reason)
         self.objective_history_ = np.array([iteration.objective for iteration in solution.iterations])
         self.n_iter_ = solution.iterations[-1].number
@@ -190,7 +193,7 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
 
     def _fit_table(
         self, X: Any, clicked: NDArray, weights: NDArray, held: tuple | None, settings: Settings, label: str | None
-    ) -> Solution:
+    ) -> training.Trained:
         spec = FeatureSpec.checked(**self.features or {})
         if label:
             require_no_label_among(spec, label)
@@ -207,7 +210,7 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
         trained = training.train(rows, validation, spec, settings, data, classes)
         self._model, self._files = trained.model, trained.files
         self._keep(trained.model.layout, trained.model.weights)
-        return trained.solution
+        return trained
 
     def _checked(self, X: Any, y: Any, is_first: bool) -> tuple[Any, NDArray]:
         if self.features is None:

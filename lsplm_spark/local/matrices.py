@@ -11,10 +11,12 @@ from scipy import sparse
 from lsplm_spark.core.kernel.blocks import LabelledBlock, SessionBlock, SparseRows
 from lsplm_spark.core.layout import Role, Weights
 from lsplm_spark.core.optimiser.fit import fit
+from lsplm_spark.core.optimiser.hold_out import STEERING_SHARE, are_too_few_to_steer
 from lsplm_spark.core.optimiser.objective import evaluate_blocks
 from lsplm_spark.core.optimiser.progress import Solution
+from lsplm_spark.core.optimiser.units import feature_units, size_of, weight_unit
 from lsplm_spark.core.optimiser.vocabulary import Totals, Vocabulary
-from lsplm_spark.core.settings import STEERING_SHARE, Settings
+from lsplm_spark.core.settings import Settings
 from lsplm_spark.errors import InputError
 
 
@@ -23,16 +25,14 @@ def train(
 ) -> tuple[Solution, Weights]:
     """The weights have a row for the intercepts, and then one for each column of X."""
     whole = LabelledBlock(as_block(X), clicked, row_weights)
-    finish = settings.automatic and validation is None
+    to_stop_on = _rarer_class(validation[1]) if validation else 0
+    finish = settings.automatic and are_too_few_to_steer(to_stop_on, _rarer_class(clicked))
     blocks = [whole]
-    if validation is not None:
-        blocks.append(LabelledBlock(as_block(validation[0]), *validation[1:], validation=True))
-    elif finish:
+    if finish:
         held = np.random.default_rng(0).random(len(clicked)) < STEERING_SHARE
-        parts = (
-            LabelledBlock(as_block(X[rows]), clicked[rows], row_weights[rows]) for rows in (~held, held) if rows.any()
-        )
-        blocks = [replace(block, validation=bool(place)) for place, block in enumerate(parts)]
+        blocks = [whole.take(np.flatnonzero(~held)), replace(whole.take(np.flatnonzero(held)), validation=True)]
+    elif validation:
+        blocks.append(LabelledBlock(as_block(validation[0]), *validation[1:], validation=True))
     vocabulary = _take_vocabulary(whole, blocks, X.shape[1], finish)
     blocks = [block.renumber(np.argsort(vocabulary.ids).astype(np.int32)) for block in blocks]
     solution = fit(partial(evaluate_blocks, blocks, size=len(vocabulary.ids)), vocabulary, settings)
@@ -49,8 +49,8 @@ def as_block(X: Any) -> SessionBlock:
     return SessionBlock.ungrouped(rows)
 
 
-def _typical_weight(block: LabelledBlock) -> float:
-    return float(block.row_weights[block.clicked & (block.row_weights > 0)].mean())
+def _rarer_class(clicked: NDArray[np.bool_]) -> int:
+    return int(np.bincount(clicked, minlength=2).min())
 
 
 def _take_vocabulary(whole: LabelledBlock, blocks: list[LabelledBlock], features: int, finish: bool) -> Vocabulary:
@@ -71,7 +71,13 @@ def _take_vocabulary(whole: LabelledBlock, blocks: list[LabelledBlock], features
         values = block.features.own.values.astype(np.float64)
         clicks = block.row_weights[block.clicked]
         totals[block.validation] = Totals(summed(block, values), summed(block, values**2), clicks.sum(dtype=np.float64))
-    magnitude = summed(whole, np.abs(own.values)) / np.maximum(summed(whole, own.values != 0), 1e-300)
-    magnitude[0] = _typical_weight(whole)
+    values = own.values.astype(np.float64)
+    rows = np.bincount(own.indices, values != 0, size)[ids]
+    weight, mass, energy = (summed(whole, each) for each in (values != 0, np.abs(values), values**2))
+    units = feature_units(rows, weight, mass, energy, size_of(mass[1:].sum(), energy[1:].sum()))
+    row_weights = whole.row_weights.astype(np.float64)
+    units[0] = weight_unit(
+        *(np.bincount(whole.clicked, each) for each in (row_weights > 0, row_weights, row_weights**2))
+    )
     roles = np.where(ids == 0, Role.INTERCEPT, Role.BOTH).astype(np.int8)
-    return Vocabulary(ids, roles, (ids > 0).astype(np.int32), magnitude, totals[0], totals[1], 1, finish=finish)
+    return Vocabulary(ids, roles, (ids > 0).astype(np.int32), units, totals[0], totals[1], 1, finish=finish)

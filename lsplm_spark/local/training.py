@@ -29,6 +29,7 @@ class Trained:
     model: Artifact
     solution: Solution
     files: dict[str, bytes]  # that are saved beside the model
+    warnings: list[str]
 
 
 def train(
@@ -58,4 +59,4 @@ def train(
         replace(shown, training=record), fit.solution, data.selection.vocabulary, reported, None, None
     )
     files = {REPORT: as_json(report), REPORT_PAGE: render_html(report).encode(), SEEN: data.selection.seen.to_file()}
-    return Trained(replace(fit.model, training=record), fit.solution, files)
+    return Trained(replace(fit.model, training=record), fit.solution, files, report["warnings"])

@@ -20,6 +20,7 @@ from lsplm_spark.ml.params import LSPLMParams, optional, settings_of, spec_of
 from lsplm_spark.pipeline.estimator import Roles, require_no_label_among, rows_to_fit
 from lsplm_spark.pipeline.optimise.training import needs_of, optimise
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet, prepare
+from lsplm_spark.report.findings import find_warnings, warn_the_caller
 
 
 class LSPLMClassifier(Estimator[LSPLMModel], LSPLMParams, DefaultParamsReadable, DefaultParamsWritable):
@@ -33,6 +34,7 @@ class LSPLMClassifier(Estimator[LSPLMModel], LSPLMParams, DefaultParamsReadable,
         require_classic("Training")
         with readable_failures(), prepare_dataset(self, dataset) as data:
             fit = optimise(data, settings_of(self))
+        warn_the_caller(find_warnings(fit.solution))
         return self._copyValues(LSPLMModel(fit.model, TrainingSummary.of(fit.solution)))
 
 

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from types import UnionType
 from typing import Any, Self, get_args, get_origin
 
+import numpy as np
+from numpy.typing import NDArray
+
 from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.optimiser.progress import Iterate
-from lsplm_spark.core.optimiser.strengths import PARTS, Strengths, parts_of
+from lsplm_spark.core.optimiser.strengths import PARTS, parts_of
 from lsplm_spark.model.days import Day
 
 
@@ -39,8 +42,8 @@ class LearntPenalties:
 
     l2: dict[str, dict[str, float]]
     off: dict[str, list[str]]  # the parts in which a column was removed whole
-    dropout: dict[str, float]
-    shared_l1: float  # as a multiple of the root of its L2
+    dropout: dict[str, float]  # the share of its values that were taken to be new
+    shared_l1: float  # the shared term's L1, as a multiple of the root of its L2
     extra_l21: float  # what `max_kept` adds
 
     @classmethod
@@ -51,19 +54,20 @@ class LearntPenalties:
         places = dict(enumerate(names, 1)).items()
         l2 = {name: {PARTS[part]: float(strengths.l2[place, part]) for part in parts} for place, name in places}
         off = {name: [PARTS[part] for part in parts if strengths.off[place, part]] for place, name in places}
-        dropout = {name: float(strengths.dropout[place]) for place, name in places}
-        return cls(l2, off, dropout, strengths.shared_l1, iterate.extra_l21)
+        dropout = {name: float(strengths.dropout[place] / (1 + strengths.dropout[place])) for place, name in places}
+        return cls(l2, off, dropout, strengths.sparsity, iterate.extra_l21)
 
     def l2_in_use(self, name: str) -> dict[str, float | None]:
         """A column's, with None for each part in which it was removed whole."""
         return {part: None if part in self.off.get(name, []) else l2 for part, l2 in self.l2.get(name, {}).items()}
 
-    def as_start(self, names: list[str]) -> Strengths:
-        strengths = replace(Strengths.first(len(names)), shared_l1=self.shared_l1)
+    def as_start(self, names: list[str]) -> NDArray[np.float64]:
+        """(columns + 1, parts) the L2 strengths, with NaN for those that it lacks."""
+        l2 = np.full((len(names) + 1, len(PARTS)), np.nan)
         for place, name in enumerate(names, 1):
-            for part, l2 in self.l2.get(name, {}).items():
-                strengths.l2[place, PARTS.index(part)] = l2
-        return strengths
+            for part, strength in self.l2.get(name, {}).items():
+                l2[place, PARTS.index(part)] = strength
+        return l2
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from lsplm_spark.metrics.validation_result import ValidationResult
 from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.record import Metrics, Validation
-from lsplm_spark.report.findings import IN_USE, find_warnings
+from lsplm_spark.report.findings import find_warnings, regions_in_use
 
 _TELLING = 5
 _ROC_POINTS, _CALIBRATION_GROUPS = 100, 10
@@ -51,7 +51,7 @@ def summarise(solution: Solution, found: ValidationResult | None) -> Summary:
         objective=chosen.objective,
         features_kept=chosen.features_kept,
         nonzero_weights=chosen.nonzero_weights,
-        regions_in_use=int((found.regions[:, 0] / found.ranking.weight >= IN_USE).sum()) if found else None,
+        regions_in_use=regions_in_use(found) if found else None,
         validation=found.validation if found else Validation(),
         baseline=found.baseline.metrics() if found and found.baseline else None,
     )
@@ -88,7 +88,7 @@ def build_report(
         "samples": [{"clicked": clicked, **asdict(explanation)} for clicked, explanation in samples],
     }
     report |= {"checked": verdict is not None, "refusals": verdict.refusals if verdict else []}
-    return report | {"warnings": (verdict.warnings if verdict else []) + find_warnings(report)}
+    return report | {"warnings": (verdict.warnings if verdict else []) + find_warnings(solution, found)}
 
 
 def kept_by_column(model: Artifact) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Impressions in the form that the kernel reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +29,18 @@ class SparseRows:
         """Index `i` becomes `slots[i]`. Entries whose slot is negative are dropped."""
         return SparseRows(*_renumber(*self.arrays, slots))
 
+    def take(self, rows: NDArray[np.integer]) -> "SparseRows":
+        starts, entries = _take_ranges(self.starts, rows)
+        return SparseRows(starts, self.indices[entries], self.values[entries])
+
+    @classmethod
+    def joined(cls, parts: Sequence["SparseRows"]) -> "SparseRows":
+        return cls(
+            _join_ranges([part.starts for part in parts]),
+            np.concatenate([part.indices for part in parts]),
+            np.concatenate([part.values for part in parts]),
+        )
+
 
 @dataclass(frozen=True)
 class SessionBlock:
@@ -41,6 +54,10 @@ class SessionBlock:
     def ungrouped(cls, own: SparseRows) -> "SessionBlock":
         rows = len(own.starts) - 1
         return cls(SparseRows.empty(rows), own, np.arange(rows + 1, dtype=np.int32))
+
+    @property
+    def sessions(self) -> int:
+        return len(self.offsets) - 1
 
     @property
     def impressions(self) -> int:
@@ -76,6 +93,25 @@ class LabelledBlock:
     def renumber(self, slots: NDArray[np.int32]) -> "LabelledBlock":
         return replace(self, features=self.features.renumber(slots))
 
+    def take(self, sessions: NDArray[np.integer]) -> "LabelledBlock":
+        offsets, rows = _take_ranges(self.features.offsets, sessions)
+        features = SessionBlock(self.features.common.take(sessions), self.features.own.take(rows), offsets)
+        repeats = None if self.repeats is None else self.repeats[rows]
+        return LabelledBlock(features, self.clicked[rows], self.row_weights[rows], self.validation, repeats)
+
+    @classmethod
+    def joined(cls, blocks: Sequence["LabelledBlock"]) -> "LabelledBlock":
+        """Either all of them are for validation, or none."""
+        features = SessionBlock(
+            SparseRows.joined([block.features.common for block in blocks]),
+            SparseRows.joined([block.features.own for block in blocks]),
+            _join_ranges([block.features.offsets for block in blocks]),
+        )
+        clicked = np.concatenate([block.clicked for block in blocks])
+        row_weights = np.concatenate([block.row_weights for block in blocks])
+        repeats = None if blocks[0].repeats is None else np.concatenate([block.counts for block in blocks])
+        return cls(features, clicked, row_weights, blocks[0].validation, repeats)
+
     def in_units(self, units: NDArray[np.float32]) -> "LabelledBlock":
         """Divide the values of index `i` by `units[i]`, and the row weights by `units[0]`."""
         if (units == 1).all():
@@ -87,6 +123,18 @@ class LabelledBlock:
         return replace(
             self, features=SessionBlock(common, own, features.offsets), row_weights=self.row_weights / units[0]
         )
+
+
+def _take_ranges(starts: NDArray[np.int32], chosen: NDArray[np.integer]) -> tuple[NDArray[np.int32], NDArray]:
+    """The starts of the chosen ranges when they are laid end to end, and the places that they cover now."""
+    lengths = starts[chosen + 1] - starts[chosen]
+    new_starts = np.insert(np.cumsum(lengths, dtype=np.int32), 0, 0)
+    return new_starts, np.arange(new_starts[-1]) + np.repeat(starts[chosen] - new_starts[:-1], lengths)
+
+
+def _join_ranges(starts: Sequence[NDArray[np.int32]]) -> NDArray[np.int32]:
+    lengths = np.concatenate([np.diff(each) for each in starts])
+    return np.insert(np.cumsum(lengths, dtype=np.int32), 0, 0)
 
 
 @compiled

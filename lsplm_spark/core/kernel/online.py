@@ -1,6 +1,7 @@
-"""One compiled pass that learns row by row, with Adagrad's steps."""
+"""One compiled pass that learns row by row. docs/model.md has the formulas."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,75 +10,84 @@ from lsplm_spark.core.kernel.blocks import LabelledBlock
 from lsplm_spark.core.kernel.compiled import compiled
 from lsplm_spark.core.kernel.gradient import Kernel, aligned_zeros, forward
 from lsplm_spark.core.kernel.mixture import activate, differentiate, read_probabilities
-from lsplm_spark.core.kernel.simd import adagrad_step, prefetch_row
+from lsplm_spark.core.kernel.simd import load_row, plus_scaled, prefetch_row, step_row, store_row
 from lsplm_spark.core.layout import Weights
 from lsplm_spark.core.optimiser.penalty import Penalty
 
-_MAX_CHANGE = 64.0  # of a weight in one round
-_NEGLIGIBLE = np.float32(1e-12)  # the square of a smaller slope would be subnormal, which is slow
-_RECENCY = 4  # a task returns its weights' mean over its blocks, which is less noisy; later ones count more
-_MOST_STEPS = 100_000  # in which a block of aggregated rows is learnt
 _CHUNK = 12  # a session's common weights get one update from this many of its rows
-_CAUTION = np.float32(0.3)  # no step is longer than the gradient over this share of the L2 penalty
+_PAUSES = 8  # in a task's pass, at least; each renews the steps and adds the weights to their mean
+_RECENCY = 4  # a task returns that mean, which is less noisy than its last weights; this favours the later ones
+_LEAST_L2 = 0.25  # as the steps take it; a weight with hardly any penalty, such as an intercept, would jump about
+_TINY = np.float32(1e-12)  # the square of a smaller derivative would be subnormal, which is slow
 
 
 @dataclass(frozen=True)
 class Round:
     """What a task needs, beside the weights, to learn from its own blocks."""
 
-    squares: Weights  # (rows, width) Adagrad's sums of squared gradients so far
+    curvature: Weights  # (rows, width) of the training loss, as the round before found it
     energy: NDArray[np.float32]  # (rows,) a feature pays its L2 penalty in instalments, as this is used up
-    penalty: Penalty
-    rates: NDArray[np.float32]  # (width,)
-    slowdown: float
+    rates: NDArray[np.float32]  # (rows,)
+    penalty: Penalty  # of which only L2 counts
+    tasks: int
     seed: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What tasks found in a round, as sums over them. All but `tasks` are (rows, width)."""
+
+    tasks: NDArray[np.float32]  # (rows,) how many learnt each feature
+    changes: Weights
+    curvature: Weights  # of the training loss
+    slope: Weights  # of the validation loss, at the weights that the round began with
+
+    def as_matrix(self) -> NDArray[np.float32]:
+        """It travels and is added up as a gradient is."""
+        return np.hstack([self.tasks[:, None], self.changes, self.curvature, self.slope], dtype=np.float32)
+
+    @classmethod
+    def from_matrix(cls, matrix: NDArray[np.float32]) -> "Lesson":
+        return cls(matrix[:, 0].copy(), *map(np.ascontiguousarray, np.hsplit(matrix[:, 1:], 3)))
 
 
 class Learner:
     """A task's own copy of the weights."""
 
     def __init__(self, kernel: Kernel, plan: Round) -> None:
-        def padded(array: NDArray, filling: float) -> NDArray[np.float32]:
-            result = aligned_zeros(len(array), kernel.layout.padded_width, np.float32)
-            result[:, : array.shape[1]], result[:, array.shape[1] :] = array, filling
-            return result
-
         self._kernel = kernel
         self._plan = plan
         self._start = kernel.weights[:, : kernel.layout.width].copy()
-        self._state = kernel.weights, padded(plan.squares, 0), padded(plan.penalty.as_ridge(self._start), 1)
-        instalments = np.float32(1) / np.maximum(plan.energy, np.float32(1e-20))
-        slopes = padded(np.tile(plan.slowdown / plan.rates, (5, 1)), 0)
-        self._rule = instalments, slopes, np.float32(plan.slowdown * _CAUTION)
+        self._curvature = aligned_zeros(len(self._start), kernel.layout.padded_width, np.float32)
+        self._steps = aligned_zeros(len(self._start), kernel.layout.padded_width, np.float32)
+        self._l2 = aligned_zeros(len(plan.penalty.l2), kernel.layout.padded_width, np.float32)
+        self._l2[:, : kernel.layout.width] = plan.penalty.l2 * plan.penalty.usable
+        self._instalments = 1 / np.maximum(plan.energy, _TINY)
         self._mean = self._start.copy()
-        self._rows = 0
+        self._averaged = np.zeros(len(self._start), np.float32)  # the curvature behind each feature's mean
         self._random = np.random.default_rng(plan.seed)
 
     def learn(self, block: LabelledBlock) -> tuple[float, NDArray[np.float64]]:
         """The loss and the click probabilities, each from just before its row was learnt."""
-        if block.repeats is None:
-            return self._sweep(block)
-        # Aggregated rows are few and heavy. They are learnt in many light steps, as their impressions would be.
-        sweeps = max(min(int(block.repeats.sum()), _MOST_STEPS) // len(block.repeats), 1)
-        lighter = replace(block, row_weights=block.row_weights / np.float32(sweeps))
-        losses, probabilities = zip(*(self._sweep(lighter) for _ in range(sweeps)), strict=True)
-        return sum(losses), probabilities[0]
-
-    def _sweep(self, block: LabelledBlock) -> tuple[float, NDArray[np.float64]]:
-        kernel, features = self._kernel, block.features
+        kernel, plan, features = self._kernel, self._plan, block.features
         chunks = _chunks(features.offsets)
         chunks = chunks[self._random.permutation(len(chunks))]
-        rows = features.common.arrays, features.own.arrays, chunks, block.clicked, block.row_weights
-        found = _learn(self._state, self._rule, *rows, *kernel.terms, kernel.lanes)
-        before = self._rows
-        self._rows = self._rows + len(block.clicked)
-        _move_towards(self._mean, kernel.weights, np.float32(1 - (before / self._rows) ** _RECENCY))
-        return found
+        share_of_the_pass = block.row_weights.sum() * plan.tasks / plan.energy[0]
+        state = kernel.weights, self._curvature, self._steps
+        ridge = self._l2, plan.penalty.kinds, self._instalments
+        loss, probability = 0.0, np.empty(len(block.clicked))
+        for piece in np.array_split(chunks, max(ceil(_PAUSES * share_of_the_pass), 1)):
+            _renew_steps(self._steps, plan.rates, self._l2, plan.penalty.kinds, plan.curvature, self._curvature)
+            rows = features.common.arrays, features.own.arrays, piece, block.clicked, block.row_weights
+            loss += _learn(state, ridge, *rows, *kernel.terms, probability, kernel.lanes)
+            _add_to_mean(self._mean, self._averaged, kernel.weights, self._curvature)
+        return loss, probability
 
-    def sums(self) -> list[NDArray[np.float32]]:
-        """Each weight's change times the squared gradient that this task added to it, and that squared gradient."""
-        added = self._state[1][:, : self._kernel.layout.width] - self._plan.squares
-        return [np.clip(self._mean - self._start, -_MAX_CHANGE, _MAX_CHANGE) * added, added]
+    def lesson(self, slope: NDArray) -> Lesson:
+        """`slope` is the validation loss's, as the kernel pads it."""
+        width = self._kernel.layout.width
+        has_learnt = (self._averaged > 0).astype(np.float32)
+        return Lesson(has_learnt, self._mean - self._start, self._curvature[:, :width], slope[:, :width])
 
 
 def _chunks(offsets: NDArray[np.int32]) -> NDArray[np.int32]:
@@ -91,16 +101,84 @@ def _chunks(offsets: NDArray[np.int32]) -> NDArray[np.int32]:
 
 
 @compiled
-def _move_towards(mean: NDArray, weights: NDArray, share: np.float32) -> None:
+def _renew_steps(steps: NDArray, rates: NDArray, l2: NDArray, kinds: NDArray, before: NDArray, since: NDArray) -> None:
+    """Adagrad's steps, scaled by the size that its L2 expects of a weight. One that may not be used has no L2."""
+    for row, kind in enumerate(kinds):
+        for j in range(before.shape[1]):
+            stiffness = (l2[kind, j] + np.float32(_LEAST_L2)) * (l2[kind, j] + before[row, j] + since[row, j])
+            steps[row, j] = rates[row] / np.sqrt(stiffness) if l2[kind, j] > 0 else 0
+
+
+@compiled
+def _add_to_mean(mean: NDArray, averaged: NDArray, weights: NDArray, curvature: NDArray) -> None:
+    """A feature's curvature is its clock, so one whose rows all come late in the pass still keeps what it learnt."""
     for row in range(len(mean)):
+        now = np.float32(0)
         for j in range(mean.shape[1]):
-            mean[row, j] += share * (weights[row, j] - mean[row, j])
+            now += curvature[row, j]
+        if now > averaged[row]:
+            share = np.float32(1 - (averaged[row] / now) ** _RECENCY)
+            averaged[row] = now
+            for j in range(mean.shape[1]):
+                mean[row, j] += share * (weights[row, j] - mean[row, j])
+
+
+@compiled
+def _find_curvatures(
+    derivatives: NDArray, probability: NDArray, clicked: NDArray, row_weights: NDArray, width: int, out: NDArray
+) -> None:
+    """Fisher's curvature by each logit: the squared derivative, as its mean over both labels."""
+    for row in range(len(derivatives)):
+        likelihood = probability[row] if clicked[row] else 1 - probability[row]
+        factor = likelihood / (row_weights[row] * (1 - likelihood) + _TINY)
+        for j in range(width):
+            derivatives[row, j] *= abs(derivatives[row, j]) > _TINY
+            out[row, j] = factor * derivatives[row, j] ** 2
+
+
+@compiled
+def _find_reach(steps: NDArray, side: tuple, row: int, out: NDArray, place: int, lanes: tuple) -> None:
+    """Add to `out[place]` how far the steps of a row's features move its logits, for each unit of derivative."""
+    starts, indices, values = side
+    reach = load_row(out, place, lanes)
+    for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+        reach = plus_scaled(reach, values[entry] ** 2, load_row(steps, indices[entry], lanes))
+    store_row(out, place, reach)
+
+
+@compiled
+def _find_damping(
+    steps: NDArray,
+    common: tuple,
+    own: tuple,
+    chunk: NDArray,
+    curvatures: NDArray,
+    reach: NDArray,
+    out: NDArray,
+    lanes: tuple,
+) -> None:
+    """The trapezoid rule's factor for each row's step. With it, many features or a heavy row cannot overshoot."""
+    session, start, stop = chunk[0], chunk[1], chunk[2]
+    store_row(reach, 0, load_row(steps, 0, lanes))
+    _find_reach(steps, common, session, reach, 0, lanes)
+    by_common = 0.0
+    for row in range(stop - start):
+        for j in range(len(lanes)):
+            by_common += reach[0, j] * curvatures[row, j]
+    for row in range(stop - start):
+        for j in range(len(lanes)):
+            reach[1, j] = 0
+        _find_reach(steps, own, start + row, reach, 1, lanes)
+        by_own = 0.0
+        for j in range(len(lanes)):
+            by_own += reach[1, j] * curvatures[row, j]
+        out[row] = 1 / (1 + (by_common + by_own) / 2)
 
 
 @compiled
 def _learn(
     state: tuple,
-    rule: tuple,
+    ridge: tuple,
     common: tuple,
     own: tuple,
     chunks: NDArray,
@@ -109,19 +187,20 @@ def _learn(
     regions: tuple,
     shared: bool,
     position: int,
+    probability: NDArray,
     lanes: tuple,
-) -> tuple[float, NDArray]:
-    weights, (instalments, slopes, caution) = state[0], rule  # slopes: the brakes, a row's two, and a chunk's two
+) -> float:
+    (weights, curvature, steps), (l2, kinds, instalments) = state, ridge
     (common_starts, common_indices, common_values), (own_starts, own_indices, own_values) = common, own
     logits, sigmoids = np.empty((_CHUNK, len(lanes))), np.empty((_CHUNK, len(lanes)))
+    curvatures, reach, damping = np.zeros((_CHUNK, len(lanes))), np.empty((2, len(lanes))), np.empty(_CHUNK)
+    of_row, of_chunk = np.zeros((2, len(lanes)), np.float32), np.zeros((2, len(lanes)), np.float32)  # see `step_row`
     offsets = np.zeros(2, np.int32)
-    probability = np.empty(len(clicked))
-    loss = 0.0
     width = 2 * len(regions) + shared + (position > 0)
+    loss = 0.0
 
-    def update(index: np.uint32, value: np.float32, weight: np.float32, which: int) -> None:
-        share = weight * value * value * instalments[index]
-        adagrad_step(state, index, slopes, which, (value, share, caution), lanes)
+    def update(index: np.uint32, value: np.float32, weight: np.float32, slopes: NDArray) -> None:
+        step_row(state, index, l2, kinds[index], slopes, (value, weight * value * value * instalments[index]), lanes)
 
     for chunk in range(len(chunks)):
         session, start, stop = chunks[chunk, 0], chunks[chunk, 1], chunks[chunk, 2]
@@ -132,24 +211,25 @@ def _learn(
         activate(tile, sigmoids, regions, shared)
         read_probabilities(tile, sigmoids, regions, position, probability[start:stop])
         loss += differentiate(tile, sigmoids, regions, shared, position, clicked[start:stop], row_weights[start:stop])
-        total = np.float32(0)
-        for j in range(len(lanes)):
-            slopes[3, j] = slopes[4, j] = 0
-        for row in range(start, stop):
-            total += row_weights[row]
-            per_weight = np.float32(1) / max(row_weights[row], np.float32(1e-30))
+        _find_curvatures(tile, probability[start:stop], clicked[start:stop], row_weights[start:stop], width, curvatures)
+        _find_damping(steps, common, own, chunks[chunk], curvatures, reach, damping, lanes)
+
+        chunk_weight = np.float32(0)
+        for j in range(width):
+            of_chunk[0, j] = of_chunk[1, j] = 0
+        for row in range(stop - start):
+            row_weight = np.float32(damping[row] * row_weights[start + row])
+            chunk_weight += row_weight
             for j in range(width):
-                slope = np.float32(tile[row - start, j])
-                slope = slope if abs(slope) > _NEGLIGIBLE else np.float32(0)
-                slopes[1, j], slopes[2, j] = slope, slope * slope * per_weight
-                slopes[3, j] += slope
-                slopes[4, j] += slopes[2, j]
-            for entry in range(np.uint64(own_starts[row]), np.uint64(own_starts[row + 1])):
-                update(np.uint32(own_indices[entry]), own_values[entry], row_weights[row], 1)
-        update(np.uint32(0), np.float32(1), total, 3)
+                of_row[0, j], of_row[1, j] = damping[row] * tile[row, j], curvatures[row, j]
+                of_chunk[0, j] += of_row[0, j]
+                of_chunk[1, j] += of_row[1, j]
+            for entry in range(np.uint64(own_starts[start + row]), np.uint64(own_starts[start + row + 1])):
+                update(np.uint32(own_indices[entry]), own_values[entry], row_weight, of_row)
+        update(np.uint32(0), np.float32(1), chunk_weight, of_chunk)
         for entry in range(np.uint64(common_starts[session]), np.uint64(common_starts[session + 1])):
-            ahead = common_indices[min(entry + np.uint64(8), np.uint64(len(common_indices) - 1))]
-            prefetch_row(state[1], ahead, lanes)
-            prefetch_row(state[2], ahead, lanes)
-            update(np.uint32(common_indices[entry]), common_values[entry], total, 3)
-    return loss, probability
+            prefetch_row(
+                curvature, common_indices[min(entry + np.uint64(8), np.uint64(len(common_indices) - 1))], lanes
+            )
+            update(np.uint32(common_indices[entry]), common_values[entry], chunk_weight, of_chunk)
+    return loss

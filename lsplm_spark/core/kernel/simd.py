@@ -79,34 +79,32 @@ def plus_scaled(_: Any, total: Any, scale: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def adagrad_step(_: Any, state: Any, row: Any, slopes: Any, which: Any, scalars: Any, lanes: Any) -> Any:
-    """Update one row of `state`, which is float32 (weights, sums, l2), given `scalars` (value, share, caution).
+def step_row(_: Any, state: Any, row: Any, l2: Any, kind: Any, slopes: Any, scalars: Any, lanes: Any) -> Any:
+    """Update one row of `state`, which is (weights, curvature, steps), given `scalars` (value, share). All are float32.
 
-    `slopes` has the brakes in row 0, derivatives by the logits in row `which`, and their squares in the next:
+    `slopes` has two rows, the derivatives and the curvatures by the logits:
 
-        sums += value² · squares
-        weights -= (value · slopes + share · l2 · weights) / (√sums · brakes + value² · squares + (caution+share) · l2)
+        weights = (weights - steps · value · derivatives) / (1 + steps · share · l2[kind])
+        curvature += value² · curvatures
     """
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        matrices, at_row, strengths, at_kind, given, numbers, _ = arguments
         piece = ir.VectorType(ir.FloatType(), LANES)
-        root = cgutils.get_or_insert_function(builder.module, ir.FunctionType(piece, [piece]), f"llvm.sqrt.v{LANES}f32")
-        value, share, caution = (_spread(builder, piece, each) for each in cgutils.unpack_tuple(builder, arguments[4]))
-        one = arguments[3].type(1)
-        add = builder.fadd
+        value, share = (_spread(builder, piece, each) for each in cgutils.unpack_tuple(builder, numbers))
         times = builder.fmul
-        places = [(matrix, arguments[1]) for matrix in cgutils.unpack_tuple(builder, arguments[0])]
-        places += [(arguments[2], at) for at in (one.type(0), arguments[3], builder.add(arguments[3], one))]
+        places = [(matrix, at_row) for matrix in cgutils.unpack_tuple(builder, matrices)]
+        places += [(strengths, at_kind), (given, at_row.type(0)), (given, at_row.type(1))]
         for at in zip(*(_addresses(context, builder, slopes, *place, lanes.count) for place in places), strict=True):
-            weights, sums, l2, brakes, slope, squares = (builder.load(address, align=4) for address in at)
-            curvature = times(times(value, value), squares)
-            sums = add(sums, curvature)
-            pull = add(times(value, slope), times(times(share, l2), weights))
-            brake = add(add(times(builder.call(root, [sums]), brakes), curvature), times(add(caution, share), l2))
-            builder.store(builder.fsub(weights, builder.fdiv(pull, brake)), at[0], align=4)
-            builder.store(sums, at[1], align=4)
+            weights, curvature, steps, ridge, derivatives, curvatures = (builder.load(each, align=4) for each in at)
+            moved = builder.fsub(weights, times(steps, times(value, derivatives)))
+            shrinkage = builder.fadd(piece([1.0] * LANES), times(steps, times(share, ridge)))
+            builder.store(builder.fdiv(moved, shrinkage), at[0], align=4)
+            builder.store(builder.fadd(curvature, times(times(value, value), curvatures)), at[1], align=4)
 
-    return types.void(state, types.int64, slopes, types.int64, types.containers.UniTuple(types.float32, 3), lanes), emit
+    return types.void(
+        state, types.int64, l2, types.int64, slopes, types.containers.UniTuple(types.float32, 2), lanes
+    ), emit
 
 
 @intrinsic

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from lsplm_spark.core.kernel.blocks import LabelledBlock
 from lsplm_spark.core.kernel.compiled import compiled
 
 # Bins are the leading bits of the odds as a float32: 32 to each doubling, from 2**-24 to 2**8.
 _SHIFT = 18
 _FIRST = (127 - 24) * 32
 _BINS = 32 * 32
+_BUCKETS = 64
 
 
 @dataclass(frozen=True)
@@ -18,13 +20,21 @@ class Tally:
     loss: float = 0.0
     # (bins, 2) by rising probability: the weight of other rows, and of clicks
     histogram: NDArray[np.float64] = field(default_factory=lambda: np.zeros((_BINS, 2)))
+    # (buckets,) of validation rows. Each session's loss is in one bucket, with a random sign that is the same in every
+    # pass. So the distance between two passes' sketches is the standard error of the difference of their losses.
+    sketch: NDArray[np.float64] = field(default_factory=lambda: np.zeros(_BUCKETS))
 
     @classmethod
-    def of(cls, loss: float, probability: NDArray, clicked: NDArray, row_weights: NDArray) -> "Tally":
-        return cls(loss, _histogram(probability, clicked, row_weights))
+    def of(cls, block: LabelledBlock, loss: float, probability: NDArray) -> "Tally":
+        sketch = _sketch(block, probability) if block.validation else np.zeros(_BUCKETS)
+        return cls(loss, _histogram(probability, block.clicked, block.row_weights), sketch)
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.loss + other.loss, self.histogram + other.histogram)
+        return Tally(self.loss + other.loss, self.histogram + other.histogram, self.sketch + other.sketch)
+
+    def beats(self, other: "Tally", margin: float = 0.0) -> bool:
+        """Whether its loss on the same validation rows is lower, by more than the margin and one standard error."""
+        return bool(other.loss - self.loss > margin + np.linalg.norm(self.sketch - other.sketch))
 
     @property
     def logloss(self) -> float | None:
@@ -37,6 +47,15 @@ class Tally:
         others, clicks = self.histogram[:, 0], self.histogram[:, 1]
         pairs = others.sum() * clicks.sum()
         return float((clicks * (np.cumsum(others) - others / 2)).sum() / pairs) if pairs else None
+
+
+def _sketch(block: LabelledBlock, probability: NDArray) -> NDArray[np.float64]:
+    """The impressions of an aggregated row are independent, so they count by the root of their number."""
+    likelihood = np.where(block.clicked, probability, 1 - probability).clip(np.finfo(float).tiny)
+    losses = -block.row_weights * np.log(likelihood) / np.sqrt(np.maximum(block.counts, 1))
+    draws = np.random.default_rng(len(losses)).integers(2 * _BUCKETS, size=block.features.sessions)
+    sums = np.bincount(np.repeat(draws, np.diff(block.features.offsets)), losses, 2 * _BUCKETS)
+    return np.subtract(sums[:_BUCKETS], sums[_BUCKETS:], dtype=np.float64)
 
 
 @compiled

@@ -1,13 +1,21 @@
-"""The one training driver, behind the command line, `LSPLMClassifier` and `LocalClassifier`."""
+"""The one training driver, behind the command line, `LSPLMClassifier` and `LocalClassifier`.
 
-from lsplm_spark.core.optimiser.objective import Objective
-from lsplm_spark.core.optimiser.problem import Problem, Watcher
-from lsplm_spark.core.optimiser.progress import Progress, Solution
-from lsplm_spark.core.optimiser.solver import Solver
-from lsplm_spark.core.optimiser.stages import Stages
-from lsplm_spark.core.optimiser.start import Parent, cold_start, warm_start
+Under fixed penalties it runs one stage. Under learnt ones it runs logistic regression, the regions, and the finish.
+"""
+
+from dataclasses import dataclass, field, replace
+
+from lsplm_spark.core.layout import Layout
+from lsplm_spark.core.optimiser.objective import Objective, Query
+from lsplm_spark.core.optimiser.problem import Passes, Problem
+from lsplm_spark.core.optimiser.progress import Iterate, Progress, Solution, StopReason
+from lsplm_spark.core.optimiser.stage import Stage, Watcher
+from lsplm_spark.core.optimiser.start import Parent, cold_start, grown_from, warm_start
+from lsplm_spark.core.optimiser.strengths import Strengths, odds_of_new_values
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.settings import Settings
+
+_OPTIMISM = 3.0  # nats that the regions gain on the validation rows only because those steered their penalties
 
 
 def fit(
@@ -19,12 +27,109 @@ def fit(
     watch: Watcher = lambda _: None,
 ) -> Solution:
     """Minimise the penalised loss, from seeded noise or from an earlier model. `watch` sees each iteration."""
-    if not settings.automatic:
-        layout = settings.layout(vocabulary.position)
-        seed = settings.seed
-        progress = checkpoint or Progress.at(
-            *(warm_start(vocabulary, layout, seed, parent) if parent else cold_start(vocabulary, layout, seed))
-        )
-        progress.stage = "LS-PLM" if layout.regions > 1 else "Logistic regression"
-        return Solver(Problem(objective, vocabulary, layout, settings, progress, watch)).run()
-    return Stages(objective, vocabulary, settings, watch, parent, checkpoint).run()
+    spent = (checkpoint.iterations[-1].passes, checkpoint.iterations[-1].seconds) if checkpoint else (0, 0.0)
+    run = _Run(Passes(objective, vocabulary, *spent), settings, parent, checkpoint, watch)
+    return run.with_learnt_penalties() if settings.automatic else run.with_fixed_penalties()
+
+
+@dataclass
+class _Run:
+    passes: Passes
+    settings: Settings
+    parent: Parent | None
+    checkpoint: Progress | None
+    watch: Watcher
+    _done: list[Solution] = field(default_factory=list)
+
+    def with_fixed_penalties(self) -> Solution:
+        problem = self._problem(self.settings.regions)
+        origin = problem.vocabulary, problem.layout, self.settings.seed
+        start = warm_start(*origin, self.parent) if self.parent else cold_start(*origin)
+        name = "LS-PLM" if self.settings.regions > 1 else "Logistic regression"
+        return self._run(Stage(name, problem, self.watch), Iterate(0, *start))
+
+    def with_learnt_penalties(self) -> Solution:
+        vocabulary = self.passes.vocabulary
+        parts = vocabulary.training, vocabulary.validation
+        can_judge = not vocabulary.finish or all(part.has_both_classes for part in parts)
+        best = linear = self._logistic_regression(pooled=not can_judge)
+        if can_judge:
+            best = self._or_regions(linear)
+            best = self._or_constant(best)
+            best = self._finished(best) if vocabulary.finish else best
+        return replace(
+            best,
+            stop_reason=StopReason.TIME_LIMIT if self._is_out_of_time else best.stop_reason,
+            passes=self.passes.count,
+            baseline=linear if self.settings.regions > 1 else None,
+        ).in_raw_units(self.passes.vocabulary.units)
+
+    def _logistic_regression(self, pooled: bool) -> Solution:
+        """Where many values of a column are new, it is fitted with and without dropout, and the better one wins."""
+        problem = self._problem(1, pooled)
+        strengths = Strengths.first(problem.vocabulary)
+        start = Iterate(0, *cold_start(problem.vocabulary, problem.layout, 0), strengths=strengths)
+        plain = self._run(Stage("Logistic regression", problem, self.watch), start)
+        odds = odds_of_new_values(problem.vocabulary)
+        if not odds.any() or self._is_out_of_time:
+            return plain
+        assert plain.best.strengths is not None
+        start = replace(plain.best, strengths=replace(plain.best.strengths.l2_alone(), dropout=odds))
+        dropping = self._run(Stage("Logistic regression with dropout", problem, self.watch, warm=True), start)
+        return min(plain, dropping, key=lambda solution: solution.best.validation.loss)
+
+    def _or_regions(self, linear: Solution) -> Solution:
+        """The regions grow from logistic regression, or from the parent's, and must beat it by more than chance."""
+        regions, parent, learnt = self.settings.regions, self.parent, linear.best
+        if regions == 1 or self._is_out_of_time:
+            return linear
+        problem = self._problem(regions)
+        origin = problem.vocabulary, problem.layout, self.settings.seed
+        assert learnt.strengths is not None
+        strengths = learnt.strengths.for_regions(problem.vocabulary, regions, learnt.rows, learnt.weights)
+        warm = parent is not None and parent.layout.regions == regions
+        if parent and warm:
+            start = warm_start(*origin, parent.in_units(problem.vocabulary))
+            strengths = parent.with_its_l2(strengths)
+        else:
+            start = grown_from(*origin, learnt.rows, learnt.weights, strengths)
+        mixture = self._run(Stage("LS-PLM", problem, self.watch, warm), Iterate(0, *start, strengths=strengths))
+        return mixture if mixture.best.validation.beats(learnt.validation, _OPTIMISM) else linear
+
+    def _or_constant(self, model: Solution) -> Solution:
+        """The floor: the point that logistic regression began at, if the model is clearly worse."""
+        problem = self._problem(1)
+        rows, weights = cold_start(problem.vocabulary, problem.layout, 0)
+        validation = problem.evaluate(Query(problem.layout, rows, weights)).validation
+        if not validation.beats(model.best.validation):
+            return model
+        strengths = Strengths.first(problem.vocabulary)
+        constant = Iterate(0, rows, weights, validation, replace(strengths, off=~strengths.off))
+        return replace(self._done[0], best=constant)
+
+    def _finished(self, forecast: Solution) -> Solution:
+        """Trained on the validation rows too, with the penalties held still."""
+        problem = self._problem(forecast.layout.regions, pooled=True)
+        finished = self._run(Stage("Finish", problem, self.watch, warm=True, steered=False), forecast.best)
+        return replace(finished, forecast=forecast, stop_reason=forecast.stop_reason)
+
+    def _problem(self, regions: int, pooled: bool = False) -> Problem:
+        position = self.passes.vocabulary.position
+        layout = self.settings.layout(position) if regions > 1 else Layout(1, position=position)
+        return Problem(self.passes, layout, self.settings, pooled)
+
+    def _run(self, stage: Stage, start: Iterate) -> Solution:
+        """A stage that the checkpoint has been through is not run again."""
+        saved, place = self.checkpoint, len(self._done)
+        if saved and place < len(saved.earlier):
+            solution = saved.earlier[place]
+        elif saved and place == len(saved.earlier):
+            solution = stage.run(saved)
+        else:
+            solution = stage.run(stage.begin(start, list(self._done)))
+        self._done.append(solution)
+        return solution
+
+    @property
+    def _is_out_of_time(self) -> bool:
+        return any(stage.stop_reason is StopReason.TIME_LIMIT for stage in self._done)

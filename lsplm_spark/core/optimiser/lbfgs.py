@@ -41,13 +41,6 @@ class History:
             _add(result, amount - dot(change, result) / curvature, step)
         return result
 
-    def stiffen(self, extra: Weights) -> None:
-        """Follow a change of the L2 penalty."""
-        old = self.pairs
-        self.pairs = []
-        for step, change in old:
-            self.add(step, change + extra * step)
-
     def rewrite(self, moved: Callable[[Weights], Weights]) -> None:
         """Pass every vector through `moved`, to follow a new working set."""
         old = self.pairs

@@ -24,9 +24,8 @@ class Query:
     rows: Rows
     weights: Weights  # (len(rows), width)
     everywhere: bool = False  # whether the gradient is wanted for all rows, not only for `rows`
-    steering: bool = False  # whether the validation loss's gradient is wanted too
     round: Round | None = None  # learn row by row, in place of a gradient
-    finishing: bool = False  # whether validation rows count as training rows
+    pooled: bool = False  # whether validation rows count as training rows
     units: NDArray[np.float32] | None = None  # (all rows,) see `LabelledBlock.in_units`
     # With a partial vocabulary, `everywhere` gives the gradient of `rows` and of the features that pass this test.
     admission: Admission | None = None
@@ -39,8 +38,7 @@ class Evaluation:
     training: Tally
     validation: Tally
     touched: Rows  # positions in `Query.rows`, or with `everywhere` in all rows
-    # (len(touched), a multiple of width): the gradient or a round's two sums, then with `steering` the validation's
-    gradient: NDArray[np.floating]
+    gradient: NDArray[np.floating]  # (len(touched), width); of a round, its `Lesson` as a matrix
     vocabulary: Vocabulary | None = None  # where a review has added features to a partial one
 
     def __add__(self, other: "Evaluation") -> "Evaluation":
@@ -76,22 +74,21 @@ def evaluate_blocks(blocks: Iterable[LabelledBlock], query: Query, size: int) ->
         slots = np.full(size, -1, np.int32)
         slots[query.rows] = np.arange(len(query.rows))
     learner = Learner(Kernel(query.layout, query.weights), query.round) if query.round else None
-    wanted = learner is None, query.steering
-    gradients = [kernel.new_gradient() if each else None for each in wanted]
+    gradient = kernel.new_gradient()  # of the training loss, or in a round of the validation loss
     tallies = [Tally(), Tally()]
     for block in blocks:
-        held_out = block.validation and not query.finishing
+        held_out = block.validation and not query.pooled
         block = block if query.units is None else block.in_units(query.units)
         block = block if slots is None else block.renumber(slots)
-        loss, probability = (
-            learner.learn(block) if learner and not held_out else kernel.evaluate(block, gradients[held_out])
-        )
-        tallies[held_out] += Tally.of(loss, probability, block.clicked, block.row_weights)
-    sums: list[NDArray]
-    sums = [*(learner.sums() if learner else []), *(each for each in gradients if each is not None)]
-    width = query.layout.width
-    joined = sums[0] if len(sums) == 1 else np.hstack([each[:, :width] for each in sums], dtype=np.float32)
-    return Evaluation(tallies[0], tallies[1], *touched_rows(joined, len(sums) * width))
+        if learner and not held_out:
+            loss, probability = learner.learn(block)
+        else:
+            loss, probability = kernel.evaluate(block, gradient if learner or not held_out else None)
+        tallies[held_out] += Tally.of(block, loss, probability)
+    if learner:
+        lesson = learner.lesson(gradient).as_matrix()
+        return Evaluation(tallies[0], tallies[1], *touched_rows(lesson, lesson.shape[1]))
+    return Evaluation(tallies[0], tallies[1], *touched_rows(gradient, query.layout.width))
 
 
 @compiled

@@ -13,7 +13,6 @@ if TYPE_CHECKING:  # serving has no pydantic
     from lsplm_spark.core.settings import Settings
 
 FREE = Role.INTERCEPT, Role.POSITION
-_BLUR = 0.2  # of the kinks, as a share of the weights' expected size
 LIGHT_RIDGE = 0.01  # keeps an intercept finite in a region that is empty or holds one class
 
 
@@ -57,10 +56,6 @@ class Penalty:
     def steepest_descent(self, weights: Weights, gradient: Weights) -> Weights:
         """The paper's direction `D`, given the loss's gradient. All zeros means a stationary point."""
         return _steepest_descent(weights, gradient, self.kinds, self.usable, self.l1, self.l2, self.l21, self.grouped)
-
-    def as_ridge(self, weights: Weights) -> Weights:
-        """An L2 penalty that pulls these weights as all three do, but smoothly, so that a weight can leave zero."""
-        return _as_ridge(weights, self.kinds, self.usable, self.l1, self.l2, self.l21, self.grouped)
 
     def ridge_gradient(self, weights: Weights) -> Weights:
         return self.l2.astype(np.float32).take(self.kinds, axis=0) * weights
@@ -128,22 +123,6 @@ def _steepest_descent(
             kept = 1 - l21[kind] / norm if norm > l21[kind] else 0.0
             for j in range(grouped):
                 out[row, j] *= kept
-    return out
-
-
-@compiled
-def _as_ridge(
-    weights: NDArray, kinds: NDArray, usable: NDArray, l1: NDArray, l2: NDArray, l21: NDArray, grouped: int
-) -> NDArray:
-    out = np.empty_like(weights)
-    blur = _BLUR / np.sqrt(l2 + 1e-12)
-    for row, kind in enumerate(kinds):
-        norm = _norm(weights, row, grouped)
-        for j in range(weights.shape[1]):
-            kinks = l1[kind, j] / (abs(weights[row, j]) + blur[kind, j]) + (j < grouped) * l21[kind] / (
-                norm + blur[kind, j]
-            )
-            out[row, j] = l2[kind, j] + kinks + 1e-9 if usable[kind, j] else 1e12
     return out
 
 

@@ -1,6 +1,6 @@
 """The record of a run: its iterations, its best weights, and why it stopped."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 import numpy as np
@@ -35,6 +35,14 @@ class Iteration:
     features_kept: int
     nonzero_weights: int
 
+    @classmethod
+    def of(cls, measured: "Measured", passes: int, seconds: float) -> "Iteration":
+        iterate, training = measured.iterate, measured.training
+        nonzero = iterate.weights[1:] != 0
+        quality = training.logloss, training.auc, iterate.validation.logloss, iterate.validation.auc
+        size = int(np.count_nonzero(nonzero.any(axis=1))), int(np.count_nonzero(nonzero))
+        return cls(iterate.number, passes, seconds, measured.objective, *quality, *size)
+
 
 @dataclass(frozen=True)
 class Iterate:
@@ -43,9 +51,18 @@ class Iterate:
     number: int
     rows: Rows
     weights: Weights
-    validation_loss: float = 0.0
+    validation: Tally = field(default_factory=Tally)
     strengths: Strengths | None = None  # where the penalties are learnt
     extra_l21: float = 0.0  # what the budget adds
+
+
+@dataclass(frozen=True)
+class Measured:
+    """An iterate, and what a pass found there."""
+
+    iterate: Iterate
+    objective: float
+    training: Tally
 
 
 @dataclass(frozen=True)
@@ -63,40 +80,33 @@ class Solution:
         """The record of the weights returned."""
         return self.iterations[self.best.number]
 
+    def in_raw_units(self, units: NDArray[np.float32]) -> "Solution":
+        """Given those in which it was learnt."""
+        weights = self.best.weights.copy()
+        weights[1:] /= units[self.best.rows[1:], None]
+        baseline, forecast = (inner and inner.in_raw_units(units) for inner in (self.baseline, self.forecast))
+        return replace(self, best=replace(self.best, weights=weights), baseline=baseline, forecast=forecast)
+
 
 @dataclass(frozen=True)
-class RoundsState:
-    """What the row-by-row rounds know. Both arrays are (len(rows), width)."""
+class Stride:
+    """What one round tells the next about the length of its steps."""
 
-    rows: Rows
-    squares: Weights  # Adagrad's sums
-    curvature: Weights  # the squared gradients of the latest round
-    slowdown: float  # of the steps
+    curvature: Weights  # (rows, width) of the training loss
+    tasks: NDArray[np.float32]  # (rows,) how many learnt each feature
+    halvings: int  # of the first steps
 
 
 @dataclass
 class Progress:
     """All that training needs to go on, and so all that a checkpoint holds."""
 
+    stage: str
     latest: Iterate
     best: Iterate  # by validation loss; without validation rows, the latest
-    stage: str = "LS-PLM"
+    stride: Stride | None  # during the rounds
+    rounds: int = 0  # that are done; the paper's optimiser numbers its iterations on from there
     history: History = field(default_factory=History)
     iterations: list[Iteration] = field(default_factory=list)
-    rounds: RoundsState | None = None
-    handed_over: int | None = 0  # the number of the paper's optimiser's first record; None during the rounds
     earlier: list[Solution] = field(default_factory=list)  # the stages before this one
-    passes: int = 0
-    seconds: float = 0.0
     ids: NDArray[np.int64] | None = None  # the features that the rows stand for, where the vocabulary is partial
-
-    @classmethod
-    def at(cls, rows: Rows, weights: Weights) -> "Progress":
-        start = Iterate(0, rows, weights)
-        return cls(start, start)
-
-    def record(self, objective: float, training: Tally, validation: Tally, weights: Weights) -> None:
-        nonzero = weights[1:] != 0
-        quality = training.logloss, training.auc, validation.logloss, validation.auc
-        size = int(np.count_nonzero(nonzero.any(axis=1))), int(np.count_nonzero(nonzero))
-        self.iterations.append(Iteration(len(self.iterations), self.passes, self.seconds, objective, *quality, *size))

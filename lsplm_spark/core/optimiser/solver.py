@@ -8,14 +8,11 @@ from lsplm_spark.core.kernel.tally import Tally
 from lsplm_spark.core.layout import Rows, Weights
 from lsplm_spark.core.optimiser.budget import within_budget
 from lsplm_spark.core.optimiser.centring import Centring
-from lsplm_spark.core.optimiser.lbfgs import dot
+from lsplm_spark.core.optimiser.lbfgs import History, dot
 from lsplm_spark.core.optimiser.objective import Query
 from lsplm_spark.core.optimiser.penalty import Penalty
 from lsplm_spark.core.optimiser.problem import Problem
-from lsplm_spark.core.optimiser.progress import Iterate, Solution, StopReason
-from lsplm_spark.core.optimiser.rounds import observe
-from lsplm_spark.core.optimiser.steering import steer, without_useless_columns
-from lsplm_spark.core.optimiser.strengths import PROHIBITIVE
+from lsplm_spark.core.optimiser.progress import Iterate, Measured, StopReason
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.optimiser.working_set import (
     MIN_NEWCOMERS,
@@ -28,11 +25,7 @@ from lsplm_spark.core.optimiser.working_set import (
 
 _SUFFICIENT_DECREASE = 1e-4
 _MAX_TRIALS = 20
-_REAL_IMPROVEMENT = 1e-4  # the relative fall in validation loss that renews the patience
-_WORTHWHILE = 2e-4  # the same under learnt penalties, whose own movement always finds a little more
-_NOISE = 2.0  # under learnt penalties, an earlier iterate must be better by this many nats to be preferred
-_SETTLED = 3e-3  # a relative change of the training loss over the patience
-_ADJUST_EVERY = 3  # iterations between two moves of the penalties
+_BUDGET_EVERY = 3  # iterations between two choices of the features that fit `max_kept`
 
 
 @dataclass(frozen=True)
@@ -47,19 +40,46 @@ class Point:
     training: Tally
     validation: Tally
     full_gradient: Weights | None  # of all rows, where a review was asked for
-    slope: Weights | None  # of the validation loss, where the penalties are to move
 
 
 class Solver:
-    """One run. It never learns whether Spark is behind the objective."""
+    """It takes one step at a time, under penalties that stay as they are. It knows nothing of Spark."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem, self._progress = problem, problem.progress
+    def __init__(self, problem: Problem, start: Iterate, history: History, rounds: int) -> None:
+        """`history` is brought up to date in place. `rounds` came before its first iteration."""
+        self._problem, self._history, self._rounds = problem, history, rounds
         self._layout, self._settings = problem.layout, problem.settings
-        self._first = problem.progress.handed_over or 0
-        self._strengths, self._extra = problem.progress.latest.strengths, problem.progress.latest.extra_l21
+        self._strengths, self._extra = start.strengths, start.extra_l21
         self._penalty = problem.penalty(self._strengths).sparser(self._extra, self._layout)
         self._tolerance = self._settings.tolerance * np.sqrt(self._vocabulary.total_weight)
+        self._iteration = start.number - rounds  # the number of the one that is under way
+        self._start = start
+        self._point: Point | None = None
+
+    def begin(self) -> Measured:
+        """Measure the starting point, and choose the first working set."""
+        return self._arrive(self._evaluate(self._start.rows, self._start.weights, review=True))
+
+    def advance(self) -> Measured | StopReason:
+        """The next iterate, or the reason why there is none."""
+        self._iteration += 1
+        point = self._point or self._evaluate(self._start.rows, self._start.weights, review=False)
+        following = self._step(point)
+        if following is None:  # stuck on this working set, but other rows may want to move
+            point = self._review(self._evaluate(point.rows, point.weights, review=True, full=True))
+            self._history.pairs.clear()
+            following = self._step(point)
+        if following is None:
+            return StopReason.CONVERGED if self._is_stationary(point) else StopReason.LINE_SEARCH_FAILED
+        if self._is_full_review_due:  # too dear to spend on a trial that may be rejected
+            following = self._evaluate(following.rows, following.weights, review=True)
+        return self._arrive(following)
+
+    def _arrive(self, point: Point) -> Measured:
+        point = self._point = self._review(point)
+        number = self._rounds + self._iteration
+        iterate = Iterate(number, point.rows, point.weights, point.validation, self._strengths, self._extra)
+        return Measured(iterate, point.objective, point.training)
 
     @property
     def _vocabulary(self) -> Vocabulary:
@@ -68,50 +88,17 @@ class Solver:
     @property
     def _is_review_due(self) -> bool:
         if self._settings.max_kept:
-            return self._iteration % _ADJUST_EVERY == 1
-        return is_review_due(self._iteration, bool(self._first))
+            return self._iteration % _BUDGET_EVERY == 1
+        return is_review_due(self._iteration, bool(self._rounds))
 
     @property
     def _is_full_review_due(self) -> bool:
         if not (self._vocabulary.partial and self._is_review_due):
             return False
-        return bool(self._settings.max_kept) or is_full_review_due(self._iteration, bool(self._first))
+        return bool(self._settings.max_kept) or is_full_review_due(self._iteration, bool(self._rounds))
 
-    @property
-    def _iteration(self) -> int:
-        """The number of the one that is under way, counted from the end of the rounds."""
-        return len(self._progress.iterations) - self._first
-
-    def run(self) -> Solution:
-        """Iterate to a stop."""
-        progress = self._progress
-        point = self._evaluate(progress.latest.rows, progress.latest.weights, review=not self._iteration)
-        if not self._iteration:
-            point = self._review(point)
-            self._record(point)
-        while (reason := self._limit_reached()) is None:
-            following = self._advance(point)
-            if following is None:  # stuck on this working set, but other rows may want to move
-                point = self._review(self._evaluate(point.rows, point.weights, review=True, full=True))
-                progress.history.pairs.clear()
-                following = self._advance(point)
-            if following is None:
-                reason = StopReason.CONVERGED if self._is_stationary(point) else StopReason.LINE_SEARCH_FAILED
-                break
-            if self._is_full_review_due:  # too dear to spend on a trial that may be rejected
-                following = self._evaluate(following.rows, following.weights, review=True)
-            point = self._review(self._steer(following))
-            del following  # it holds the gradient of all rows
-            self._record(point)
-            self._problem.watch(progress)
-        if reason is StopReason.CONVERGED and not self._has_overfitted():
-            progress.best = progress.latest
-        elif reason is StopReason.CONVERGED:
-            reason = StopReason.EARLY_STOPPED
-        return Solution(self._layout, progress.best, progress.iterations, reason, progress.passes)
-
-    def _advance(self, point: Point) -> Point | None:
-        history, penalty = self._progress.history, point.penalty
+    def _step(self, point: Point) -> Point | None:
+        history, penalty = self._history, point.penalty
         if self._is_stationary(point):
             return None
         gradient = self._centred_gradient(point)
@@ -129,10 +116,8 @@ class Solver:
         """The first point along the step that is low enough, and the step to it before compensation."""
         review = self._is_review_due and not self._is_full_review_due
         length = 1.0
-        # Not with a review: together they would double the peak of memory.
-        steering = self._problem.steered and self._iteration % _ADJUST_EVERY == 0 and not self._is_review_due
-        if not self._progress.history.pairs:  # a row's features all move at once, which the diagonal cannot know
-            hoped = 5e-4 if self._first else 0.05  # the rounds leave less to gain
+        if not self._history.pairs:  # a row's features all move at once, which the diagonal cannot know
+            hoped = 5e-4 if self._rounds else 0.05  # the rounds leave less to gain
             length = min(1.0, hoped * point.objective / max(dot(step, direction), 1e-30))
         for _ in range(_MAX_TRIALS):
             weights = point.penalty.project(point.weights, step, length)
@@ -141,7 +126,7 @@ class Solver:
             if not promised > 0:
                 break
             self._centring(point).compensate(weights, taken)
-            trial = self._evaluate(point.rows, weights, review, steering)
+            trial = self._evaluate(point.rows, weights, review)
             gained = point.objective - trial.objective
             if gained >= _SUFFICIENT_DECREASE * promised:
                 return trial, taken
@@ -156,22 +141,18 @@ class Solver:
         by_intercepts = point.gradient[0] + point.penalty.on(point.rows[:1]).ridge_gradient(point.weights[:1])[0]
         return self._centring(point).gradient(point.gradient, by_intercepts)
 
-    def _evaluate(
-        self, rows: Rows, weights: Weights, review: bool, steering: bool = False, full: bool = False
-    ) -> Point:
+    def _evaluate(self, rows: Rows, weights: Weights, review: bool, full: bool = False) -> Point:
         admission = (
             self._admission(weights, full or self._is_full_review_due) if review and self._vocabulary.partial else None
         )
-        found = self._problem.evaluate(Query(self._layout, rows, weights, review, steering, admission=admission))
+        found = self._problem.evaluate(Query(self._layout, rows, weights, review, admission=admission))
         if found.vocabulary:
             self._penalty = self._problem.penalty(self._strengths).sparser(self._extra, self._layout)
         penalty = self._penalty.on(rows)
         sums = found.dense_gradient(len(self._vocabulary.ids) if review else len(rows))
-        gradient, *slope = map(np.ascontiguousarray, np.hsplit(sums[rows] if review else sums, 1 + steering))
+        gradient, of_all_rows = (sums[rows], sums) if review else (sums, None)
         objective = found.training.loss + penalty.value(weights)
-        of_all_rows = sums[:, : self._layout.width] if review else None
-        tallies = found.training, found.validation
-        return Point(rows, weights, penalty, gradient, objective, *tallies, of_all_rows, slope[0] if slope else None)
+        return Point(rows, weights, penalty, gradient, objective, found.training, found.validation, of_all_rows)
 
     def _admission(self, weights: Weights, beyond_vocabulary: bool) -> Admission:
         """At zero L2 has no say, so any of a column's features can stand for all. The vocabulary always holds one."""
@@ -181,21 +162,6 @@ class Solver:
         most = max(MIN_NEWCOMERS, int(weights.any(axis=1).sum()), 2 * (self._settings.max_kept or 0))
         penalty = self._problem.penalty(self._strengths)
         return Admission(penalty.on(rows) if beyond_vocabulary else penalty, most, beyond_vocabulary)
-
-    def _steer(self, point: Point) -> Point:
-        """Move the learnt penalties, if the point has the validation loss's gradient."""
-        state = self._progress.rounds
-        before = self._penalty.on(point.rows)
-        if point.slope is None or state is None or self._strengths is None:
-            return point
-        at = observe(self._problem, state, Iterate(0, point.rows, point.weights, 0.0, self._strengths), point.slope)
-        screened = without_useless_columns(self._strengths, at, carry_over(point.gradient, point.rows, state.rows))
-        newly_off = (screened.off != self._strengths.off).any()
-        self._strengths = steer(screened, at)
-        point = self._with_new_penalty(point)
-        self._progress.history.stiffen((point.penalty.l2 - before.l2).astype(np.float32)[before.kinds])
-        weights = point.weights * (point.penalty.l1 < PROHIBITIVE)[point.penalty.kinds] if newly_off else point.weights
-        return self._moved_to(point, weights)
 
     def _review(self, point: Point) -> Point:
         """Move to a new working set, if the point has the gradient of all rows."""
@@ -213,7 +179,7 @@ class Solver:
             gradient[point.rows] = point.gradient
         else:
             rows = choose_rows(point.rows, point.weights, gradient, self._penalty)
-        self._progress.history.rewrite(lambda vector: carry_over(vector, point.rows, rows))
+        self._history.rewrite(lambda vector: carry_over(vector, point.rows, rows))
         weights = carry_over(point.weights, point.rows, rows)
         penalty = self._penalty.on(rows)
         return replace(point, rows=rows, weights=weights, penalty=penalty, gradient=gradient[rows], full_gradient=None)
@@ -230,51 +196,9 @@ class Solver:
         self._centring(point).compensate(weights, weights - point.weights)
         return self._evaluate(point.rows, weights, review=point.full_gradient is not None)
 
-    def _record(self, point: Point) -> None:
-        progress, loss = self._progress, point.validation.loss
-        progress.latest = Iterate(
-            len(progress.iterations), point.rows, point.weights, loss, self._strengths, self._extra
-        )
-        if self._iteration == 0 or loss <= self._lowest_loss() + (_NOISE if self._strengths else 0):
-            progress.best = progress.latest
-        progress.record(point.objective, point.training, point.validation, point.weights)
-
-    def _losses(self) -> list[float]:
-        records = self._progress.iterations[self._first :]
-        return [record.validation_logloss for record in records if record.validation_logloss is not None]
-
-    def _lowest_loss(self) -> float:
-        if self._strengths is None:
-            return self._progress.best.validation_loss
-        return min(self._losses(), default=0.0) * self._vocabulary.validation.energy[0]
-
     def _is_stationary(self, point: Point) -> bool:
         direction = point.penalty.steepest_descent(point.weights, point.gradient)
         return bool(max(direction.max(), -direction.min()) <= self._tolerance)
-
-    def _has_overfitted(self) -> bool:
-        return self._progress.latest.validation_loss * (1 - _REAL_IMPROVEMENT) > self._progress.best.validation_loss
-
-    def _is_settling(self) -> bool:
-        """Few validation rows cannot tell that learnt penalties have had their effect, but the training loss can."""
-        then = self._progress.iterations[-self._settings.patience]
-        now = self._progress.iterations[-1]
-        if self._strengths is None or self._progress.best.number < now.number:
-            return False
-        return abs((then.training_logloss or 0) / (now.training_logloss or 1) - 1) > _SETTLED
-
-    def _limit_reached(self) -> StopReason | None:
-        settings = self._settings
-        losses = self._losses()
-        earlier, recent = losses[: -settings.patience], losses[-settings.patience :]
-        worthwhile = _REAL_IMPROVEMENT if self._strengths is None else _WORTHWHILE
-        if earlier and min(recent) > min(earlier) * (1 - worthwhile) and not self._is_settling():
-            return StopReason.EARLY_STOPPED
-        if self._progress.iterations[-1].number >= settings.max_iter:
-            return StopReason.ITERATION_LIMIT
-        if self._problem.out_of_time:
-            return StopReason.TIME_LIMIT
-        return None
 
 
 def keep_signs_of(direction: Weights, step: Weights) -> Weights:

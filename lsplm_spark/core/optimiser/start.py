@@ -1,19 +1,19 @@
 """Where the optimiser starts: seeded noise, or an earlier model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.core.layout import Layout, Role, Rows, Weights
 from lsplm_spark.core.optimiser.centring import Centring
-from lsplm_spark.core.optimiser.strengths import Strengths
+from lsplm_spark.core.optimiser.strengths import SHARED, Strengths
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.optimiser.working_set import carry_over
 
 SEEDED_FEATURES = 10_000  # the most frequent get noise; the others enter from zero
 _EXPERT_SPREAD = 0.3  # the standard deviation of the experts' starting logits
-_GROWN_NOISE = 0.3  # the rounds add noise of their own
+_GROWN_NOISE = 0.3  # of the size that L2 expects of a weight; from much less, the regions may never form
 _DEAD = 0.02  # a region is dead below this fraction of an even share of the gate
 
 
@@ -25,8 +25,18 @@ class Parent:
     ids: NDArray[np.int64]  # (rows,)
     weights: Weights  # (rows, width)
     gate_shares: list[float]  # each region's mean share of the gate; empty if unknown
-    strengths: Strengths | None = None  # its learnt penalties
-    baseline_strengths: Strengths | None = None
+    l2: NDArray[np.float64] | None = None  # (columns + 1, parts) that it learnt; NaN for any that it lacks
+
+    def with_its_l2(self, strengths: Strengths) -> Strengths:
+        if self.l2 is None:
+            return strengths
+        return replace(strengths, l2=np.where(np.isnan(self.l2), strengths.l2, self.l2))
+
+    def in_units(self, vocabulary: Vocabulary) -> "Parent":
+        _, here, there = np.intersect1d(vocabulary.ids[1:], self.ids[1:], assume_unique=True, return_indices=True)
+        weights = self.weights.copy()
+        weights[there + 1] *= vocabulary.units[here + 1, None]
+        return replace(self, weights=weights)
 
 
 def cold_start(vocabulary: Vocabulary, layout: Layout, seed: int) -> tuple[Rows, Weights]:
@@ -66,17 +76,23 @@ def warm_start(vocabulary: Vocabulary, layout: Layout, seed: int, parent: Parent
     return rows, weights[rows]
 
 
-def grown_from(vocabulary: Vocabulary, layout: Layout, seed: int, rows: Rows, linear: Weights) -> tuple[Rows, Weights]:
+def grown_from(
+    vocabulary: Vocabulary, layout: Layout, seed: int, rows: Rows, linear: Weights, strengths: Strengths
+) -> tuple[Rows, Weights]:
     """Logistic regression's weights as the shared term, with a little noise that tells the regions apart."""
-    seeded, noise = cold_start(vocabulary, layout, seed)
+    seeded = np.arange(1, min(len(vocabulary.ids), 1 + SEEDED_FEATURES))
     both = np.union1d(rows, seeded).astype(np.int32)
-    weights = carry_over(noise * np.float32(_GROWN_NOISE), seeded, both)
-    linear = carry_over(linear, rows, both)
-    weights[0] = 0
+    expected_sizes = np.repeat(strengths.l2[vocabulary.columns[seeded], :SHARED] ** -0.5, layout.regions, axis=1)
+    noise = _noise(vocabulary.ids[seeded], 2 * layout.regions, seed)
+    weights = np.zeros((len(both), layout.width), np.float32)
+    weights[seeded, : 2 * layout.regions] = _GROWN_NOISE * expected_sizes * noise
+    usable = layout.usable()[vocabulary.roles[both]]
+    weights *= usable
     Centring(layout, vocabulary.means[both]).compensate(weights, weights)
+    linear = carry_over(linear, rows, both)
     weights[0, layout.experts] += linear[0, 1]
     weights[:, layout.shared_term.start :] = linear[:, 1:]
-    return both, weights * layout.usable()[vocabulary.roles[both]]
+    return both, weights * usable
 
 
 def _gate_spread(variances: NDArray) -> float:
@@ -90,7 +106,8 @@ def _gate_spread(variances: NDArray) -> float:
 
 def _noise(ids: NDArray[np.int64], columns: int, seed: int) -> NDArray[np.float64]:
     """Each row depends on its feature's id alone, and so not on partitioning or on the other features."""
-    return np.array([np.random.default_rng([seed, key]).normal(size=columns) for key in ids.view(np.uint64).tolist()])
+    rows = [np.random.default_rng([seed, key]).normal(size=columns) for key in ids.view(np.uint64).tolist()]
+    return np.reshape(rows, (len(ids), columns))
 
 
 def _logit(probability: float) -> float:

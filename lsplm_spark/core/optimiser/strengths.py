@@ -5,21 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from lsplm_spark.core.layout import Layout
+from lsplm_spark.core.layout import Layout, Rows, Weights
 from lsplm_spark.core.optimiser.penalty import FREE, LIGHT_RIDGE, Penalty
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 
 PARTS = "gate", "experts", "shared"
 GATE, EXPERTS, SHARED = range(3)
-_FIRST = 10.0, 5.0, 10.0
-# L1 and L2,1 are multiples of the root of L2, which keeps them in proportion to the weights' expected size.
-_L1 = 0.1
-# L2,1 follows the shared term's multiple, since data that can afford one can afford the other. The higher ceiling costs
-# a small model too much, and could keep regions from forming, so it holds only for many features after the rounds.
-_WEAKEST_L21, _USUAL_L21, _STRONGEST_L21, _MANY = 0.2, 0.8, 3.0, 100_000
-_WEAKEST_INHERITED = 0.1
-PROHIBITIVE = 1e15
-_DROPOUT = 0.08, 0.08, 1.0  # the curvature that each part feels, against logistic regression's
+
+# The variance that a gate's or an expert's logit is first expected to have, for each region. A region gets less of the
+# gradient the more there are, so under one strength for any number, many regions would never form.
+_VARIANCE_A_REGION = 1 / 6
+_MANY_NEW_VALUES = 0.25  # for a smaller share of a column, dropout is not worth a second fit
+_PROHIBITIVE = 1e15
 
 
 @dataclass(frozen=True)
@@ -27,34 +24,44 @@ class Strengths:
     """Row 0 of each array is unused: it stands for the intercepts."""
 
     l2: NDArray[np.float64]  # (columns + 1, parts)
-    off: NDArray[np.bool_]  # (columns + 1, parts) where L1 removes all of a column's weights
-    # (columns + 1,) the share of a column's values that will be new to the model. Training as if they were dropped
-    # at that rate makes the other columns learn to do without them, and amounts to more L2 on frequent values.
+    # (columns + 1,) the odds that a value will be new to the model. Training as if values were dropped at that rate
+    # makes the other columns learn to do without them, and amounts to more L2 on frequent values.
     dropout: NDArray[np.float64]
-    shared_l1: float = 0.0  # as a multiple of the root of its L2
-    forming: bool = True  # until the first rounds are over
+    off: NDArray[np.bool_]  # (columns + 1, parts) where all of a column's weights are removed
+    sparsity: float = 0.0  # L1 and L2,1 as a multiple of the root of L2, which keeps them in proportion to the weights
 
     @classmethod
-    def first(cls, columns: int) -> "Strengths":
-        return cls(np.tile(_FIRST, (columns + 1, 1)), np.zeros((columns + 1, len(PARTS)), bool), np.zeros(columns + 1))
+    def first(cls, vocabulary: Vocabulary) -> "Strengths":
+        """Logistic regression's. They expect a logit of variance 1, with an equal share from each column."""
+        l2 = np.tile(_squared_lengths(vocabulary)[:, None] * vocabulary.column_count, len(PARTS))
+        return cls(l2, np.zeros(len(l2)), np.zeros(l2.shape, bool))
 
-    def inherited(self) -> "Strengths":
-        """For a warm start. The data cannot tell very weak strengths apart, so they would sink from night to night."""
-        return replace(self, l2=np.maximum(self.l2, _WEAKEST_INHERITED))
+    def for_regions(self, vocabulary: Vocabulary, regions: int, rows: Rows, linear: Weights) -> "Strengths":
+        """The regions' first ones, given the weights that logistic regression learnt under these.
+
+        Half of the expected variance goes to all columns alike, and half by the spread of each one's effect. Among many
+        columns of noise, the telling ones would otherwise be held too tightly to form regions.
+        """
+        effects = np.sqrt(vocabulary.by_column(rows[1:], vocabulary.spread[rows[1:]] * linear[1:, 1] ** 2))
+        shares = (1 / vocabulary.column_count + effects / (effects.sum() or 1)) / 2
+        l2 = self.l2.copy()
+        l2[:, GATE] = l2[:, EXPERTS] = _squared_lengths(vocabulary) / (shares * regions * _VARIANCE_A_REGION)
+        return replace(self, l2=l2).l2_alone()
+
+    def l2_alone(self) -> "Strengths":
+        return replace(self, off=np.zeros_like(self.off), sparsity=0.0)
 
     def penalty(self, vocabulary: Vocabulary, layout: Layout) -> Penalty:
         bands, members = vocabulary.bands
         columns, roles = vocabulary.columns[members], vocabulary.roles[members]
-        own, off, dropout = self.l2[columns], self.off[columns], self.dropout[columns]
-        ridge = own + np.outer(dropout / (1 - dropout) * vocabulary.linear_curvature[members], _DROPOUT)
-        lasso = np.where(off, PROHIBITIVE, np.sqrt(own) * (_L1, _L1, self.shared_l1))
+        own = self.l2[columns]
+        felt = 1 / layout.regions, 1 / layout.regions, 1  # each part's share of logistic regression's curvature
+        ridge = own + np.outer(self.dropout[columns] * vocabulary.linear_curvature[members], felt)
+        lasso = np.where(self.off[columns], _PROHIBITIVE, self.sparsity * np.sqrt(own))
         l1, l2 = np.zeros((2, len(members), layout.width))
         for part, places in parts_of(layout).items():
             l1[:, places], l2[:, places] = lasso[:, [part]], ridge[:, [part]]
-        is_large = vocabulary.partial or len(vocabulary.ids) > _MANY
-        ceiling = _STRONGEST_L21 if is_large and not self.forming else _USUAL_L21
-        multiple = np.clip(32 * self.shared_l1**3, _WEAKEST_L21, ceiling)
-        l21 = multiple * np.sqrt(own[:, :SHARED].min(axis=1)) * (layout.regions > 1)
+        l21 = self.sparsity * np.sqrt(own[:, :SHARED].min(axis=1)) * (layout.regions > 1)
         free = np.isin(roles, FREE)
         l1[free], l21[free], l2[free] = 0.0, 0.0, LIGHT_RIDGE
         return Penalty(bands, layout.usable()[roles], l1, l2, l21, free, 2 * layout.regions)
@@ -65,3 +72,19 @@ def parts_of(layout: Layout) -> dict[int, slice]:
     if layout.regions == 1:
         return {SHARED: layout.experts}
     return {GATE: layout.gate, EXPERTS: layout.experts, SHARED: layout.shared_term}
+
+
+def odds_of_new_values(vocabulary: Vocabulary) -> NDArray[np.float64]:
+    """(columns + 1,) that a validation row's value is one that the training rows lack. Zero where they are low."""
+    training, validation = vocabulary.training.energy, vocabulary.validation.energy
+    rows = np.arange(len(training))
+    expected = vocabulary.by_column(rows, training) * validation[0] / training[0]
+    known = vocabulary.by_column(rows, validation * (training > 0))
+    new = expected - known
+    return np.where(new > _MANY_NEW_VALUES * expected, new / (known + 1), 0)
+
+
+def _squared_lengths(vocabulary: Vocabulary) -> NDArray[np.float64]:
+    """(columns + 1,) a row's mean sum of squared values in each column. One that is often empty counts as 1."""
+    energy = vocabulary.by_column(np.arange(len(vocabulary.ids)), vocabulary.training.energy)
+    return np.maximum(energy / vocabulary.total_weight, 1)

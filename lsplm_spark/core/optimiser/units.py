@@ -1,52 +1,37 @@
 """Measuring features and row weights in units of their own size, so that learnt penalties do not depend on it."""
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.typing import NDArray
 
-from lsplm_spark.core.optimiser.progress import Solution
-from lsplm_spark.core.optimiser.start import Parent
-from lsplm_spark.core.optimiser.vocabulary import Totals, Vocabulary
-
-_ORDINARY = 1 / 32, 2.0  # such as the values of an array's elements, which are small on purpose
+_SMALL = 1 / 32  # values from this to 1 stay as they are, like shares and the elements of a normalised vector
+_ENOUGH_ROWS = 20  # to show that a feature's values are smaller than its column's
 
 
-def units_of(vocabulary: Vocabulary) -> NDArray[np.float32] | None:
-    """(rows,) with the unit of the row weights first. None where all features' are 1."""
-    units = unit_for(vocabulary.magnitude)
-    units[0] = vocabulary.magnitude[0]
-    return None if (units == 1).all() and not vocabulary.partial else units
+def feature_units(
+    rows: NDArray, weight: NDArray, mass: NDArray, energy: NDArray, column_size: NDArray | float
+) -> NDArray[np.float32]:
+    """From each feature's number of rows, and their sums of weight, of weight·|value| and of weight·value².
+
+    A feature that happened to have only tiny values would get a huge weight, and ruin any row with a usual one.
+    So it is measured like its column, unless enough rows have values of about the size of its largest.
+    """
+    size = size_of(mass, energy)
+    rows_of_that_size = rows * mass / np.maximum(weight * size, np.finfo(float).tiny)
+    size = np.where(rows_of_that_size >= _ENOUGH_ROWS, size, np.maximum(size, np.minimum(column_size, 1)))
+    is_ordinary = (size >= _SMALL) & (size <= 1)
+    return np.where(is_ordinary | (size < np.finfo(np.float32).tiny), 1, size).astype(np.float32)
 
 
-def unit_for(size: NDArray[np.float64]) -> NDArray[np.float32]:
-    return np.where((size > 0) & ((size < _ORDINARY[0]) | (size > _ORDINARY[1])), size, 1).astype(np.float32)
+def size_of(mass: NDArray, energy: NDArray) -> NDArray[np.float64]:
+    """The typical |value|, in which large values count more."""
+    return energy / np.maximum(mass, np.finfo(float).tiny)
 
 
-def vocabulary_in(units: NDArray[np.float32] | None, vocabulary: Vocabulary) -> Vocabulary:
-    if units is None:
-        return vocabulary
-    weight = float(units[0])
-    scale = np.insert(units[1:].astype(np.float64), 0, 1)
-    training, validation = (
-        Totals(part.sums / scale / weight, part.energy / scale**2 / weight, part.clicks / weight)
-        for part in (vocabulary.training, vocabulary.validation)
-    )
-    return replace(vocabulary, training=training, validation=validation)
+def weight_unit(rows: NDArray, weight: NDArray, squared_weight: NDArray) -> float:
+    """The root mean square of the row weights. Each argument has the sums over the rows without and with a click.
 
-
-def parent_in_units(vocabulary: Vocabulary, parent: Parent) -> Parent:
-    _, here, there = np.intersect1d(vocabulary.ids[1:], parent.ids[1:], assume_unique=True, return_indices=True)
-    weights = parent.weights.copy()
-    weights[there + 1] *= unit_for(vocabulary.magnitude[here + 1])[:, None]
-    return replace(parent, weights=weights)
-
-
-def in_raw_units(units: NDArray[np.float32] | None, solution: Solution) -> Solution:
-    if units is None:
-        return solution
-    best = solution.best
-    weights = best.weights.copy()
-    weights[1:] /= units[best.rows[1:], None]
-    baseline, forecast = (inner and in_raw_units(units, inner) for inner in (solution.baseline, solution.forecast))
-    return replace(solution, best=replace(best, weights=weights), baseline=baseline, forecast=forecast)
+    So uneven weights count as a smaller log. A row counts by its squared residual, as it does in the gradient's noise,
+    so the weights of sampled negatives hardly matter.
+    """
+    squared_residuals = (weight[::-1] / weight.sum()) ** 2
+    return float(np.sqrt(squared_weight @ squared_residuals / (rows @ squared_residuals)))

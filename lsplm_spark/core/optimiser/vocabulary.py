@@ -20,6 +20,10 @@ class Totals:
     energy: NDArray[np.float64]  # (rows,) of weight * value ** 2
     clicks: float  # by weight
 
+    @property
+    def has_both_classes(self) -> bool:
+        return bool(0 < self.clicks < self.energy[0])
+
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(self.sums + other.sums, self.energy + other.energy, self.clicks + other.clicks)
 
@@ -29,7 +33,7 @@ class Vocabulary:
     ids: NDArray[np.int64]  # (rows,) most frequent first
     roles: NDArray[np.int8]  # (rows,)
     columns: NDArray[np.int32]  # (rows,) the input column of each feature, from 1; 0 for the intercepts
-    magnitude: NDArray[np.float64]  # (rows,) a feature's typical |value|; in row 0, a click's typical weight
+    units: NDArray[np.float32]  # (rows,) of each feature's values, for learnt penalties; in row 0, of the row weights
     training: Totals
     validation: Totals
     column_count: int
@@ -46,7 +50,7 @@ class Vocabulary:
 
         return replace(
             self,
-            **joined(self, more, "ids", "roles", "columns", "magnitude"),
+            **joined(self, more, "ids", "roles", "columns", "units"),
             training=replace(self.training, **joined(self.training, more.training, "sums", "energy")),
             validation=replace(self.validation, **joined(self.validation, more.validation, "sums", "energy")),
         )
@@ -54,6 +58,20 @@ class Vocabulary:
     def with_validation_rows(self) -> "Vocabulary":
         nothing = np.zeros(len(self.ids))
         return replace(self, training=self.training + self.validation, validation=Totals(nothing, nothing, 0.0))
+
+    def in_units(self) -> "Vocabulary":
+        """With the totals that the blocks have after `LabelledBlock.in_units`."""
+        weight = float(self.units[0])
+        scale = np.insert(self.units[1:].astype(np.float64), 0, 1)
+        training, validation = (
+            Totals(part.sums / scale / weight, part.energy / scale**2 / weight, part.clicks / weight)
+            for part in (self.training, self.validation)
+        )
+        return replace(self, training=training, validation=validation)
+
+    def by_column(self, rows: NDArray[np.integer], values: NDArray) -> NDArray[np.float64]:
+        """(columns + 1,) the sums of these rows' values."""
+        return np.bincount(self.columns[rows], values, self.column_count + 1).astype(np.float64)
 
     @property
     def total_weight(self) -> float:

@@ -80,6 +80,6 @@ class LocalParcels:
 
 def _by_target(pairs: Iterable[tuple[int, Stored]], count: int) -> LocalPartitions:
     partitions: list[list[Stored]] = [[] for _ in range(count)]
-    for target, stored in pairs:
-        partitions[target].append(stored)
+    for target, stored in sorted(pairs, key=lambda pair: pair[0]):
+        partitions[target % count].append(stored)
     return LocalPartitions.of(partitions)

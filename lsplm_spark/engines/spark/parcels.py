@@ -16,7 +16,7 @@ from pyspark.sql import functions as F
 from lsplm_spark.engines.interface import Batches, Parcel
 from lsplm_spark.engines.spark.partitions import SparkPartitions
 
-SCHEMA = "kind int, target int, source int, number int, content binary"
+SCHEMA = "kind int, partition_key int, target int, source int, number int, content binary"
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class SparkParcels:
     def unpack(self, kind: int, cleanup: ExitStack) -> SparkPartitions:
         chosen = self.frame.where(F.col("kind") == int(kind))
         if kind in self.targets:
-            chosen = chosen.repartition(self.targets[kind], "target").sortWithinPartitions("source", "number")
+            moved = chosen.repartition(self.targets[kind], "partition_key")
+            chosen = moved.sortWithinPartitions("target", "source", "number")
         contents = chosen.select("content").rdd.map(lambda row: pickle.loads(row[0]))
         if kind in self.targets:
             cleanup.callback(contents.cleanShuffleDependencies)
@@ -50,10 +51,11 @@ def as_rows(
 ) -> Batches:
     keys = {kind: _partition_keys(count) for kind, count in targets.items()}
     for number, (kind, target, content) in enumerate(function(source, batches)):
-        address = kind, keys[kind][target] if kind in keys else 0, source, number
+        key = keys[kind][target % targets[kind]] if kind in keys else 0
+        address = kind, key, target, source, number
         columns = [pa.array([int(part)], pa.int32()) for part in address]
         columns.append(pa.array([pickle.dumps(content, protocol=5)]))
-        yield pa.RecordBatch.from_arrays(columns, ["kind", "target", "source", "number", "content"])
+        yield pa.RecordBatch.from_arrays(columns, ["kind", "partition_key", "target", "source", "number", "content"])
 
 
 def _partition_keys(partitions: int) -> NDArray[np.int64]:

@@ -7,7 +7,6 @@ so predicts too many clicks on those. On all rows, kept or not, the two errors c
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,11 +36,11 @@ def levelled(model: Artifact, data: TrainingSet, kept: float, finished: bool = F
 
 
 def _expected_clicks(
-    model: Artifact, share: float, finished: bool, _: int, parcels: Iterable[list[HashedBlock]]
+    model: Artifact, share: float, finished: bool, _: int, blocks: Iterable[HashedBlock]
 ) -> list[NDArray[np.float64]]:
     """At each shift. A sampled row counts with `share` of its weight."""
     predicted = np.zeros(len(_SHIFTS))
-    for hashed in chain.from_iterable(parcels):
+    for hashed in blocks:
         block = hashed.block
         if finished or not block.validation:
             found = model.predict(block.features, hashed.ids)

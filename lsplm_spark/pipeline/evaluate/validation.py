@@ -1,7 +1,5 @@
 """How a candidate does on the kept validation rows, beside logistic regression and the live model."""
 
-from itertools import chain
-
 from lsplm_spark.engines.interface import Partitions
 from lsplm_spark.features.working_columns import PROMOTION, STOPPING
 from lsplm_spark.metrics.validation_batch import ValidationBatch
@@ -20,7 +18,7 @@ def validate(data: TrainingSet, fit: Fit, promotion_below: float, live: Rival | 
     if held_out:
         batches = data.parcels.unpack(Content.VALIDATION, data.cache)
     else:
-        batches = data.hashed.map(lambda _, parcels: ValidationBatch.in_sample(chain.from_iterable(parcels)))
+        batches = data.hashed.map(lambda _, blocks: ValidationBatch.in_sample(blocks))
         promotion_below, live = 1.0, None
     validator = Validator.of(fit, data.selection.seen_before_finish, promotion_below, live)
     reducers = data.engine.shuffle_tasks(min(held_out, data.extent.encoded))

@@ -59,7 +59,7 @@ def _add_up(parts: Partitions, sift: Callable[[Evaluation], Evaluation] | None =
 
 def _scatter(ranges: int, _: int, parts: Iterable[Evaluation]) -> Iterator[tuple[int, Evaluation]]:
     """The first range gets the tallies too."""
-    (part,), nothing = parts, Tally(0.0, np.zeros(()))
+    (part,), nothing = parts, Tally(0.0, np.zeros(()), np.zeros(()))
     targets = part.touched % ranges
     for target in range(ranges):
         tallies = (nothing, nothing) if target else (part.training, part.validation)

@@ -1,6 +1,6 @@
 """A review in the tasks: the gradient of all features is summed shard by shard, and judged there."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,13 +15,12 @@ from lsplm_spark.core.kernel.gradient import Kernel, aligned_zeros
 from lsplm_spark.core.kernel.tally import Tally
 from lsplm_spark.core.layout import Weights
 from lsplm_spark.core.optimiser.objective import Evaluation, Query, add_rows
-from lsplm_spark.core.optimiser.units import unit_for
+from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.optimiser.working_set import urge_to_leave_zero
 from lsplm_spark.engines.interface import Shared
 from lsplm_spark.features.hashed import HashedBlock, distinct
 from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.model.seen import Seen
-from lsplm_spark.pipeline.prepare.counting import magnitude_of
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 
 AT_ONCE = 4_000_000  # uses of features in blocks that a task sums up before it sends their gradient on
@@ -72,7 +71,9 @@ def review(data: TrainingSet, query: Query) -> Evaluation:
     )
     with ExitStack() as cleanup:
         cleanup.callback(request.destroy)
-        sent = shards.map(_describe) + data.hashed.map(partial(_scatter, request))
+        sent = shards.map(partial(_describe, data.selection.as_vocabulary)) + data.hashed.map(
+            partial(_scatter, request)
+        )
         offers = sent.shuffled(count, cleanup).map(partial(_judge, request)).collect()
     ids, gradient, urge = (
         np.concatenate([getattr(offer, name) for offer in offers]) for name in ("ids", "gradient", "urge")
@@ -86,19 +87,21 @@ def review(data: TrainingSet, query: Query) -> Evaluation:
     return Evaluation(training, validation, rows, gradient[best], None if vocabulary is before else vocabulary)
 
 
-def _describe(place: int, shards: Iterable[pa.Table]) -> Iterator[tuple[int, _Shard]]:
+def _describe(
+    as_vocabulary: Callable[[pa.Table], Vocabulary], place: int, shards: Iterable[pa.Table]
+) -> Iterator[tuple[int, _Shard]]:
     for shard in shards:
-        yield place, _Shard(shard["id"].to_numpy(), shard["column"].to_numpy(), unit_for(magnitude_of(shard)))
+        yield place, _Shard(shard["id"].to_numpy(), shard["column"].to_numpy(), as_vocabulary(shard).units[1:])
 
 
 def _scatter(
-    request: Shared, _: int, parcels: Iterable[list[HashedBlock]]
+    request: Shared, _: int, pieces: Iterable[HashedBlock]
 ) -> Iterator[tuple[int, _Gradient | tuple[Tally, ...]]]:
     query, count = request.value.query, request.value.shards
     kernel = Kernel(query.layout, query.weights)
     index = FeatureIndex(request.value.ids)
     tallies = [Tally(), Tally()]
-    for blocks in _in_groups(parcels):
+    for blocks in _in_groups(pieces):
         uses = np.concatenate([[0], *(hashed.ids for hashed in blocks)])  # 0 is the intercepts'
         is_screened = np.insert(request.value.screened.holds(uses[1:]), 0, True)
         ids, slots = distinct(uses[is_screened])[:2]
@@ -112,22 +115,22 @@ def _scatter(
             block = hashed.block.renumber(index.rows_of(hashed.ids))
             first = first + len(hashed.ids)
             block = block if query.units is None else block.in_units(query.units)
-            held_out = block.validation and not query.finishing
+            held_out = block.validation and not query.pooled
             by = None if held_out else hashed.block.features.renumber(places[first - len(hashed.ids) : first])
             loss, probability = kernel.evaluate(block, None if held_out else gradient, by)
-            tallies[held_out] += Tally.of(loss, probability, block.clicked, block.row_weights)
+            tallies[held_out] += Tally.of(block, loss, probability)
         for target, (start, stop) in enumerate(pairwise(np.searchsorted(ids % count, np.arange(count + 1)))):
             yield target, _Gradient(ids[start:stop], gradient[start:stop, : query.layout.width].astype(np.float32))
         del gradient
     yield 0, tuple(tallies)
 
 
-def _in_groups(parcels: Iterable[list[HashedBlock]]) -> Iterator[list[HashedBlock]]:
+def _in_groups(pieces: Iterable[HashedBlock]) -> Iterator[list[HashedBlock]]:
     group = list[HashedBlock]()
     size = 0
-    for blocks in parcels:
-        group = group + blocks
-        size = size + sum(len(hashed.ids) for hashed in blocks)
+    for hashed in pieces:
+        group.append(hashed)
+        size += len(hashed.ids)
         if size >= AT_ONCE:
             yield group
             group = []

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from lsplm_spark.core.optimiser.fit import fit
-from lsplm_spark.core.optimiser.problem import Watcher
 from lsplm_spark.core.optimiser.progress import Progress, Solution
+from lsplm_spark.core.optimiser.stage import Watcher
 from lsplm_spark.core.optimiser.start import Parent
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.model.fitted import Fit
@@ -15,10 +15,15 @@ from lsplm_spark.pipeline.optimise.objective import evaluate
 from lsplm_spark.pipeline.prepare.training_set import Needs, TrainingSet
 from lsplm_spark.pipeline.read.split import Rows
 
+# In a round, each task learns by itself. From fewer rows it learns too little, and a pass is mostly Spark's overhead.
+_ROWS_A_LEARNER = 250_000
+
 
 def needs_of(rows: Rows, settings: Settings, partitions: int | None = None) -> Needs:
     """Blocks prepared for these settings also serve any with stronger penalties or fewer regions."""
     count = partitions or rows.engine.training_partitions(rows.survey.rows)
+    if settings.automatic:
+        count = min(count, max(rows.survey.rows // _ROWS_A_LEARNER, 2))
     layout = settings.layout(bool(rows.features.position))
     return Needs(
         count,

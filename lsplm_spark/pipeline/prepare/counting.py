@@ -42,11 +42,6 @@ def values_by_column(counts: pa.Table, columns: int) -> NDArray[np.int64]:
     return np.bincount(counts["column"].filter(counts["text"].is_valid()).to_numpy(), minlength=columns)
 
 
-def magnitude_of(counts: pa.Table) -> NDArray[np.float64]:
-    """Each feature's typical |value|."""
-    return counts["mass"].to_numpy() / np.maximum(counts["weight"].to_numpy(), 1e-300)
-
-
 @compiled
 def _add_rows(
     starts: NDArray, indices: NDArray, values: NDArray, repeats: NDArray, row_weights: NDArray, totals: NDArray

@@ -1,6 +1,6 @@
 """Batches of rows become hashed session blocks, and their features are counted on the way."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
@@ -22,7 +22,6 @@ from lsplm_spark.features.working_columns import (
     LEVELLING,
     NO_DAY,
     PART,
-    PROMOTION,
     SESSION,
     STOPPING,
     TRAINING,
@@ -32,16 +31,18 @@ from lsplm_spark.features.working_columns import (
 from lsplm_spark.metrics.validation_batch import ValidationBatch
 from lsplm_spark.pipeline.prepare.counting import count_block, merge_counts
 from lsplm_spark.pipeline.prepare.date_features import Dates, count_dates
+from lsplm_spark.pipeline.prepare.mixing import slices
 
 _PENDING_COUNTS = 2_000_000  # rows of counts that a task holds before it merges or sends them
+_TURNS_APART = 100_003  # between the numbers of two tasks' first batches
 
 
 class Content(IntEnum):
-    BLOCKS = 0  # a list of HashedBlock, to train on and to stop early on
+    BLOCKS = 0  # a HashedBlock, to train on and to stop early on
     COUNTS = 1
     EXTENT = 2
     VALIDATION = 3  # a ValidationBatch
-    LEVELLING = 4  # a list of HashedBlock
+    LEVELLING = 4  # a HashedBlock
     DAYS = 5  # DayCounts by day
 
 
@@ -51,6 +52,7 @@ class Extent:
 
     rows: NDArray[np.float64] = field(default_factory=lambda: np.zeros((4, 2)))  # impressions with some weight
     weight: NDArray[np.float64] = field(default_factory=lambda: np.zeros((4, 2)))
+    squared_weight: NDArray[np.float64] = field(default_factory=lambda: np.zeros((4, 2)))  # of each impression
     encoded: int = 0  # rows of all parts, of which an aggregated one counts once
     groups: int = 0  # of the training rows
     checksum: int = 0  # of the rows; modulo 2**64 it does not depend on their order or their batches
@@ -65,10 +67,12 @@ class Extent:
         extent = cls()
         extent.rows[part] = np.bincount(block.clicked, block.counts * (block.row_weights > 0), 2)
         extent.weight[part] = np.bincount(block.clicked, block.row_weights, 2)
+        squares = np.square(block.row_weights, dtype=np.float64) / np.maximum(block.counts, 1)
+        extent.squared_weight[part] = np.bincount(block.clicked, squares, 2)
         return replace(
             extent,
             encoded=len(block.clicked),
-            groups=(len(block.features.offsets) - 1) * (part == TRAINING),
+            groups=block.features.sessions * (part == TRAINING),
             checksum=checksum,
         )
 
@@ -76,22 +80,21 @@ class Extent:
 @dataclass(frozen=True)
 class Encoding:
     encoder: Encoder
+    impressions: float  # of the training source
     partitions: int
     shards: int  # of the counts
     finish: bool  # whether the rows for early stopping will be trained on too
-    validated: bool  # whether the validation rows are to be kept for validation
+    validated: Collection[int]  # the parts that are to be kept for validation
     live: Encoder | None  # the live model's, if it differs
     counts_days: bool = False
 
 
 def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[Content, int, Any]]:
-    """Blocks are dealt out in turn, so every partition gets as much. Counts go where their id says."""
+    """Blocks are dealt out in slices, so every partition gets as much. Counts go where their id says."""
     extent = Extent()
     pending = list[pa.Table]()
-    partitions = encoding.partitions
     days: dict[int, DayCounts] = {}
-    for turn, batch in enumerate(batches, source):
-        blocks = []
+    for turn, batch in enumerate(batches, source * _TURNS_APART):
         parts = batch[PART].to_numpy()
         for part in np.unique(parts).tolist():
             rows = batch if (parts == part).all() else batch.filter(parts == part)
@@ -102,15 +105,16 @@ def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch])
             if part != LEVELLING and encoding.counts_days:
                 days = merged(days, count_days(hashed, rows[DAY].to_numpy(), len(encoding.encoder.columns)))
             if part in (TRAINING, STOPPING):
-                blocks.append(replace(hashed, block=replace(hashed.block, validation=part == STOPPING)))
-                pending.append(count_block(blocks[-1], text, trained_on=part == TRAINING or encoding.finish))
-            if part in (STOPPING, PROMOTION) and encoding.validated:
+                marked = replace(hashed, block=replace(hashed.block, validation=part == STOPPING))
+                pending.append(count_block(marked, text, trained_on=part == TRAINING or encoding.finish))
+                for target, piece in slices(marked, turn, encoding.partitions, encoding.impressions):
+                    yield Content.BLOCKS, target, piece
+            if part in encoding.validated:
                 draws = np.array(rows[DRAW])
                 for_live = _for_live(encoding.live, rows)
                 yield Content.VALIDATION, 0, ValidationBatch(hashed, rows[USER], rows[SESSION], draws, for_live)
             if part == LEVELLING:
-                yield Content.LEVELLING, 0, [hashed]
-        yield Content.BLOCKS, turn % partitions, blocks
+                yield Content.LEVELLING, 0, hashed
         if sum(map(len, pending)) > _PENDING_COUNTS:
             pending = [merge_counts(pending)]
             if len(pending[0]) > _PENDING_COUNTS // 2:

@@ -20,7 +20,7 @@ from lsplm_spark.model.seen import Seen
 from lsplm_spark.pipeline.prepare import screening
 from lsplm_spark.pipeline.prepare.counting import merge_counts, values_by_column
 from lsplm_spark.pipeline.prepare.encoding import Extent
-from lsplm_spark.pipeline.prepare.screening import FEW_FEATURES, most_frequent, vocabulary_of
+from lsplm_spark.pipeline.prepare.screening import FEW_FEATURES, column_sizes, most_frequent, vocabulary_of
 from lsplm_spark.pipeline.read.split import Rows
 
 MOST_ON_THE_DRIVER = 1_000_000  # of a larger vocabulary, it starts with the most frequent features
@@ -126,9 +126,10 @@ def choose_features(
         )
     else:
         shards = shards.kept(cleanup)
-        table, filters = _head_and_filters(shards, frequencies, min(FREQUENT, cut.size), cut.size)
+        table, filters = _head_and_filters(shards, frequencies, values, min(FREQUENT, cut.size), cut.size)
     table, text = most_frequent(table, cut.size, spec.keep_names)
-    as_vocabulary = partial(vocabulary_of, extent, roles, rows.finish, bool(filters))
+    sizes = column_sizes(encoder, table, rows.finish)
+    as_vocabulary = partial(vocabulary_of, extent, roles, sizes, rows.finish, bool(filters))
     return Selection(as_vocabulary(table), text, cut.size, distinct, values, shards, as_vocabulary, filters)
 
 
@@ -168,9 +169,10 @@ def _within(cut: _Cut, place: int, shards: Iterable[pa.Table]) -> list[pa.Table]
 
 
 def _head_and_filters(
-    shards: Partitions, frequencies: dict[int, dict[float, int]], head: int, size: int
+    shards: Partitions, frequencies: dict[int, dict[float, int]], values: list[int], head: int, size: int
 ) -> tuple[pa.Table, tuple[Seen, Seen]]:
-    """The most frequent features, with at least one of each column."""
+    """The most frequent features, and a sample of each column's, from which its penalties can be learnt."""
+    sampled = np.minimum(head / len(values) / np.maximum(values, 1), 1)  # by column
     count, threshold = shards.count, _Cut.of(frequencies, head).count
 
     def take(place: int, tables: Iterable[pa.Table]) -> Iterator[tuple]:
@@ -179,6 +181,7 @@ def _head_and_filters(
             counts = shard["count"].to_numpy()
             # Ties at the threshold can be millions, so a share of them is taken by id, which no sharding changes.
             chosen = (counts > threshold) | ((counts == threshold) & (np.abs(ids) < 2**62 * min(2 * head / tied, 2.0)))
+            chosen |= np.abs(ids) < 2.0**63 * sampled[shard["column"].to_numpy()]
             words = (Seen.words(each, size // count) for each in (ids, ids[shard["energy"].to_numpy() > 0]))
             ranked = shard.select(["column", "id"]).group_by("column").aggregate([("id", "min")])
             yield place, shard.filter(chosen), shard.filter(np.isin(ids, ranked["id_min"]) & ~chosen), *words

@@ -5,9 +5,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lsplm_spark.core.layout import Role
+from lsplm_spark.core.optimiser.units import feature_units, size_of, weight_unit
 from lsplm_spark.core.optimiser.vocabulary import Totals, Vocabulary
+from lsplm_spark.features.column import Column, Kind
+from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.working_columns import STOPPING, TRAINING
-from lsplm_spark.pipeline.prepare.counting import magnitude_of
 from lsplm_spark.pipeline.prepare.encoding import Extent
 
 # Under learnt penalties, a large vocabulary loses the features that have neither this many rows nor this total |value|.
@@ -31,8 +33,21 @@ def most_frequent(table: pa.Table, limit: int, keep_names: bool) -> tuple[pa.Tab
     return table, pa.concat_arrays([pa.nulls(1, pa.string()), *table["text"].chunks]) if keep_names else None
 
 
+def column_sizes(encoder: Encoder, table: pa.Table, finish: bool) -> NDArray[np.float64]:
+    """The typical |value| of each column that holds the user's numbers. NaN where the encoder chose the values."""
+
+    def holds_numbers(column: Column) -> bool:
+        if column.kind is Kind.CROSS:
+            return any(holds_numbers(encoder.by_name[name]) for name in column.sources)
+        return column.kind in (Kind.MAP, Kind.VECTOR)
+
+    places = table["column"].to_numpy()
+    mass, energy = (np.bincount(places, sums, len(encoder.columns)) for sums in _mass_and_energy(table, finish))
+    return np.where([holds_numbers(column) for column in encoder.columns], size_of(mass, energy), np.nan)
+
+
 def vocabulary_of(
-    extent: Extent, roles: NDArray[np.int8], finish: bool, is_partial: bool, table: pa.Table
+    extent: Extent, roles: NDArray[np.int8], sizes: NDArray[np.float64], finish: bool, is_partial: bool, table: pa.Table
 ) -> Vocabulary:
     def totals(part: int, prefix: str) -> Totals:
         sums, energy = (table[prefix + name].to_numpy() for name in ("sum", "energy"))
@@ -41,11 +56,17 @@ def vocabulary_of(
 
     columns = table["column"].to_numpy()
     trained = [TRAINING, STOPPING] if finish else [TRAINING]
+    count, weight = table["count"].to_numpy(), table["weight"].to_numpy()
+    units = feature_units(count, weight, *_mass_and_energy(table, finish), sizes[columns])
+    units[np.isnan(sizes[columns])] = 1
+    of_weights = weight_unit(
+        *(sums[trained].sum(axis=0) for sums in (extent.rows, extent.weight, extent.squared_weight))
+    )
     return Vocabulary(
         ids=np.insert(table["id"].to_numpy(), 0, 0),
         roles=np.insert(roles[columns], 0, Role.INTERCEPT),
         columns=np.insert(columns + 1, 0, 0),
-        magnitude=np.insert(magnitude_of(table), 0, extent.weight[trained, 1].sum() / extent.rows[trained, 1].sum()),
+        units=np.insert(units, 0, of_weights),
         training=totals(TRAINING, ""),
         validation=totals(STOPPING, "validation_"),
         column_count=len(roles),
@@ -53,3 +74,8 @@ def vocabulary_of(
         finish=finish,
         partial=is_partial,
     )
+
+
+def _mass_and_energy(table: pa.Table, finish: bool) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Over all rows that are trained on in the end."""
+    return table["mass"].to_numpy(), table["energy"].to_numpy() + finish * table["validation_energy"].to_numpy()

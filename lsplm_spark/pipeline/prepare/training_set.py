@@ -26,6 +26,7 @@ from lsplm_spark.features.working_columns import PART, PROMOTION, STOPPING, TRAI
 from lsplm_spark.pipeline.prepare.date_features import Accidents
 from lsplm_spark.pipeline.prepare.encoding import Content, Encoding, Extent, contents
 from lsplm_spark.pipeline.prepare.feature_selection import Selection, choose_features
+from lsplm_spark.pipeline.prepare.mixing import joined
 from lsplm_spark.pipeline.read.reader import only
 from lsplm_spark.pipeline.read.split import Rows
 from lsplm_spark.pipeline.read.stream import Interpreter
@@ -40,7 +41,7 @@ class TrainingSet:
     selection: Selection
     extent: Extent
     days: dict[int, DayCounts]  # by place in the window
-    hashed: Partitions  # of lists of HashedBlock, with all their features
+    hashed: Partitions  # of HashedBlock, with all their features
     parcels: Parcels  # which hold the validation rows with their feature ids
     seconds: float  # that preparing it took
     cache: ExitStack = field(default_factory=ExitStack)  # what keeps `blocks`
@@ -90,7 +91,8 @@ def prepare(
     )
     shards = engine.shuffle_tasks(rows.survey.rows)
     live = None if live == encoder else live
-    encoding = Encoding(encoder, needs.partitions, shards, rows.finish, validated, live, rows.is_nightly)
+    parts = rows.reported_parts if validated else []
+    encoding = Encoding(encoder, rows.impressions, needs.partitions, shards, rows.finish, parts, live, rows.is_nightly)
     with ExitStack() as cleanup:
         parcels = _pack(rows, encoding, _has_weight).kept(cleanup)
         extent = _measure(parcels, rows)
@@ -113,7 +115,7 @@ def prepare(
 
 def validation_parcels(rows: Rows, encoder: Encoder, live: Encoder) -> Parcels:
     """The validation rows alone, and not kept."""
-    return _pack(rows, Encoding(encoder, 1, 1, False, True, live), _is_held_out)
+    return _pack(rows, Encoding(encoder, rows.impressions, 1, 1, False, rows.reported_parts, live), _is_held_out)
 
 
 def _pack(rows: Rows, encoding: Encoding, is_wanted: Callable[[pa.RecordBatch], NDArray[np.bool_]]) -> Parcels:
@@ -176,8 +178,6 @@ def _count_days(parcels: Parcels, cleanup: ExitStack) -> dict[int, DayCounts]:
     return total(counts.map(lambda _, parts: [total(parts)]).collect()) or {}
 
 
-def _renumber(ids: Shared, _: int, parcels: Iterable[list[HashedBlock]]) -> Iterator[LabelledBlock]:
+def _renumber(ids: Shared, _: int, pieces: Iterable[HashedBlock]) -> Iterator[LabelledBlock]:
     index = FeatureIndex(ids.value)
-    for blocks in parcels:
-        for hashed in blocks:
-            yield hashed.block.renumber(index.rows_of(hashed.ids))
+    return joined(hashed.block.renumber(index.rows_of(hashed.ids)) for hashed in pieces)

@@ -54,6 +54,14 @@ class Impressions:
             else 0.0
         )
 
+    @property
+    def rarer_class(self) -> float:
+        """The number of clicks, or of the other impressions if they are fewer."""
+        rows = np.zeros(2)
+        for label, (count, _) in self.survey.labels.totals.items():
+            rows[int(label in self.reader.clicks)] += count
+        return float(rows.min())
+
     def require_both_classes(self) -> None:
         totals = self.survey.labels.totals
         weighty = {label in self.reader.clicks for label, (_, weight) in totals.items() if weight}

@@ -7,7 +7,7 @@ from datetime import date
 
 from lsplm_spark.config.data import Data
 from lsplm_spark.config.window import DayRange
-from lsplm_spark.core.settings import STEERING_SHARE
+from lsplm_spark.core.optimiser.hold_out import STEERING_SHARE, are_too_few_to_steer
 from lsplm_spark.engines.interface import Engine
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import Column as InputColumn
@@ -17,6 +17,7 @@ from lsplm_spark.features.plan import Hints
 from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.features.summaries.survey import Survey
 from lsplm_spark.features.values.fields import spelt
+from lsplm_spark.features.working_columns import PROMOTION, STOPPING
 from lsplm_spark.model.days import Day
 from lsplm_spark.pipeline.read.column_types import planner_of
 from lsplm_spark.pipeline.read.columns import require_keys, with_fields
@@ -38,6 +39,7 @@ class Rows:
     finish: bool  # whether training ends on the rows for early stopping too
     is_nightly: bool = False  # whether a command is to judge their days and their model, which no estimator does
     validation: str | None = None  # for messages, the name of its validation set
+    is_topped_up: bool = False  # whether that is so small that training rows are held out for early stopping
 
     @property
     def engine(self) -> Engine:
@@ -46,6 +48,16 @@ class Rows:
     @property
     def survey(self) -> Survey:
         return self.streams[0].survey
+
+    @property
+    def impressions(self) -> float:
+        """Of the training source."""
+        return sum(rows for rows, _ in self.survey.labels.totals.values())
+
+    @property
+    def reported_parts(self) -> list[int]:
+        """Those that the validation figures are of."""
+        return [PROMOTION] if self.is_topped_up else [STOPPING, PROMOTION]
 
 
 @dataclass(frozen=True)
@@ -115,20 +127,24 @@ def split_rows(
     training.require_both_classes()
     planned = planner_of(training.table, spec, hints).plan(training.survey)
 
-    finish = automatic and not held and (len(training.days) > 1 or not data.holdout)
+    validation = held and label_rows(held, data, training.classes)
+    if validation and is_nightly:
+        validation.require_both_classes()
+    for_promotion = 0.5 if is_nightly else 0.0
+    to_stop_on = (1 - for_promotion) * (validation.rarer_class if validation else data.holdout * training.rarer_class)
+    are_few = automatic and are_too_few_to_steer(to_stop_on, training.rarer_class)
+    finish = are_few or (automatic and not held and len(training.days) > 1)
+
     drawn_by = _drawn_by(live, spec, [source, held] if held else [source])
-    dealer = _dealer(data, spec, drawn_by, training.days, finish, is_held_apart=bool(held))
+    dealer = _dealer(spec, data, 0.0 if held else data.holdout, drawn_by, training.days, finish)
     streams = [_stream(training, dealer, spec, carried)]
     left_out = training.left_out
-    if held:
-        validation = label_rows(held, data, training.classes)
-        if is_nightly:
-            validation.require_both_classes()
-        dealer = validation_dealer(drawn_by, 0.5 if is_nightly else 0.0)
+    if validation:
+        dealer = validation_dealer(drawn_by, 1.0 if are_few else for_promotion)
         streams.append(_stream(validation, dealer, spec, carried))
         left_out += validation.left_out
     return Split(
-        rows=Rows(streams, spec, planned, finish, is_nightly),
+        rows=Rows(streams, spec, planned, finish, is_nightly, is_topped_up=bool(held) and are_few),
         data=data.model_copy(update={"negative": list(training.classes.negative)}),
         night=source.window.last.isoformat() if source.window and source.window.last else None,
         days=training.days,
@@ -179,17 +195,15 @@ def _drawn_by(live: Precedent, spec: FeatureSpec, sources: list[Source]) -> list
 
 
 def _dealer(
-    data: Data, spec: FeatureSpec, drawn_by: list[str], days: list[str], finish: bool, is_held_apart: bool
+    spec: FeatureSpec, data: Data, holdout: float, drawn_by: list[str], days: list[str], finish: bool
 ) -> Dealer:
     """Of the training source."""
     ages = [(date.fromisoformat(days[-1]) - date.fromisoformat(day)).days for day in days]
     weights = [0.5 ** (age / data.half_life_days) if data.half_life_days else 1.0 for age in ages]
     dealer = Dealer(drawn_by, days=days, day_weights=weights, keep_negatives=data.keep_negatives, sampled_by=spec.own)
-    if is_held_apart:
-        return dealer
     if not finish:
-        return replace(dealer, promotion_below=data.holdout / 2, stopping_below=data.holdout)
-    return replace(dealer, promotion_below=data.holdout, stopping_below=1.0 if len(days) > 1 else STEERING_SHARE)
+        return replace(dealer, promotion_below=holdout / 2, stopping_below=holdout)
+    return replace(dealer, promotion_below=holdout, stopping_below=1.0 if len(days) > 1 else holdout + STEERING_SHARE)
 
 
 def _stream(rows: Impressions, dealer: Dealer, spec: FeatureSpec, carried: list[str]) -> Stream:

@@ -2,21 +2,20 @@
 
 import hashlib
 import io
+import json
 import logging
-import pickle
 import re
 import time
-import zlib
+from dataclasses import fields, is_dataclass
 from datetime import timedelta
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
+from pydantic import ConfigDict, TypeAdapter
 
 from lsplm_spark import __version__
-from lsplm_spark.core.layout import Layout
-from lsplm_spark.core.optimiser.lbfgs import History
-from lsplm_spark.core.optimiser.progress import Iterate, Iteration, Progress, RoundsState, Solution, StopReason
-from lsplm_spark.core.optimiser.strengths import Strengths
+from lsplm_spark.core.optimiser.progress import Progress
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.ownership import STAMPED, delete_own_entries, new_name, stamp
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
@@ -26,9 +25,6 @@ log = logging.getLogger(__name__)
 
 _NAME = re.compile(rf"{STAMPED.pattern}-.+-[\da-f]{{24}}\.checkpoint")
 _ABANDONED_AFTER = timedelta(days=7)
-_RECORDS = History, Iterate, Iteration, Layout, Progress, RoundsState, Solution, StopReason, Strengths
-_ALLOWED = {(kind.__module__, kind.__name__) for kind in (*_RECORDS, np.ndarray, np.dtype)}
-_ALLOWED |= {(f"numpy.{core}.multiarray", name) for core in ("core", "_core") for name in ("_reconstruct", "scalar")}
 
 
 class Checkpoints:
@@ -48,7 +44,7 @@ class Checkpoints:
         for name in reversed(self._own(origin)):
             try:
                 progress = _unpack((self._folder / name).read())
-            except (ValueError, EOFError, FileNotFoundError):
+            except (BadZipFile, ValueError, KeyError, EOFError, OSError):
                 log.warning("The checkpoint %s is damaged and is not used.", self._folder / name)
                 continue
             log.info("Resuming from the checkpoint of iteration %d (%s).", progress.latest.number, progress.stage)
@@ -76,20 +72,27 @@ class Checkpoints:
 
 
 def _pack(progress: Progress) -> bytes:
-    content = pickle.dumps(progress, protocol=4)
-    return content + zlib.crc32(content).to_bytes(4)
+    """NumPy's zip of plain arrays. One of them is JSON, which holds all else and refers to the others by name."""
+    arrays: dict[str, Any] = {}
 
+    def as_json(value: Any) -> Any:
+        if is_dataclass(value):
+            return {field.name: getattr(value, field.name) for field in fields(value)}
+        name = str(len(arrays))
+        arrays[name] = value
+        return {"array": name}
 
-class _Unpickler(pickle.Unpickler):
-    """It builds only arrays and the records of training, so a file in the store cannot run code."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) not in _ALLOWED:
-            raise ValueError(f"{module}.{name}")
-        return super().find_class(module, name)
+    outline = json.dumps(progress, default=as_json)
+    file = io.BytesIO()
+    np.savez(file, outline=outline, **arrays)
+    return file.getvalue()
 
 
 def _unpack(content: bytes) -> Progress:
-    if content[-4:] != zlib.crc32(memoryview(content)[:-4]).to_bytes(4):
-        raise ValueError("The checksum differs")
-    return _Unpickler(io.BytesIO(content)).load()
+    """Nothing is unpickled, so a file in the store cannot run code. The zip's checksums show any damage."""
+    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+        outline = json.loads(
+            str(arrays["outline"]), object_hook=lambda part: arrays[part["array"]] if "array" in part else part
+        )
+    reader = TypeAdapter(list[Progress], config=ConfigDict(arbitrary_types_allowed=True))
+    return reader.validate_python([outline])[0]

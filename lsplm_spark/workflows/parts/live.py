@@ -51,11 +51,9 @@ class Live:
 
     def as_parent(self) -> Parent:
         model = self.model
-        names = list(self.model.encoder.by_name)
-        own = model.training.penalties
-        baseline = model.training.baseline_penalties or model.training.penalties
-        strengths = (penalties.as_start(names) if penalties else None for penalties in (own, baseline))
-        return Parent(model.layout, model.ids, model.weights, self.run.gate_shares, *strengths)
+        penalties = model.training.penalties
+        l2 = penalties.as_start(list(model.encoder.by_name)) if penalties else None
+        return Parent(model.layout, model.ids, model.weights, self.run.gate_shares, l2)
 
     def is_older(self, split: Split) -> bool:
         return bool(self.run.last_day and split.last_day and self.run.last_day < split.last_day)

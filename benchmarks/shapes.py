@@ -1,0 +1,59 @@
+"""The default fit on synthetic logs of many shapes. The arguments `traps` and `random` choose one half."""
+
+import sys
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
+
+sys.path.append(str(Path(__file__).parent.parent))
+from tests.random_logs import random_log, ridge_loss
+from tests.traps import TRAPS
+
+SEEDS, RANDOM_LOGS = 3, 200
+SIZES = 1_000, 5_000, 20_000, 100_000  # the bounds, in rows, of the groups of random logs
+
+
+def kept_gain(job: tuple) -> float:
+    """The share of its control's gain over a constant that a log keeps."""
+    trap, seed = job
+    log, control = trap(np.random.default_rng(seed))
+    return log.gain(seed) / control.gain(seed)
+
+
+def traps(pool: ProcessPoolExecutor) -> None:
+    shares = pool.map(kept_gain, [(trap, seed) for trap in TRAPS for seed in range(SEEDS)])
+    for trap in TRAPS:
+        print(f"{trap.__name__:22}", *(f"{next(shares):7.1%}" for _ in range(SEEDS)), flush=True)
+
+
+def behind(seed: int) -> tuple[int, bool, float]:
+    """A random log's rows, whether they have weights, and our loss over the better of a constant's and ridge's."""
+    log = random_log(seed)
+    model = log.fit().model
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1):
+        rival = min(log.constant_loss, ridge_loss(log, model.encoder))
+    return len(log.rows), "weight" in log.data, log.loss_of(model) / rival - 1
+
+
+def random(pool: ProcessPoolExecutor) -> None:
+    rows, is_weighted, gaps = map(np.array, zip(*pool.map(behind, range(RANDOM_LOGS)), strict=True))
+    groups = {"all": rows > 0, "without weights": ~is_weighted, "with weights": is_weighted}
+    for place in range(len(SIZES) - 1):
+        groups[f"{SIZES[place]:,} to {SIZES[place + 1]:,} rows"] = np.digitize(rows, SIZES) == place + 1
+    for name, chosen in groups.items():
+        own = gaps[chosen]
+        print(
+            f"{name}: {len(own)} logs, {np.mean(own <= 0.002):.1%} within 0.2% or ahead, {np.sum(own > 0.01)} over 1% "
+            f"behind; mean {own.mean():+.2%}, worst {own.max():+.2%} (seed {np.flatnonzero(chosen)[own.argmax()]})"
+        )
+
+
+if __name__ == "__main__":
+    halves = {half.__name__: half for half in (traps, random)}
+    with ProcessPoolExecutor() as processes:
+        for name in sys.argv[1:] or halves:
+            halves[name](processes)

@@ -1,0 +1,56 @@
+"""The L1 and L2,1 that the weights of the rounds can afford, and the zeros that they make."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lsplm_spark.core.layout import Weights
+from lsplm_spark.core.optimiser.observation import Observation
+from lsplm_spark.core.optimiser.strengths import Strengths
+
+_AFFORDABLE = 3e-4  # the share of the loss that they may cost
+_MULTIPLES = 2.0 ** np.arange(1, -6.5, -0.5)  # that are tried, in this order
+
+
+def affordable(at: Observation, training_loss: float) -> Strengths:
+    """With the strongest L1 and L2,1 that cost little, and without the columns whose L2 is at its ceiling."""
+    curvature = at.total(at.curvature)
+    off = (at.strengths.l2 >= curvature) & (curvature > 0)
+    scale = _scale_to_whole_columns(at) * at.for_each_weight(~off)
+    for multiple in _MULTIPLES.tolist():
+        strengths = replace(at.strengths, off=off, sparsity=multiple)
+        if _cost(at, thinned(at, strengths) - at.weights, scale) <= _AFFORDABLE * training_loss:
+            break
+    return strengths
+
+
+def thinned(at: Observation, strengths: Strengths) -> Weights:
+    """The best weights under all of these penalties, by a quadratic model of the loss in each weight."""
+    penalty = strengths.penalty(at.vocabulary, at.layout).on(at.rows)
+    stiffness = at.curvature + at.ridge
+    return penalty.steepest_descent(np.zeros_like(stiffness), -stiffness * at.weights) / stiffness
+
+
+def _cost(at: Observation, change: Weights, scale: Weights) -> float:
+    """The expected rise in the loss of as many new rows as there are training rows.
+
+    It is taken to be the training loss's, unless the validation rows show by a standard error that it is less. They do
+    where the weights that go were only noise.
+    """
+    in_training = float((scale * at.curvature * change**2).sum()) / 2
+    held_out = at.vocabulary.validation.energy[0] / at.vocabulary.total_weight
+    if not held_out:
+        return in_training
+    in_validation = (scale * change * (at.slope + at.validation_curvature * change / 2)).sum()
+    error = np.sqrt((scale**2 * at.validation_curvature * change**2).sum())
+    return min(in_training, float(in_validation + error) / held_out)
+
+
+def _scale_to_whole_columns(at: Observation) -> Weights:
+    """(len(rows), 1) where the driver knows only some of a column's features, they stand for all."""
+    vocabulary = at.vocabulary
+    if not vocabulary.partial:
+        return np.ones((len(at.rows), 1), np.float32)
+    energy = vocabulary.by_column(np.arange(len(vocabulary.ids)), vocabulary.training.energy)
+    covered = np.clip(energy / vocabulary.total_weight, 1e-9, 1)
+    return (1 / covered).astype(np.float32)[vocabulary.columns[at.rows], None]
