@@ -58,11 +58,10 @@ class Log:
         weights, shown = (np.array(self.rows[self.data[key]]) if key in self.data else ones for key in _COUNTED_BY)
         return self.loss(weights @ np.array(self.rows["clicked"]) / (weights @ shown))
 
-    def prepared(self, settings, engine=None):
+    def prepared(self, settings):
         """A context that holds the training set, as an estimator prepares it."""
-        engine = engine or LocalEngine()
-        source = Source("The log", engine.table_of(self.rows))
-        held = self.validation and Source("The validation rows", engine.table_of(self.validation))
+        source = Source("The log", LocalEngine().table_of(self.rows))
+        held = self.validation and Source("The validation rows", LocalEngine().table_of(self.validation))
         data = Data(train="log", label="clicked", holdout=0, **self.data)
         split = split_rows(source, held, data, FeatureSpec(**self.features), settings.automatic, Precedent(), False)
         return prepare(split.rows, needs_of(split.rows, settings, self.partitions), validated=False)

@@ -1,7 +1,9 @@
 """Training with no penalty named, on blocks made by hand and through `LocalClassifier`."""
 
+import io
 from dataclasses import replace
 from functools import partial
+from zipfile import BadZipFile
 
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ from lsplm_spark.core.kernel.blocks import LabelledBlock, SessionBlock, SparseRo
 from lsplm_spark.core.layout import Role
 from lsplm_spark.core.optimiser.fit import fit
 from lsplm_spark.core.optimiser.objective import evaluate_blocks
-from lsplm_spark.core.optimiser.strengths import SHARED, Strengths
+from lsplm_spark.core.optimiser.strengths import SHARED
 from lsplm_spark.core.optimiser.vocabulary import Totals, Vocabulary
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.workflows.parts.checkpoint import _pack, _unpack
@@ -49,7 +51,7 @@ def problem(rows, **log):
         totals.append(Totals(counts, counts, y.sum()))
     columns = np.repeat(np.arange(4, dtype=np.int32), [1, *SIZES])
     roles = np.where(columns, Role.BOTH, Role.INTERCEPT).astype(np.int8)
-    vocabulary = Vocabulary(np.arange(len(columns)), roles, columns, np.ones(len(columns)), *totals, 3)
+    vocabulary = Vocabulary(np.arange(len(columns)), roles, columns, np.ones(len(columns), np.float32), *totals, 3)
     return partial(evaluate_blocks, blocks, size=len(columns)), vocabulary
 
 
@@ -121,14 +123,39 @@ def test_every_checkpoint_of_every_stage_resumes_to_the_same_model():
         np.testing.assert_array_equal(resumed.best.weights, whole.best.weights)
 
 
-def test_a_warm_start_inherits_every_strength_but_the_very_weak():
-    learnt = replace(Strengths.first(0), l2=np.array([[1e-3, 0.5, 400.0]]))
-    assert learnt.inherited().l2.tolist() == [[0.1, 0.5, 400.0]]
+def test_a_checkpoint_holds_plain_arrays_and_a_damaged_or_pickled_one_is_refused():
+    saved, pickled = [], io.BytesIO()
+    fit(*problem(500), Settings(regions=2, max_iter=2), watch=lambda progress: saved.append(_pack(progress)))
+    with np.load(io.BytesIO(saved[-1]), allow_pickle=False) as arrays:
+        assert {arrays[name].dtype.kind for name in arrays} <= set("Ufib")
+        last = arrays[arrays.files[-1]].tobytes()
+    with pytest.raises(BadZipFile):
+        _unpack(saved[-1].replace(last, bytes(reversed(last))))
+    np.savez(pickled, outline=np.array([print]))
+    with pytest.raises(ValueError, match="pickle"):
+        _unpack(pickled.getvalue())
 
 
-def test_a_checkpoint_cannot_run_code():
-    with pytest.raises(ValueError, match="print"):
-        _unpack(_pack(print))
+def test_a_model_that_is_clearly_worse_than_a_constant_gives_way_to_one_with_a_warning():
+    (X, y, _), (X_held, y_held, _) = one_hot_log(0, 5_000), one_hot_log(1, 5_000)
+    contrary = X_held[np.argsort(y_held)], np.sort(y_held)[::-1]  # the clicks go to rows that had none
+    with pytest.warns(UserWarning, match="all rows score the same"):
+        model = LocalClassifier(max_iter=4).fit(X, y, validation=contrary)
+    np.testing.assert_allclose(model.predict_proba(X_held)[:, 1], y.mean(), rtol=1e-5)
+
+
+@pytest.mark.parametrize("iterations", [1, 2, 4])
+def test_a_fit_that_is_cut_short_still_beats_a_constant(iterations):
+    (X, y, _), (X_test, _, truth) = one_hot_log(0, 5_000), one_hot_log(1, 5_000)
+    scores = LocalClassifier(max_iter=iterations).fit(X, y).predict_proba(X_test)[:, 1]
+    assert true_loss(truth, scores) < 0.95 * true_loss(truth, y.mean())
+
+
+def test_a_matrix_with_too_few_validation_rows_is_fitted_as_one_with_none():
+    X, y, _ = one_hot_log(0, 10_000, tastes=1.0)
+    plain, few = (LocalClassifier(3).fit(X, y, validation=held) for held in (None, one_hot_log(1, 30)[:2]))
+    np.testing.assert_array_equal(few.gate_, plain.gate_)
+    assert few.gate_.shape[1] == 3
 
 
 def test_naming_a_penalty_fixes_them_all_and_settings_survive_being_saved():

@@ -22,6 +22,7 @@ from lsplm_spark.pipeline.read.sources import read_source
 from lsplm_spark.synthetic import COMMON, OWN
 from lsplm_spark.workflows.parts.checkpoint import Checkpoints
 from tests.logs import write_config
+from tests.traps import rare_id
 
 
 @pytest.fixture
@@ -65,6 +66,13 @@ def test_learnt_penalties_find_a_rare_feature_of_any_scale(spark, shrink):
     )
     model = LSPLMClassifier(ownCols=["often", "noise", "tiny"], numRegions=1).fit(frame)
     assert model.transform(frame.where(F.map_contains_key("tiny", "rare"))).first().probability[1] > 0.7
+
+
+def test_a_column_with_none_of_the_frequent_features_keeps_its_effect(monkeypatch):
+    log, control = rare_id(np.random.default_rng(0), rows=16_000, listed=4_000)
+    monkeypatch.setattr(feature_selection, "MOST_ON_THE_DRIVER", 3_000)
+    monkeypatch.setattr(feature_selection, "FREQUENT", 1_000)
+    assert log.gain() >= 0.9 * control.gain()
 
 
 def test_a_large_vocabulary_resumes_starts_warm_and_knows_its_unseen_values(lsplm, days, tmp_path, shrink, monkeypatch):

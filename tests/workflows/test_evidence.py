@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import ndcg_score
 
 from lsplm_spark import LocalClassifier, Scorer
-from lsplm_spark.core.optimiser.stages import Stages
+from lsplm_spark.core.optimiser.fit import _Run
 from tests.logs import write_toml
 
 RANDOM = np.random.default_rng
@@ -125,14 +125,14 @@ def test_the_volume_of_aggregated_rows_is_counted_in_impressions(train):
 
 
 def test_a_finish_that_makes_the_model_worse_is_not_published(train, monkeypatch):
-    finish = Stages._finish
+    finish = _Run._finished
 
     def spoilt(self, forecast):
         finished = finish(self, forecast)
         finished.best.weights[:] *= -1
         return finished
 
-    monkeypatch.setattr(Stages, "_finish", spoilt)
+    monkeypatch.setattr(_Run, "_finished", spoilt)
     rows = log(3)
     result, newest = train(rows, day=3).json, rows[rows["dt"] == "2026-12-03"]
     scores = Scorer.load(result["model"]).score(newest)

@@ -1,11 +1,15 @@
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import log_loss
 
-from lsplm_spark import Scorer
+from lsplm_spark import LocalClassifier, Scorer
+from tests.kuairand import FEATURES, write_splits
 from tests.logs import ROOT
 from tests.processes import finish, start_job
+
+# Test log loss halfway between ours and tuned ridge regression's, as docs/quality.md has them.
+HALFWAY = {"ranklens": 0.4280, "adult": 0.2788, "kuairand": 0.5889, "movielens": 0.5288}
 
 
 @pytest.mark.slow
@@ -26,20 +30,25 @@ def test_ranklens_through_spark_submit(real_data, tmp_path):
     )
     scores = pq.read_table(tmp_path / "scores")
     assert len(scores) == 35_280
-    assert roc_auc_score(scores["clicked"], scores["score"]) >= 0.766  # tuned ridge logistic regression has 0.7659
-    assert log_loss(scores["clicked"], scores["score"]) <= 0.432  # and 0.4321
+    assert log_loss(scores["clicked"], scores["score"]) <= HALFWAY["ranklens"]
     np.testing.assert_allclose(Scorer.load(tmp_path / "models/ranklens").score(scores), scores["score"], atol=1e-6)
 
 
-def test_ranklens_on_the_local_engine(lsplm, real_data, tmp_path):
-    files = f"data.train={real_data}/ranklens/train.parquet", f"data.validation={real_data}/ranklens/valid.parquet"
+@pytest.mark.parametrize("name", ["ranklens", "movielens"])
+def test_the_local_engine_keeps_half_of_the_lead_over_ridge(lsplm, real_data, tmp_path, name):
+    if not (folder := real_data / name).exists():
+        pytest.skip(f"LSPLM_DATA has no {name}")
+    files = f"data.train={folder}/train.parquet", f"data.validation={folder}/valid.parquet"
     overrides = (f"--set={override}" for override in (*files, f"output.models={tmp_path}/models"))
-    assert lsplm("train", ROOT / "conf/ranklens.toml", *overrides).code == 0
-    found = lsplm(
-        "evaluate", "--model", tmp_path / "models", "--input", real_data / "ranklens/test.parquet", "--json"
-    ).json
-    assert found["auc"] >= 0.766  # tuned ridge logistic regression has 0.7659
-    assert found["logloss"] <= 0.432  # and 0.4321
+    assert lsplm("train", ROOT / f"conf/{name}.toml", *overrides).code == 0
+    found = lsplm("evaluate", "--model", tmp_path / "models", "--input", folder / "test.parquet", "--json").json
+    assert found["logloss"] <= HALFWAY[name]
+
+
+def test_the_estimator_keeps_half_of_the_lead_over_ridge_on_kuairand(real_data, tmp_path):
+    train, validation, test = map(pq.read_table, write_splits(real_data / "kuairand", tmp_path))
+    model = LocalClassifier(features=FEATURES).fit(train, "clicked", validation=(validation, "clicked"))
+    assert log_loss(test["clicked"], model.predict_proba(test)) <= HALFWAY["kuairand"]
 
 
 def test_adult_as_published_trains_and_evaluates_by_configuration_alone(lsplm, real_data, tmp_path):
@@ -52,6 +61,6 @@ def test_adult_as_published_trains_and_evaluates_by_configuration_alone(lsplm, r
     command = "evaluate", "--model", tmp_path / "models", "--input", real_data / "adult/adult.test", "--json"
     found = lsplm(*command).json
     assert found["rows"] == 16_281
-    assert found["auc"] >= 0.92
+    assert found["logloss"] <= HALFWAY["adult"]
     (tmp_path / "strict.toml").write_text('[data]\npositive = ">50K"\nnegative = "<=50K"')
     lsplm(*command, "--conf", tmp_path / "strict.toml").refuses('"<=50k."', "neither")

@@ -16,6 +16,7 @@ GATE, EXPERTS, SHARED = range(3)
 # gradient the more there are, so under one strength for any number, many regions would never form.
 _VARIANCE_A_REGION = 1 / 6
 _MANY_NEW_VALUES = 0.25  # for a smaller share of a column, dropout is not worth a second fit
+_LATER = 3.0  # the odds of a new value while the model is in use, over those in the validation rows just after training
 _PROHIBITIVE = 1e15
 
 
@@ -39,11 +40,12 @@ class Strengths:
     def for_regions(self, vocabulary: Vocabulary, regions: int, rows: Rows, linear: Weights) -> "Strengths":
         """The regions' first ones, given the weights that logistic regression learnt under these.
 
-        Half of the expected variance goes to all columns alike, and half by the spread of each one's effect. Among many
+        Half of the expected variance goes to all columns alike, and half to those that have shown an effect. Among many
         columns of noise, the telling ones would otherwise be held too tightly to form regions.
         """
-        effects = np.sqrt(vocabulary.by_column(rows[1:], vocabulary.spread[rows[1:]] * linear[1:, 1] ** 2))
-        shares = (1 / vocabulary.column_count + effects / (effects.sum() or 1)) / 2
+        nats = vocabulary.by_column(rows[1:], vocabulary.linear_curvature[rows[1:]] * linear[1:, 1] ** 2) / 2
+        has_effect = nats / (nats + vocabulary.column_count)  # the more columns, the more one can earn by chance
+        shares = (1 / vocabulary.column_count + has_effect / (has_effect.sum() or 1)) / 2
         l2 = self.l2.copy()
         l2[:, GATE] = l2[:, EXPERTS] = _squared_lengths(vocabulary) / (shares * regions * _VARIANCE_A_REGION)
         return replace(self, l2=l2).l2_alone()
@@ -75,13 +77,13 @@ def parts_of(layout: Layout) -> dict[int, slice]:
 
 
 def odds_of_new_values(vocabulary: Vocabulary) -> NDArray[np.float64]:
-    """(columns + 1,) that a validation row's value is one that the training rows lack. Zero where they are low."""
+    """(columns + 1,) that a value will be one that the training rows lack. Zero where few validation rows have one."""
     training, validation = vocabulary.training.energy, vocabulary.validation.energy
     rows = np.arange(len(training))
     expected = vocabulary.by_column(rows, training) * validation[0] / training[0]
     known = vocabulary.by_column(rows, validation * (training > 0))
     new = expected - known
-    return np.where(new > _MANY_NEW_VALUES * expected, new / (known + 1), 0)
+    return np.where(new > _MANY_NEW_VALUES * expected, _LATER * new / (known + 1), 0)
 
 
 def _squared_lengths(vocabulary: Vocabulary) -> NDArray[np.float64]:
