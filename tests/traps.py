@@ -94,11 +94,17 @@ def heavy_weights(random, rows=200_000):
     return replace(plain.with_column("w", weights), data={"weight": "w"}), replace(plain, rows=plain.rows[:worth])
 
 
-def parity(random, rows=60_000, values=200):
-    """Neither id tells anything by itself. The control has the penalties fixed."""
+def parity(random, rows=60_000, values=200, others=0):
+    """Neither of two ids tells anything by itself. The control is given the parity of each, and so has only to cross."""
     a, b = ids(random, values, (2, rows + TEST_ROWS))
-    log = Log.of(random, {"a": a, "b": b}, np.where((a + b) % 2, 1.0, -1.0) - 1)
-    return log, replace(log, model={"penalties": "fixed"})
+    columns = {f"c{place}": ids(random, 30, len(a)) for place in range(others)}
+    logits = sum(effect(random, each, 0.3) for each in columns.values()) + np.where((a + b) % 2, 1.0, -1.0) - 1
+    log = Log.of(random, columns | {"a": a, "b": b}, logits)
+    return log, log.with_column("a", a % 2).with_column("b", b % 2)
+
+
+def parity_among_others(random, rows=60_000):
+    return parity(random, rows, 100, others=5)
 
 
 def few_validation_rows(random, rows=60_000):
@@ -136,6 +142,7 @@ TRAPS = [
     noise_beside_tastes,
     heavy_weights,
     parity,
+    parity_among_others,
     few_validation_rows,
     many_partitions,
     many_regions,

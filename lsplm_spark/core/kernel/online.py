@@ -73,11 +73,12 @@ class Learner:
         chunks = _chunks(features.offsets)
         chunks = chunks[self._random.permutation(len(chunks))]
         share_of_the_pass = block.row_weights.sum() * plan.tasks / plan.energy[0]
+        rates = plan.rates / np.float32(np.sqrt(block.counts.mean()))  # an aggregated row's step is that much noisier
         state = kernel.weights, self._curvature, self._steps
         ridge = self._l2, plan.penalty.kinds, self._instalments
         loss, probability = 0.0, np.empty(len(block.clicked))
         for piece in np.array_split(chunks, max(ceil(_PAUSES * share_of_the_pass), 1)):
-            _renew_steps(self._steps, plan.rates, self._l2, plan.penalty.kinds, plan.curvature, self._curvature)
+            _renew_steps(self._steps, rates, self._l2, plan.penalty.kinds, plan.curvature, self._curvature)
             rows = features.common.arrays, features.own.arrays, piece, block.clicked, block.row_weights
             loss += _learn(state, ridge, *rows, *kernel.terms, probability, kernel.lanes)
             _add_to_mean(self._mean, self._averaged, kernel.weights, self._curvature)
