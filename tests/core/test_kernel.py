@@ -4,8 +4,12 @@ from scipy import sparse
 
 from lsplm_spark.core.kernel.blocks import LabelledBlock, SessionBlock, SparseRows
 from lsplm_spark.core.kernel.gradient import Kernel
-from lsplm_spark.core.layout import Layout
+from lsplm_spark.core.kernel.online import Lesson, Round
+from lsplm_spark.core.kernel.tally import Tally
+from lsplm_spark.core.layout import Layout, Role
 from lsplm_spark.core.optimiser.objective import Query, evaluate_blocks
+from lsplm_spark.core.optimiser.penalty import Penalty
+from lsplm_spark.core.settings import Settings
 from tests import reference
 
 FEATURES = 9
@@ -90,3 +94,35 @@ def test_a_working_set_is_the_whole_model_with_zeros_elsewhere(everywhere):
     expected = reference.gradient(whole, X, block.clicked, block.row_weights.astype(float), 3)
     expected = expected if everywhere else expected[rows]
     np.testing.assert_allclose(found.dense_gradient(len(expected)), expected, atol=1e-5)
+
+
+def test_a_round_with_tiny_steps_finds_the_gradient_and_fishers_curvature():
+    layout = Layout(3)
+    block, X, weights = problem(layout)
+    rows, rate = np.arange(FEATURES + 1, dtype=np.int32), 1e-3
+    penalty = Penalty.of(Settings(regions=3, l2=0.01), layout, np.minimum(rows, Role.BOTH).astype(np.int8))
+    known = np.full(weights.shape, 1e4, np.float32)  # so large that the steps stay as they are
+    plan = Round(known, np.full(len(rows), 1e9, np.float32), np.full(len(rows), rate, np.float32), penalty, 0, (0,))
+    found = evaluate_blocks([block], Query(layout, rows, weights, round=plan), len(rows))
+    lesson, step = Lesson.from_matrix(found.dense_gradient(len(rows))), rate / np.sqrt((0.01 + 0.25) * 1e4)
+    plain = weights.astype(float), X, block.clicked, block.row_weights.astype(float), 3
+    np.testing.assert_allclose(-lesson.changes / step, reference.gradient(*plain), atol=0.1)
+
+    def squared_gradient(row, label):
+        return reference.gradient(plain[0], X[[row]], np.array([label]), np.ones(1), 3) ** 2
+
+    fisher = sum(
+        block.row_weights[row] * (click * squared_gradient(row, True) + (1 - click) * squared_gradient(row, False))
+        for row, click in enumerate(reference.probability(plain[0], X, 3))
+    )
+    np.testing.assert_allclose(lesson.curvature, fisher, rtol=0.01)
+
+
+def test_two_tallies_give_the_standard_error_of_their_difference_over_sessions():
+    random, lengths = np.random.default_rng(0), np.full(2_000, 10)
+    features = SessionBlock(SparseRows.empty(2_000), SparseRows.empty(20_000), np.arange(0, 20_001, 10, dtype=np.int32))
+    block = LabelledBlock(features, np.ones(20_000, bool), np.ones(20_000, np.float32), validation=True)
+    first, second = np.repeat(random.uniform(0.1, 0.9, (2, 2_000)), lengths, axis=1)
+    error = np.log(first / second).reshape(-1, 10).sum(axis=1).std() * np.sqrt(2_000)
+    for gain, is_clear in ((0.8 * error, False), (1.25 * error, True)):
+        assert Tally.of(block, 0.0, first).beats(Tally.of(block, gain, second)) == is_clear

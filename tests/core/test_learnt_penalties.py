@@ -128,9 +128,8 @@ def test_a_checkpoint_holds_plain_arrays_and_a_damaged_or_pickled_one_is_refused
     fit(*problem(500), Settings(regions=2, max_iter=2), watch=lambda progress: saved.append(_pack(progress)))
     with np.load(io.BytesIO(saved[-1]), allow_pickle=False) as arrays:
         assert {arrays[name].dtype.kind for name in arrays} <= set("Ufib")
-        last = arrays[arrays.files[-1]].tobytes()
     with pytest.raises(BadZipFile):
-        _unpack(saved[-1].replace(last, bytes(reversed(last))))
+        _unpack(saved[-1].replace("LS-PLM".encode("utf-32-le"), "LS-PLN".encode("utf-32-le")))
     np.savez(pickled, outline=np.array([print]))
     with pytest.raises(ValueError, match="pickle"):
         _unpack(pickled.getvalue())
@@ -152,7 +151,7 @@ def test_a_fit_that_is_cut_short_still_beats_a_constant(iterations):
 
 
 def test_a_matrix_with_too_few_validation_rows_is_fitted_as_one_with_none():
-    X, y, _ = one_hot_log(0, 10_000, tastes=1.0)
+    X, y, _ = one_hot_log(0, 30_000, tastes=1.0)
     plain, few = (LocalClassifier(3).fit(X, y, validation=held) for held in (None, one_hot_log(1, 30)[:2]))
     np.testing.assert_array_equal(few.gate_, plain.gate_)
     assert few.gate_.shape[1] == 3

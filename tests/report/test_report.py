@@ -4,7 +4,9 @@ import re
 import numpy as np
 import pytest
 
-from lsplm_spark.report.findings import find_warnings
+from lsplm_spark import LocalClassifier, LSPLMClassifier
+from lsplm_spark.store.versions import REPORT
+from tests.traps import additive
 
 
 @pytest.fixture
@@ -35,12 +37,20 @@ def test_the_page_has_its_charts_and_fetches_nothing(version):
     assert not re.search(r"src=|href=|url\(|@import|<script", page)
 
 
-def test_collapse_and_overfitting_are_said_in_plain_words(report):
-    best, report["training"]["settings"]["penalties"] = (
-        report["iterations"][report["summary"]["best_iteration"]],
-        "fixed",
-    )
-    for regions, gap, expected in ((3, 0.0, []), (1, 0.0, ["collapsed"]), (3, 0.2, ["overfitting"])):
-        report["summary"]["regions_in_use"], best["training_auc"] = regions, best["validation_auc"] + gap
-        report["iterations"][-1]["validation_logloss"] = best["validation_logloss"]
-        assert re.findall("collapsed|overfitting", " ".join(find_warnings(report))) == expected
+@pytest.mark.parametrize(
+    ("penalties", "expected"),
+    [({"l1": 3}, "collapsed"), ({"l1": 0, "l21": 0}, "overfitting"), ({"l1": 1e6}, "removed")],
+)
+def test_an_estimator_warns_in_the_words_of_its_report(penalties, expected):
+    log = additive(np.random.default_rng(0), 2_000, values=(2, 500))
+    with pytest.warns(UserWarning, match=expected) as caught:
+        model = LocalClassifier(features=log.features, **penalties).fit(
+            log.rows, "clicked", validation=(log.test, "clicked")
+        )
+    assert [str(each.message) for each in caught] == json.loads(model._files[REPORT])["warnings"]
+
+
+def test_the_spark_estimator_warns_too(spark):
+    rows = spark.createDataFrame([(number % 3, number % 2) for number in range(60)], "a int, label int")
+    with pytest.warns(UserWarning, match="removed every feature"):
+        LSPLMClassifier(ownCols=["a"], l1=1e6).fit(rows)

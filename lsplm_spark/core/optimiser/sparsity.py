@@ -9,7 +9,7 @@ from lsplm_spark.core.layout import Weights
 from lsplm_spark.core.optimiser.observation import Observation
 from lsplm_spark.core.optimiser.strengths import Strengths
 
-_AFFORDABLE = 3e-4  # the share of the loss that they may cost
+_AFFORDABLE = 2e-4  # the share of the loss that they may cost
 _MULTIPLES = 2.0 ** np.arange(1, -6.5, -0.5)  # that are tried, in this order
 
 

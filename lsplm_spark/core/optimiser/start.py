@@ -13,7 +13,7 @@ from lsplm_spark.core.optimiser.working_set import carry_over
 
 SEEDED_FEATURES = 10_000  # the most frequent get noise; the others enter from zero
 _EXPERT_SPREAD = 0.3  # the standard deviation of the experts' starting logits
-_GROWN_NOISE = 0.3  # of the size that L2 expects of a weight; from much less, the regions may never form
+_GROWN_NOISE = 0.5  # of the size that L2 expects of a weight; from much less, the regions may never form
 _DEAD = 0.02  # a region is dead below this fraction of an even share of the gate
 
 

@@ -15,6 +15,7 @@ GATE, EXPERTS, SHARED = range(3)
 # The variance that a gate's or an expert's logit is first expected to have, for each region. A region gets less of the
 # gradient the more there are, so under one strength for any number, many regions would never form.
 _VARIANCE_A_REGION = 1 / 6
+_FREQUENT_ID = 10.0  # the curvature of some 50 rows; under a weak L2, the regions would learn a rarer id's noise
 _MANY_NEW_VALUES = 0.25  # for a smaller share of a column, dropout is not worth a second fit
 _LATER = 3.0  # the odds of a new value while the model is in use, over those in the validation rows just after training
 _PROHIBITIVE = 1e15
@@ -38,14 +39,8 @@ class Strengths:
         return cls(l2, np.zeros(len(l2)), np.zeros(l2.shape, bool))
 
     def for_regions(self, vocabulary: Vocabulary, regions: int, rows: Rows, linear: Weights) -> "Strengths":
-        """The regions' first ones, given the weights that logistic regression learnt under these.
-
-        Half of the expected variance goes to all columns alike, and half to those that have shown an effect. Among many
-        columns of noise, the telling ones would otherwise be held too tightly to form regions.
-        """
-        nats = vocabulary.by_column(rows[1:], vocabulary.linear_curvature[rows[1:]] * linear[1:, 1] ** 2) / 2
-        has_effect = nats / (nats + vocabulary.column_count)  # the more columns, the more one can earn by chance
-        shares = (1 / vocabulary.column_count + has_effect / (has_effect.sum() or 1)) / 2
+        """The regions' first ones, given the weights that logistic regression learnt under these."""
+        shares = _shares_of_variance(vocabulary, rows, linear)
         l2 = self.l2.copy()
         l2[:, GATE] = l2[:, EXPERTS] = _squared_lengths(vocabulary) / (shares * regions * _VARIANCE_A_REGION)
         return replace(self, l2=l2).l2_alone()
@@ -84,6 +79,27 @@ def odds_of_new_values(vocabulary: Vocabulary) -> NDArray[np.float64]:
     known = vocabulary.by_column(rows, validation * (training > 0))
     new = expected - known
     return np.where(new > _MANY_NEW_VALUES * expected, _LATER * new / (known + 1), 0)
+
+
+def _shares_of_variance(vocabulary: Vocabulary, rows: Rows, linear: Weights) -> NDArray[np.float64]:
+    """(columns + 1,) of the regions' logits, at first. A column with too small a share cannot form regions.
+
+    Half goes to all columns alike, and half to those that have an effect, lest many columns of noise crowd them out.
+    Ids that have none may yet have one together, so those with enough rows to show it are sure of a half as well.
+    """
+    nats = vocabulary.by_column(rows[1:], vocabulary.linear_curvature[rows[1:]] * linear[1:, 1] ** 2) / 2
+    has_effect = nats / (nats + vocabulary.column_count)  # the more columns, the more one can earn by chance
+    usual = (1 / vocabulary.column_count + has_effect / (has_effect.sum() or 1)) / 2
+    may_cross = (1 - has_effect) ** 2 * _are_frequent_ids(vocabulary)
+    return np.maximum(usual, may_cross / max(may_cross.sum(), 1) / 2)
+
+
+def _are_frequent_ids(vocabulary: Vocabulary) -> NDArray[np.bool_]:
+    """(columns + 1,) whether a column's values are all 1, and a row's usually have much curvature."""
+    rows, totals = np.arange(1, len(vocabulary.ids)), vocabulary.training
+    sums, energy = vocabulary.by_column(rows, totals.sums[1:]), vocabulary.by_column(rows, totals.energy[1:])
+    curvature = vocabulary.by_column(rows, (totals.energy * vocabulary.linear_curvature)[1:])
+    return np.isclose(sums, energy) & (curvature > _FREQUENT_ID * energy)
 
 
 def _squared_lengths(vocabulary: Vocabulary) -> NDArray[np.float64]:
