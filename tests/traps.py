@@ -95,7 +95,7 @@ def heavy_weights(random, rows=200_000):
 
 
 def parity(random, rows=60_000, values=200, others=0):
-    """Neither of two ids tells anything by itself. The control is given the parity of each, and so has only to cross."""
+    """Neither of two ids tells anything by itself. The control is given the parity of each."""
     a, b = ids(random, values, (2, rows + TEST_ROWS))
     columns = {f"c{place}": ids(random, 30, len(a)) for place in range(others)}
     logits = sum(effect(random, each, 0.3) for each in columns.values()) + np.where((a + b) % 2, 1.0, -1.0) - 1

@@ -21,6 +21,7 @@ from lsplm_spark.core.optimiser.strengths import SHARED
 from lsplm_spark.core.optimiser.vocabulary import Totals, Vocabulary
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.workflows.parts.checkpoint import _pack, _unpack
+from tests.traps import noise_columns
 
 SIZES = np.array([30, 200, 100])  # values of three columns
 
@@ -56,13 +57,21 @@ def problem(rows, **log):
 
 
 @pytest.mark.parametrize("finish", [False, True])
-def test_each_columns_l2_is_near_one_over_its_true_variance_and_a_useless_column_is_exactly_zero(finish):
+def test_each_columns_l2_is_near_one_over_its_true_variance(finish):
     objective, vocabulary = problem(60_000)
     solution = fit(objective, replace(vocabulary, finish=finish), Settings())
     best = solution.best
     assert solution.layout.regions == 1
     np.testing.assert_allclose(np.log(best.strengths.l2[1:3, SHARED]), np.log([1 / 1.0**2, 1 / 0.3**2]), atol=0.8)
-    assert set(vocabulary.columns[best.rows[best.weights.any(axis=1)]]) == {0, 1, 2}
+    assert best.strengths.l2[3, SHARED] > 100  # that column is noise
+
+
+def test_most_columns_of_noise_are_removed_whole_and_no_telling_one():
+    log, control = noise_columns(np.random.default_rng(0), rows=10_000, count=40)
+    model = log.fit().model
+    kept = {model.encoder.columns[place].name for place in model.columns[1:]}
+    assert kept >= set(control.features["own"])
+    assert len(kept) <= 5 + 20
 
 
 @pytest.mark.parametrize("rows", [5_000, 100_000])
