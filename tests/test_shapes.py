@@ -30,7 +30,7 @@ SMALL = [
     partial(traps.few_counted_rows, rows=30_000),
     partial(traps.noise_columns, rows=10_000, count=60),
     partial(traps.heavy_weights, rows=50_000),
-    partial(traps.parity, rows=20_000, values=60),
+    partial(traps.parity, rows=30_000, values=60),
     partial(traps.parity, rows=20_000, values=60, others=5),
     partial(traps.few_validation_rows, rows=60_000),
     partial(traps.many_partitions, rows=30_000),

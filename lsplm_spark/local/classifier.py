@@ -86,6 +86,7 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
     ) -> "LocalClassifier":
         """Train. With `validation=(X, y)` or `(X, y, weights)`, stop early and learn the penalties on those rows.
 
+        If they are too few for that, some training rows stand in for them.
         For a table, `y` may be the name of its label column.
         """
         settings = Settings.checked(
@@ -104,8 +105,10 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
         held = None
         weights = _checked_weights(sample_weight, clicked)
         if validation is not None:
-            typical = weights[clicked & (weights > 0)].mean() if settings.automatic else 1.0
-            held = self._held(validation, float(typical))
+            rows, held_clicks, held_weights = self._held(validation)
+            if settings.automatic:  # what the validation rows show must not depend on the scale of either's weights
+                held_weights = held_weights * (_typical(weights) / _typical(held_weights))
+            held = rows, held_clicks, held_weights
         if self.features is None:
             solution, found = matrices.train(X, clicked, weights, held, settings)
             self._keep(solution.layout, found)
@@ -228,16 +231,14 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
             raise InputError("The validation labels hold a class that the training labels lack.")
         return labels == self.classes_[self._click]
 
-    def _held(self, validation: tuple, typical_weight: float) -> tuple[Any, NDArray[np.bool_], NDArray[np.float32]]:
+    def _held(self, validation: tuple) -> tuple[Any, NDArray[np.bool_], NDArray[np.float32]]:
         """The validation rows, whether each was clicked, and their weights."""
         if len(validation) not in (2, 3):
             raise InputError(f"validation has {len(validation)} elements. Pass (X, y) or (X, y, weights).")
         rows, labels = self._checked(validation[0], validation[1], False)
         clicked = self._clicked(labels)
         given = validation[2] if len(validation) == 3 else None
-        weights = (
-            np.full(len(clicked), typical_weight, np.float32) if given is None else _checked_weights(given, clicked)
-        )
+        weights = np.ones(len(clicked), np.float32) if given is None else _checked_weights(given, clicked)
         return rows, clicked, weights
 
     def _keep(self, layout: Layout, weights: Weights) -> None:
@@ -276,6 +277,10 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse, tags.classifier_tags.multi_class = True, False
         return tags
+
+
+def _typical(weights: NDArray[np.float32]) -> np.float32:
+    return weights[weights > 0].mean()
 
 
 def _checked_weights(given: ArrayLike | None, clicked: NDArray[np.bool_]) -> NDArray[np.float32]:

@@ -14,7 +14,7 @@ from lsplm_spark.core.optimiser.fit import fit
 from lsplm_spark.core.optimiser.hold_out import STEERING_SHARE, are_too_few_to_steer
 from lsplm_spark.core.optimiser.objective import evaluate_blocks
 from lsplm_spark.core.optimiser.progress import Solution
-from lsplm_spark.core.optimiser.units import feature_units, size_of, weight_unit
+from lsplm_spark.core.optimiser.units import about_their_means, feature_units, size_of, weight_unit
 from lsplm_spark.core.optimiser.vocabulary import Totals, Vocabulary
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.errors import InputError
@@ -25,14 +25,15 @@ def train(
 ) -> tuple[Solution, Weights]:
     """The weights have a row for the intercepts, and then one for each column of X."""
     whole = LabelledBlock(as_block(X), clicked, row_weights)
-    to_stop_on = _rarer_class(validation[1]) if validation else 0
-    finish = settings.automatic and are_too_few_to_steer(to_stop_on, _rarer_class(clicked))
+    to_stop_on = _rarer_class(*validation[1:]) if validation else 0
+    finish = settings.automatic and are_too_few_to_steer(to_stop_on, _rarer_class(clicked, row_weights))
     blocks = [whole]
     if finish:
         held = np.random.default_rng(0).random(len(clicked)) < STEERING_SHARE
         blocks = [whole.take(np.flatnonzero(~held)), replace(whole.take(np.flatnonzero(held)), validation=True)]
     elif validation:
         blocks.append(LabelledBlock(as_block(validation[0]), *validation[1:], validation=True))
+    blocks = [block for block in blocks if len(block.clicked)]
     vocabulary = _take_vocabulary(whole, blocks, X.shape[1], finish)
     blocks = [block.renumber(np.argsort(vocabulary.ids).astype(np.int32)) for block in blocks]
     solution = fit(partial(evaluate_blocks, blocks, size=len(vocabulary.ids)), vocabulary, settings)
@@ -45,12 +46,15 @@ def as_block(X: Any) -> SessionBlock:
     matrix = sparse.csr_matrix(X)
     if matrix.nnz >= 2**31:
         raise InputError("X has 2**31 or more non-zero entries. Use LSPLMClassifier on Spark.")
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
     rows = SparseRows(matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32) + 1, matrix.data.copy())
     return SessionBlock.ungrouped(rows)
 
 
-def _rarer_class(clicked: NDArray[np.bool_]) -> int:
-    return int(np.bincount(clicked, minlength=2).min())
+def _rarer_class(clicked: NDArray[np.bool_], row_weights: NDArray) -> int:
+    return int(np.bincount(clicked[row_weights > 0], minlength=2).min())
 
 
 def _take_vocabulary(whole: LabelledBlock, blocks: list[LabelledBlock], features: int, finish: bool) -> Vocabulary:
@@ -75,9 +79,11 @@ def _take_vocabulary(whole: LabelledBlock, blocks: list[LabelledBlock], features
     rows = np.bincount(own.indices, values != 0, size)[ids]
     weight, mass, energy = (summed(whole, each) for each in (values != 0, np.abs(values), values**2))
     units = feature_units(rows, weight, mass, energy, size_of(mass[1:].sum(), energy[1:].sum()))
+    is_in_every_row = (rows == len(whole.clicked)) & (ids > 0)
+    origins, units = about_their_means(units, is_in_every_row, summed(whole, values) / weight[0], energy / weight[0])
     row_weights = whole.row_weights.astype(np.float64)
     units[0] = weight_unit(
         *(np.bincount(whole.clicked, each) for each in (row_weights > 0, row_weights, row_weights**2))
     )
     roles = np.where(ids == 0, Role.INTERCEPT, Role.BOTH).astype(np.int8)
-    return Vocabulary(ids, roles, (ids > 0).astype(np.int32), units, totals[0], totals[1], 1, finish=finish)
+    return Vocabulary(ids, roles, (ids > 0).astype(np.int32), units, origins, totals[0], totals[1], 1, finish=finish)

@@ -55,7 +55,9 @@ class LSPLMParams(
     """Every Param has a getter and a setter, such as `getNumRegions` and `setNumRegions`."""
 
     sessionCol = _param("sessionCol", str, "the page view's id; it lets common columns be computed once")
-    numPartitions = _param("numPartitions", int, "tasks per pass over the data; by default one per executor core")
+    numPartitions = _param(
+        "numPartitions", int, "the most tasks per pass over the data; by default one per executor core"
+    )
     regionCol = _param("regionCol", str, "output column for the region with the largest share; none by default")
     usePosition = _param("usePosition", bool, "whether scores include the position's factor")
 

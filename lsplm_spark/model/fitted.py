@@ -29,7 +29,7 @@ class Fit:
         """`text` holds that of each feature in the vocabulary, where names are to be kept."""
         columns = list(encoder.by_name)
         penalties = [
-            LearntPenalties.of(part.best, part.layout, columns) if part else None
+            LearntPenalties.of(part.best, part.layout, columns, vocabulary.columns) if part else None
             for part in (solution, solution.baseline)
         ]
         record = TrainingRecord(__version__, settings.model_dump(), penalties[0], penalties[1])

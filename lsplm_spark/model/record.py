@@ -47,13 +47,18 @@ class LearntPenalties:
     extra_l21: float  # what `max_kept` adds
 
     @classmethod
-    def of(cls, iterate: Iterate, layout: Layout, names: list[str]) -> Self | None:
+    def of(cls, iterate: Iterate, layout: Layout, names: list[str], columns: NDArray[np.int32]) -> Self | None:
+        """`columns` has the place in `names`, from 1, of each feature in the vocabulary."""
         if (strengths := iterate.strengths) is None:
             return None
         parts = list(parts_of(layout))
         places = dict(enumerate(names, 1)).items()
         l2 = {name: {PARTS[part]: float(strengths.l2[place, part]) for part in parts} for place, name in places}
-        off = {name: [PARTS[part] for part in parts if strengths.off[place, part]] for place, name in places}
+        in_use = {
+            part: set(columns[iterate.rows[iterate.weights[:, own].any(axis=1)]].tolist())
+            for part, own in parts_of(layout).items()
+        }
+        off = {name: [PARTS[part] for part in parts if place not in in_use[part]] for place, name in places}
         dropout = {name: float(strengths.dropout[place] / (1 + strengths.dropout[place])) for place, name in places}
         return cls(l2, off, dropout, strengths.sparsity, iterate.extra_l21)
 

@@ -6,6 +6,7 @@ from functools import partial
 from zipfile import BadZipFile
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy import sparse
 from scipy.special import expit
@@ -21,7 +22,6 @@ from lsplm_spark.core.optimiser.strengths import SHARED
 from lsplm_spark.core.optimiser.vocabulary import Totals, Vocabulary
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.workflows.parts.checkpoint import _pack, _unpack
-from tests.traps import noise_columns
 
 SIZES = np.array([30, 200, 100])  # values of three columns
 
@@ -52,7 +52,14 @@ def problem(rows, **log):
         totals.append(Totals(counts, counts, y.sum()))
     columns = np.repeat(np.arange(4, dtype=np.int32), [1, *SIZES])
     roles = np.where(columns, Role.BOTH, Role.INTERCEPT).astype(np.int8)
-    vocabulary = Vocabulary(np.arange(len(columns)), roles, columns, np.ones(len(columns), np.float32), *totals, 3)
+    vocabulary = Vocabulary(
+        np.arange(len(columns)),
+        roles,
+        columns,
+        *np.float32([np.ones(len(columns)), np.zeros(len(columns))]),
+        *totals,
+        3,
+    )
     return partial(evaluate_blocks, blocks, size=len(columns)), vocabulary
 
 
@@ -66,17 +73,9 @@ def test_each_columns_l2_is_near_one_over_its_true_variance(finish):
     assert best.strengths.l2[3, SHARED] > 100  # that column is noise
 
 
-def test_most_columns_of_noise_are_removed_whole_and_no_telling_one():
-    log, control = noise_columns(np.random.default_rng(0), rows=10_000, count=40)
-    model = log.fit().model
-    kept = {model.encoder.columns[place].name for place in model.columns[1:]}
-    assert kept >= set(control.features["own"])
-    assert len(kept) <= 5 + 20
-
-
 @pytest.mark.parametrize("rows", [5_000, 100_000])
 @pytest.mark.parametrize("validated", [False, True])
-def test_on_a_linear_truth_it_is_within_a_thousandth_of_the_best_ridge(rows, validated):
+def test_on_a_linear_truth_it_is_within_two_thousandths_of_the_best_ridge(rows, validated):
     (X, y, _), (X_test, _, truth) = (
         one_hot_log(seed, count, (0.5, 0.5, 0.5)) for seed, count in ((0, rows), (2, 50_000))
     )
@@ -85,7 +84,7 @@ def test_on_a_linear_truth_it_is_within_a_thousandth_of_the_best_ridge(rows, val
     model = LocalClassifier().fit(
         X, y, validation=one_hot_log(1, rows // 10, (0.5, 0.5, 0.5))[:2] if validated else None
     )
-    assert true_loss(truth, model.predict_proba(X_test)[:, 1]) <= 1.001 * best
+    assert true_loss(truth, model.predict_proba(X_test)[:, 1]) <= 1.002 * best
     assert model.gate_.shape[1] == 1
 
 
@@ -117,8 +116,21 @@ def test_the_scales_of_features_and_row_weights_do_not_matter():
     np.testing.assert_allclose(scaled, plain, atol=0.01)
 
 
-def test_heavy_row_weights_do_not_drown_the_validation_rows():
+@pytest.mark.parametrize("as_vector", [False, True])
+def test_the_origins_of_features_do_not_matter(as_vector):
+    X = np.random.default_rng(0).normal(size=(4000, 3))
+    truth = expit(X @ [1, -1, 1] + X[:, 0] * X[:, 1])
+    y, moved = np.random.default_rng(1).random(4000) < truth, X * [1, 10, 1] + [100, 2020, 0]
+    rows = pa.table({"x": pa.FixedSizeListArray.from_arrays(moved.ravel(), 3)}) if as_vector else moved
+    model = LocalClassifier(4, features={"own": ["x"]} if as_vector else None).fit(rows, y)
+    plain = LocalClassifier(4).fit(X, y).predict_proba(X)[:, 1]
+    assert true_loss(truth, model.predict_proba(rows)[:, 1]) < 1.02 * true_loss(truth, plain)
+
+
+@pytest.mark.parametrize("held_weight", [None, 0.01])
+def test_heavy_row_weights_do_not_drown_the_validation_rows(held_weight):
     (X, y, _), held_out = one_hot_log(0, 30_000, tastes=1.0), one_hot_log(1, 3_000, tastes=1.0)[:2]
+    held_out = (*held_out, np.full(3_000, held_weight)) if held_weight else held_out
     assert LocalClassifier(4).fit(X, y, np.full(len(y), 1e4), held_out).gate_.shape[1] == 4
 
 

@@ -47,8 +47,7 @@ def test_twenty_rows_give_a_model_or_say_why_not(lsplm, tmp_path):
         "model.max_iter=1",
     )
     lsplm(*command, "--set", "data.holdout=0.1").refuses("too few", "data.holdout = 0")
-    assert "it keeps no feature" in lsplm(*command).out
-    assert lsplm(*command, "--set", "model.l1=0", "--set", "model.l21=0").code == 0
+    assert lsplm(*command).code == 0
     assert lsplm("score", "--model", tmp_path / "models", "--input", source, "--output", tmp_path / "out").code == 0
     assert pq.read_table(tmp_path / "out")["Zip"].to_pylist()[:2] == ["00", "01"]
 

@@ -93,7 +93,9 @@ def test_a_warm_start_that_never_improves_gives_way_to_a_cold_one(night, days, t
 def test_a_warm_start_follows_ids_and_revives_dead_regions():
     roles = np.array([Role.INTERCEPT, Role.BOTH, Role.BOTH, Role.BOTH], np.int8)
     totals = Totals(np.array([9.0, 3, 3, 3]), np.array([9.0, 3, 3, 3]), 1.8)
-    vocabulary = Vocabulary(np.array([0, 30, 99, 10]), roles, np.array([0, 1, 1, 1]), np.ones(4), totals, totals, 1)
+    vocabulary = Vocabulary(
+        np.array([0, 30, 99, 10]), roles, np.array([0, 1, 1, 1]), np.ones(4), np.zeros(4), totals, totals, 1
+    )
     earlier = np.arange(1, 17, dtype=np.float32).reshape(4, 4)
     earlier[0, 1] = -50
     rows, weights = warm_start(

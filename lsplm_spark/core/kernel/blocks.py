@@ -112,14 +112,18 @@ class LabelledBlock:
         repeats = None if blocks[0].repeats is None else np.concatenate([block.counts for block in blocks])
         return cls(features, clicked, row_weights, blocks[0].validation, repeats)
 
-    def in_units(self, units: NDArray[np.float32]) -> "LabelledBlock":
-        """Divide the values of index `i` by `units[i]`, and the row weights by `units[0]`."""
-        if (units == 1).all():
+    def in_units(self, units: NDArray[np.float32], origins: NDArray[np.float32] | None = None) -> "LabelledBlock":
+        """Measure the values of index `i` from `origins[i]` in `units[i]`, and divide the row weights by `units[0]`."""
+        origins = origins if origins is not None and origins.any() else None
+        if (units == 1).all() and origins is None:
             return self
+
+        def measured(side: SparseRows) -> SparseRows:
+            values = side.values if origins is None else side.values - origins[side.indices]
+            return replace(side, values=values / units[side.indices])
+
         features = self.features
-        common, own = (
-            replace(side, values=side.values / units[side.indices]) for side in (features.common, features.own)
-        )
+        common, own = measured(features.common), measured(features.own)
         return replace(
             self, features=SessionBlock(common, own, features.offsets), row_weights=self.row_weights / units[0]
         )

@@ -62,7 +62,7 @@ class _Run:
             stop_reason=StopReason.TIME_LIMIT if self._is_out_of_time else best.stop_reason,
             passes=self.passes.count,
             baseline=linear if self.settings.regions > 1 else None,
-        ).in_raw_units(self.passes.vocabulary.units)
+        ).in_raw_units(self.passes.vocabulary)
 
     def _logistic_regression(self, pooled: bool) -> Solution:
         """Where many values of a column are new, it is fitted with and without dropout, and the better one wins."""
@@ -103,12 +103,13 @@ class _Run:
         validation = problem.evaluate(Query(problem.layout, rows, weights)).validation
         if not validation.beats(model.best.validation):
             return model
-        strengths = Strengths.first(problem.vocabulary)
-        constant = Iterate(0, rows, weights, validation, replace(strengths, off=~strengths.off))
+        constant = Iterate(0, rows, weights, validation, Strengths.first(problem.vocabulary))
         return replace(self._done[0], best=constant)
 
     def _finished(self, forecast: Solution) -> Solution:
-        """Trained on the validation rows too, with the penalties held still."""
+        """Trained on the validation rows too, with the penalties held still. A constant stays one."""
+        if len(forecast.best.rows) == 1:
+            return replace(forecast, forecast=forecast)
         problem = self._problem(forecast.layout.regions, pooled=True)
         finished = self._run(Stage("Finish", problem, self.watch, warm=True, steered=False), forecast.best)
         return replace(finished, forecast=forecast, stop_reason=forecast.stop_reason)

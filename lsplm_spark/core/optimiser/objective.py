@@ -27,6 +27,7 @@ class Query:
     round: Round | None = None  # learn row by row, in place of a gradient
     pooled: bool = False  # whether validation rows count as training rows
     units: NDArray[np.float32] | None = None  # (all rows,) see `LabelledBlock.in_units`
+    origins: NDArray[np.float32] | None = None  # the same; a partial vocabulary has none
     # With a partial vocabulary, `everywhere` gives the gradient of `rows` and of the features that pass this test.
     admission: Admission | None = None
 
@@ -78,7 +79,7 @@ def evaluate_blocks(blocks: Iterable[LabelledBlock], query: Query, size: int) ->
     tallies = [Tally(), Tally()]
     for block in blocks:
         held_out = block.validation and not query.pooled
-        block = block if query.units is None else block.in_units(query.units)
+        block = block if query.units is None else block.in_units(query.units, query.origins)
         block = block if slots is None else block.renumber(slots)
         if learner and not held_out:
             loss, probability = learner.learn(block)

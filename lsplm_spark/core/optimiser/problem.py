@@ -46,8 +46,9 @@ class Problem:
         self.vocabulary = self._view()
 
     def evaluate(self, query: Query) -> Evaluation:
-        units = self.passes.vocabulary.units if self.settings.automatic else None
-        found = self.passes(replace(query, pooled=self.pooled, units=units))
+        if self.settings.automatic:
+            query = replace(query, pooled=self.pooled, units=self.vocabulary.units, origins=self.vocabulary.origins)
+        found = self.passes(query)
         if found.vocabulary:
             self.vocabulary = self._view()
         return found

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from lsplm_spark.core.kernel.tally import Tally
 from lsplm_spark.core.layout import Layout, Rows, Weights
+from lsplm_spark.core.optimiser.centring import Centring
 from lsplm_spark.core.optimiser.lbfgs import History
 from lsplm_spark.core.optimiser.strengths import Strengths
+from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 
 
 class StopReason(StrEnum):
@@ -80,11 +82,12 @@ class Solution:
         """The record of the weights returned."""
         return self.iterations[self.best.number]
 
-    def in_raw_units(self, units: NDArray[np.float32]) -> "Solution":
-        """Given those in which it was learnt."""
-        weights = self.best.weights.copy()
-        weights[1:] /= units[self.best.rows[1:], None]
-        baseline, forecast = (inner and inner.in_raw_units(units) for inner in (self.baseline, self.forecast))
+    def in_raw_units(self, vocabulary: Vocabulary) -> "Solution":
+        """After it was learnt in the vocabulary's."""
+        rows, weights = self.best.rows, self.best.weights.copy()
+        weights[1:] /= vocabulary.units[rows[1:], None]
+        Centring(self.layout, vocabulary.origins[rows]).compensate(weights, weights)
+        baseline, forecast = (inner and inner.in_raw_units(vocabulary) for inner in (self.baseline, self.forecast))
         return replace(self, best=replace(self.best, weights=weights), baseline=baseline, forecast=forecast)
 
 

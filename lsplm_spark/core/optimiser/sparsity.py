@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lsplm_spark.core.layout import Weights
 from lsplm_spark.core.optimiser.observation import Observation
@@ -14,11 +13,10 @@ _MULTIPLES = 2.0 ** np.arange(1, -6.5, -0.5)  # that are tried, in this order
 
 
 def affordable(at: Observation, training_loss: float) -> Strengths:
-    """With the strongest L1 and L2,1 that cost little, and without the useless columns."""
-    off = _useless(at)
-    scale = _scale_to_whole_columns(at) * at.for_each_weight(~off)
+    """With the strongest L1 and L2,1 that cost little, or else with the weakest."""
+    scale = _scale_to_whole_columns(at)
     for multiple in _MULTIPLES.tolist():
-        strengths = replace(at.strengths, off=off, sparsity=multiple)
+        strengths = replace(at.strengths, sparsity=multiple)
         if _cost(at, thinned(at, strengths) - at.weights, scale) <= _AFFORDABLE * training_loss:
             break
     return strengths
@@ -29,13 +27,6 @@ def thinned(at: Observation, strengths: Strengths) -> Weights:
     penalty = strengths.penalty(at.vocabulary, at.layout).on(at.rows)
     stiffness = at.curvature + at.ridge
     return penalty.steepest_descent(np.zeros_like(stiffness), -stiffness * at.weights) / stiffness
-
-
-def _useless(at: Observation) -> NDArray[np.bool_]:
-    """(columns + 1, parts) where the evidence is against a column, and the validation rows gain under a nat by it."""
-    evidence = at.total((at.curvature + at.ridge) * at.weights**2 - np.log1p(at.curvature / at.ridge)) / 2
-    gain = at.total(at.weights * (at.validation_curvature * at.weights / 2 - at.slope))
-    return (evidence < 0) & (gain < 1)
 
 
 def _cost(at: Observation, change: Weights, scale: Weights) -> float:

@@ -35,6 +35,9 @@ class Parent:
     def in_units(self, vocabulary: Vocabulary) -> "Parent":
         _, here, there = np.intersect1d(vocabulary.ids[1:], self.ids[1:], assume_unique=True, return_indices=True)
         weights = self.weights.copy()
+        origins = np.zeros(len(weights), np.float32)
+        origins[there + 1] = vocabulary.origins[here + 1]
+        Centring(self.layout, -origins).compensate(weights, weights)
         weights[there + 1] *= vocabulary.units[here + 1, None]
         return replace(self, weights=weights)
 

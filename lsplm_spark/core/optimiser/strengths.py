@@ -18,7 +18,6 @@ _VARIANCE_A_REGION = 1 / 6
 _FREQUENT_ID = 10.0  # the curvature of some 50 rows; under a weak L2, the regions would learn a rarer id's noise
 _MANY_NEW_VALUES = 0.25  # for a smaller share of a column, dropout is not worth a second fit
 _LATER = 3.0  # the odds of a new value while the model is in use, over those in the validation rows just after training
-_PROHIBITIVE = 1e15
 
 
 @dataclass(frozen=True)
@@ -29,14 +28,13 @@ class Strengths:
     # (columns + 1,) the odds that a value will be new to the model. Training as if values were dropped at that rate
     # makes the other columns learn to do without them, and amounts to more L2 on frequent values.
     dropout: NDArray[np.float64]
-    off: NDArray[np.bool_]  # (columns + 1, parts) where all of a column's weights are removed
     sparsity: float = 0.0  # L1 and L2,1 as a multiple of the root of L2, which keeps them in proportion to the weights
 
     @classmethod
     def first(cls, vocabulary: Vocabulary) -> "Strengths":
         """Logistic regression's. They expect a logit of variance 1, with an equal share from each column."""
         l2 = np.tile(_squared_lengths(vocabulary)[:, None] * vocabulary.column_count, len(PARTS))
-        return cls(l2, np.zeros(len(l2)), np.zeros(l2.shape, bool))
+        return cls(l2, np.zeros(len(l2)))
 
     def for_regions(self, vocabulary: Vocabulary, regions: int, rows: Rows, linear: Weights) -> "Strengths":
         """The regions' first ones, given the weights that logistic regression learnt under these."""
@@ -46,7 +44,7 @@ class Strengths:
         return replace(self, l2=l2).l2_alone()
 
     def l2_alone(self) -> "Strengths":
-        return replace(self, off=np.zeros_like(self.off), sparsity=0.0)
+        return replace(self, sparsity=0.0)
 
     def penalty(self, vocabulary: Vocabulary, layout: Layout) -> Penalty:
         bands, members = vocabulary.bands
@@ -54,7 +52,7 @@ class Strengths:
         own = self.l2[columns]
         felt = 1 / layout.regions, 1 / layout.regions, 1  # each part's share of logistic regression's curvature
         ridge = own + np.outer(self.dropout[columns] * vocabulary.linear_curvature[members], felt)
-        lasso = np.where(self.off[columns], _PROHIBITIVE, self.sparsity * np.sqrt(own))
+        lasso = self.sparsity * np.sqrt(own)
         l1, l2 = np.zeros((2, len(members), layout.width))
         for part, places in parts_of(layout).items():
             l1[:, places], l2[:, places] = lasso[:, [part]], ridge[:, [part]]
@@ -85,7 +83,7 @@ def _shares_of_variance(vocabulary: Vocabulary, rows: Rows, linear: Weights) -> 
     """(columns + 1,) of the regions' logits, at first. A column with too small a share cannot form regions.
 
     Half goes to all columns alike, and half to those that have an effect, lest many columns of noise crowd them out.
-    Ids that have none may yet have one together, so those with enough rows to show it are sure of a half as well.
+    Frequent ids that have none may yet have one together, so their shares are raised to a half between them.
     """
     nats = vocabulary.by_column(rows[1:], vocabulary.linear_curvature[rows[1:]] * linear[1:, 1] ** 2) / 2
     has_effect = nats / (nats + vocabulary.column_count)  # the more columns, the more one can earn by chance

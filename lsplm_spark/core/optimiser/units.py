@@ -18,6 +18,20 @@ def feature_units(
     size = size_of(mass, energy)
     rows_of_that_size = rows * mass / np.maximum(weight * size, np.finfo(float).tiny)
     size = np.where(rows_of_that_size >= _ENOUGH_ROWS, size, np.maximum(size, np.minimum(column_size, 1)))
+    return _unit_for(size)
+
+
+def about_their_means(
+    units: NDArray[np.float32], is_in_every_row: NDArray[np.bool_], means: NDArray, mean_squares: NDArray
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Each feature's origin and unit. One like a year, whose mean exceeds its spread, is measured from that mean."""
+    spread = np.sqrt(np.maximum(mean_squares - means**2, 0))
+    is_far = is_in_every_row & (np.abs(means) > spread)
+    varies = spread > np.abs(means) * np.finfo(np.float32).resolution  # by more than the rounding of a constant
+    return np.where(is_far, means, 0).astype(np.float32), np.where(is_far & varies, _unit_for(spread), units)
+
+
+def _unit_for(size: NDArray) -> NDArray[np.float32]:
     is_ordinary = (size >= _SMALL) & (size <= 1)
     return np.where(is_ordinary | (size < np.finfo(np.float32).tiny), 1, size).astype(np.float32)
 

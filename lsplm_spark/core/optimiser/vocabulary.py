@@ -34,6 +34,7 @@ class Vocabulary:
     roles: NDArray[np.int8]  # (rows,)
     columns: NDArray[np.int32]  # (rows,) the input column of each feature, from 1; 0 for the intercepts
     units: NDArray[np.float32]  # (rows,) of each feature's values, for learnt penalties; in row 0, of the row weights
+    origins: NDArray[np.float32]  # (rows,) from which those values are measured; zero unless every row has one
     training: Totals
     validation: Totals
     column_count: int
@@ -50,7 +51,7 @@ class Vocabulary:
 
         return replace(
             self,
-            **joined(self, more, "ids", "roles", "columns", "units"),
+            **joined(self, more, "ids", "roles", "columns", "units", "origins"),
             training=replace(self.training, **joined(self.training, more.training, "sums", "energy")),
             validation=replace(self.validation, **joined(self.validation, more.validation, "sums", "energy")),
         )
@@ -63,11 +64,14 @@ class Vocabulary:
         """With the totals that the blocks have after `LabelledBlock.in_units`."""
         weight = float(self.units[0])
         scale = np.insert(self.units[1:].astype(np.float64), 0, 1)
-        training, validation = (
-            Totals(part.sums / scale / weight, part.energy / scale**2 / weight, part.clicks / weight)
-            for part in (self.training, self.validation)
-        )
-        return replace(self, training=training, validation=validation)
+        origins = self.origins.astype(np.float64)
+
+        def measured(part: Totals) -> Totals:
+            sums = part.sums - origins * part.energy[0]
+            energy = np.maximum(part.energy - origins * (part.sums + sums), 0)
+            return Totals(sums / scale / weight, energy / scale**2 / weight, part.clicks / weight)
+
+        return replace(self, training=measured(self.training), validation=measured(self.validation))
 
     def by_column(self, rows: NDArray[np.integer], values: NDArray) -> NDArray[np.float64]:
         """(columns + 1,) the sums of these rows' values."""

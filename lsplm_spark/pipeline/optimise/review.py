@@ -67,7 +67,7 @@ def review(data: TrainingSet, query: Query) -> Evaluation:
     units = None if query.units is None else query.units[query.rows]
     count = shards.count
     request = data.engine.share(
-        _Request(replace(query, units=units), before.ids[query.rows], count, data.selection.seen)
+        _Request(replace(query, units=units, origins=None), before.ids[query.rows], count, data.selection.seen)
     )
     with ExitStack() as cleanup:
         cleanup.callback(request.destroy)

@@ -129,7 +129,7 @@ def choose_features(
         table, filters = _head_and_filters(shards, frequencies, values, min(FREQUENT, cut.size), cut.size)
     table, text = most_frequent(table, cut.size, spec.keep_names)
     sizes = column_sizes(encoder, table, rows.finish)
-    as_vocabulary = partial(vocabulary_of, extent, roles, sizes, rows.finish, bool(filters))
+    as_vocabulary = partial(vocabulary_of, extent, encoder, sizes, rows.finish, bool(filters))
     return Selection(as_vocabulary(table), text, cut.size, distinct, values, shards, as_vocabulary, filters)
 
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lsplm_spark.core.layout import Role
-from lsplm_spark.core.optimiser.units import feature_units, size_of, weight_unit
+from lsplm_spark.core.optimiser.units import about_their_means, feature_units, size_of, weight_unit
 from lsplm_spark.core.optimiser.vocabulary import Totals, Vocabulary
 from lsplm_spark.features.column import Column, Kind
 from lsplm_spark.features.encoder import Encoder
@@ -47,7 +47,7 @@ def column_sizes(encoder: Encoder, table: pa.Table, finish: bool) -> NDArray[np.
 
 
 def vocabulary_of(
-    extent: Extent, roles: NDArray[np.int8], sizes: NDArray[np.float64], finish: bool, is_partial: bool, table: pa.Table
+    extent: Extent, encoder: Encoder, sizes: NDArray[np.float64], finish: bool, is_partial: bool, table: pa.Table
 ) -> Vocabulary:
     def totals(part: int, prefix: str) -> Totals:
         sums, energy = (table[prefix + name].to_numpy() for name in ("sum", "energy"))
@@ -55,10 +55,17 @@ def vocabulary_of(
         return Totals(np.insert(sums, 0, weight), np.insert(energy, 0, weight), float(extent.weight[part, 1]))
 
     columns = table["column"].to_numpy()
+    roles = np.array([column.role for column in encoder.columns], np.int8)
     trained = [TRAINING, STOPPING] if finish else [TRAINING]
     count, weight = table["count"].to_numpy(), table["weight"].to_numpy()
-    units = feature_units(count, weight, *_mass_and_energy(table, finish), sizes[columns])
+    mass, energy = _mass_and_energy(table, finish)
+    units = feature_units(count, weight, mass, energy, sizes[columns])
     units[np.isnan(sizes[columns])] = 1
+    total = extent.weight[trained].sum()
+    is_vector = np.array([column.kind is Kind.VECTOR for column in encoder.columns])
+    is_in_every_row = is_vector[columns] & np.isclose(weight, total, rtol=1e-9, atol=0) & (not is_partial)
+    sums = table["sum"].to_numpy() + finish * table["validation_sum"].to_numpy()
+    origins, units = about_their_means(units, is_in_every_row, sums / total, energy / total)
     of_weights = weight_unit(
         *(sums[trained].sum(axis=0) for sums in (extent.rows, extent.weight, extent.squared_weight))
     )
@@ -67,6 +74,7 @@ def vocabulary_of(
         roles=np.insert(roles[columns], 0, Role.INTERCEPT),
         columns=np.insert(columns + 1, 0, 0),
         units=np.insert(units, 0, of_weights),
+        origins=np.insert(origins, 0, 0),
         training=totals(TRAINING, ""),
         validation=totals(STOPPING, "validation_"),
         column_count=len(roles),

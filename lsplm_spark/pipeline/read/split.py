@@ -130,6 +130,8 @@ def split_rows(
     validation = held and label_rows(held, data, training.classes)
     if validation and is_nightly:
         validation.require_both_classes()
+    # Learnt penalties are steered by half of the held-out rows, as early stopping is. If those are too few, or if there
+    # are several days to choose from, training rows steer until the finish, and all held-out rows are for the check.
     for_promotion = 0.5 if is_nightly else 0.0
     to_stop_on = (1 - for_promotion) * (validation.rarer_class if validation else data.holdout * training.rarer_class)
     are_few = automatic and are_too_few_to_steer(to_stop_on, training.rarer_class)
@@ -137,11 +139,12 @@ def split_rows(
 
     drawn_by = _drawn_by(live, spec, [source, held] if held else [source])
     dealer = _dealer(spec, data, 0.0 if held else data.holdout, drawn_by, training.days, finish)
+    promotion_below = dealer.promotion_below
     streams = [_stream(training, dealer, spec, carried)]
     left_out = training.left_out
     if validation:
-        dealer = validation_dealer(drawn_by, 1.0 if are_few else for_promotion)
-        streams.append(_stream(validation, dealer, spec, carried))
+        promotion_below = 1.0 if are_few else for_promotion
+        streams.append(_stream(validation, validation_dealer(drawn_by, promotion_below), spec, carried))
         left_out += validation.left_out
     return Split(
         rows=Rows(streams, spec, planned, finish, is_nightly, is_topped_up=bool(held) and are_few),
@@ -149,7 +152,7 @@ def split_rows(
         night=source.window.last.isoformat() if source.window and source.window.last else None,
         days=training.days,
         volumes=training.volumes,
-        promotion_below=dealer.promotion_below,
+        promotion_below=promotion_below,
         drawn_by=drawn_by,
         left_out=left_out,
     )

@@ -21,7 +21,7 @@ def too_few(rows: Ranking, limits: Promotion) -> list[str]:
         return []
     return [
         f"the check has {rows.rows:,} rows, {rows.clicked_rows:,} of them clicked, which is too few for a verdict "
-        "(raise data.holdout, or lower gate.min_rows)"
+        "(raise data.holdout, enlarge any data.validation, or lower gate.min_rows)"
     ]
 
 
