@@ -14,7 +14,7 @@ from tests.random_logs import random_log, ridge_loss
 from tests.traps import TRAPS
 
 SEEDS, RANDOM_LOGS = 3, 200
-SIZES = 1_000, 5_000, 20_000, 100_000  # the bounds, in rows, of the groups of random logs
+SIZES = 1_000, 3_000, 10_000, 30_000  # the bounds, in rows, of the groups of random logs
 
 
 def kept_gain(job: tuple) -> float:

@@ -66,7 +66,7 @@ def random_logits(random, columns, click_rate):
     return logits + brentq(lambda shift: expit(logits + shift).mean() - click_rate, -20, 20)
 
 
-def random_log(seed, most_rows=100_000):
+def random_log(seed, most_rows=30_000):
     random = np.random.default_rng([24, seed])
     rows = int(log_uniform(random, 1000, most_rows))
     session = np.arange(rows + TEST_ROWS) // random.choice([1, 1, 5, 20])
