@@ -66,6 +66,14 @@ class LearntPenalties:
         """A column's, with None for each part in which it was removed whole."""
         return {part: None if part in self.off.get(name, []) else l2 for part, l2 in self.l2.get(name, {}).items()}
 
+    def as_start(self, names: list[str]) -> NDArray[np.float64]:
+        """(columns + 1, parts) the L2 strengths, with NaN for those that it lacks."""
+        l2 = np.full((len(names) + 1, len(PARTS)), np.nan)
+        for place, name in enumerate(names, 1):
+            for part, strength in self.l2.get(name, {}).items():
+                l2[place, PARTS.index(part)] = strength
+        return l2
+
 
 @dataclass(frozen=True)
 class RunRecord:

@@ -108,15 +108,16 @@ def test_a_warm_start_follows_ids_and_revives_dead_regions():
     assert mean_logits[1] - mean_logits[0] == pytest.approx(-4, abs=1e-4)
 
 
-def test_the_reported_figures_are_the_next_days(lsplm, tmp_path):
+def test_the_reported_figures_are_the_next_days_and_a_warm_start_takes_over_the_penalties(lsplm, tmp_path):
     """Items turn over daily, so figures from a day that was also trained on would be too good."""
     ClickLog(ids=1000, history=12, turnover=2 / 3).write(tmp_path / "clicks", range(4), 3000)
     config, results = write_config(tmp_path, tmp_path / "clicks"), []
     for day, settings in (("2026-12-02", []), ("2026-12-03", ["--set=model.max_iter=1"])):
         results.append(lsplm("train", config, "--date", day, "--json", *settings).json)
-    second = Artifact.load(LocalLocation(Path(results[1]["model"]))).training
+    first, second = (Artifact.load(LocalLocation(Path(result["model"]))).training for result in results)
     rows = pq.read_table(tmp_path / "clicks/dt=2026-12-03")
     scores = Scorer.load(results[0]["model"]).score(rows)
     assert results[0]["validation"]["auc"] == pytest.approx(roc_auc_score(rows["clicked"], scores), abs=0.02)
     assert second.run.promotion["live"].rows == second.run.promotion["candidate"].rows > 0
     assert not [warning for warning in results[1]["warnings"] if "unseen" in warning]
+    assert second.penalties.l2 == first.penalties.l2  # a single round does not move them

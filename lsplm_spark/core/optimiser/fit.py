@@ -90,6 +90,7 @@ class _Run:
         warm = parent is not None and parent.layout.regions == regions
         if parent and warm:
             start = warm_start(*origin, parent.in_units(problem.vocabulary))
+            strengths = parent.with_its_l2(strengths)
         else:
             start = grown_from(*origin, learnt.rows, learnt.weights, strengths)
         mixture = self._run(Stage("LS-PLM", problem, self.watch, warm), Iterate(0, *start, strengths=strengths))

@@ -25,6 +25,12 @@ class Parent:
     ids: NDArray[np.int64]  # (rows,)
     weights: Weights  # (rows, width)
     gate_shares: list[float]  # each region's mean share of the gate; empty if unknown
+    l2: NDArray[np.float64] | None = None  # (columns + 1, parts) that it learnt; NaN for any that it lacks
+
+    def with_its_l2(self, strengths: Strengths) -> Strengths:
+        if self.l2 is None:
+            return strengths
+        return replace(strengths, l2=np.where(np.isnan(self.l2), strengths.l2, self.l2))
 
     def in_units(self, vocabulary: Vocabulary) -> "Parent":
         _, here, there = np.intersect1d(vocabulary.ids[1:], self.ids[1:], assume_unique=True, return_indices=True)
