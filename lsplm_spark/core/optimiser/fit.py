@@ -16,6 +16,7 @@ from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.settings import Settings
 
 _OPTIMISM = 3.0  # nats that the regions gain on the validation rows only because those steered their penalties
+_GENTLE = 2  # halvings of a warm start's steps; longer ones would undo what it knows of days that have left the window
 
 
 def fit(
@@ -75,7 +76,7 @@ class _Run:
             return plain
         assert plain.best.strengths is not None
         start = replace(plain.best, strengths=replace(plain.best.strengths.l2_alone(), dropout=odds))
-        dropping = self._run(Stage("Logistic regression with dropout", problem, self.watch, warm=True), start)
+        dropping = self._run(Stage("Logistic regression with dropout", problem, self.watch, halvings=1), start)
         return min(plain, dropping, key=lambda solution: solution.best.validation.loss)
 
     def _or_regions(self, linear: Solution) -> Solution:
@@ -87,13 +88,14 @@ class _Run:
         origin = problem.vocabulary, problem.layout, self.settings.seed
         assert learnt.strengths is not None
         strengths = learnt.strengths.for_regions(problem.vocabulary, regions, learnt.rows, learnt.weights)
-        warm = parent is not None and parent.layout.regions == regions
-        if parent and warm:
+        halvings = 0
+        if parent and parent.layout.regions == regions:
+            halvings = _GENTLE
             start = warm_start(*origin, parent.in_units(problem.vocabulary))
             strengths = parent.with_its_l2(strengths)
         else:
             start = grown_from(*origin, learnt.rows, learnt.weights, strengths)
-        mixture = self._run(Stage("LS-PLM", problem, self.watch, warm), Iterate(0, *start, strengths=strengths))
+        mixture = self._run(Stage("LS-PLM", problem, self.watch, halvings), Iterate(0, *start, strengths=strengths))
         return mixture if mixture.best.validation.beats(learnt.validation, _OPTIMISM) else linear
 
     def _or_constant(self, model: Solution) -> Solution:
@@ -111,7 +113,8 @@ class _Run:
         if len(forecast.best.rows) == 1:
             return replace(forecast, forecast=forecast)
         problem = self._problem(forecast.layout.regions, pooled=True)
-        finished = self._run(Stage("Finish", problem, self.watch, warm=True, steered=False), forecast.best)
+        halvings = _GENTLE if self.parent else 1
+        finished = self._run(Stage("Finish", problem, self.watch, halvings, steered=False), forecast.best)
         return replace(finished, forecast=forecast, stop_reason=forecast.stop_reason)
 
     def _problem(self, regions: int, pooled: bool = False) -> Problem:

@@ -45,17 +45,17 @@ class Outcome:
         return Iterate(self.measured.iterate.number + 1, found.rows[kept], weights[kept], strengths=strengths)
 
 
-def begin_rounds(problem: Problem, start: Iterate, warm: bool) -> tuple[Iterate, Stride]:
-    """A `warm` start has trained weights, so its steps begin halved."""
+def begin_rounds(problem: Problem, start: Iterate, halvings: int) -> tuple[Iterate, Stride]:
+    """Only trained weights begin with `halvings`."""
     vocabulary, layout = problem.vocabulary, problem.layout
     count = len(vocabulary.ids) if layout.regions == 1 else min(len(vocabulary.ids), FREQUENT + 1)
     rows = np.union1d(np.arange(count), start.rows).astype(np.int32)
     # A region's weights feel the square of its share of a row. Trained regions own rows, and new ones share them all.
     felt = np.ones(layout.width)
-    felt[: 2 * layout.regions] = layout.regions ** (-1 if warm else -2)
+    felt[: 2 * layout.regions] = layout.regions ** (-1 if halvings else -2)
     curvature = np.outer(vocabulary.linear_curvature[rows], felt).astype(np.float32)
     first = Iterate(0, rows, carry_over(start.weights, start.rows, rows), strengths=start.strengths)
-    return first, Stride(curvature, np.ones(len(rows), np.float32), halvings=int(warm))
+    return first, Stride(curvature, np.ones(len(rows), np.float32), halvings)
 
 
 def one_round(problem: Problem, start: Iterate, stride: Stride) -> Outcome:

@@ -32,13 +32,13 @@ class Stage:
     name: str
     problem: Problem
     watch: Watcher
-    warm: bool = False  # whether it starts from trained weights
+    halvings: int = 0  # of its first steps, where it starts from trained weights
     steered: bool = True  # whether learnt penalties move
 
     def begin(self, start: Iterate, earlier: list[Solution]) -> Progress:
         stride = None
         if start.strengths:
-            start, stride = begin_rounds(self.problem, start, self.warm)
+            start, stride = begin_rounds(self.problem, start, self.halvings)
         return Progress(self.name, start, start, stride, earlier=earlier)
 
     def run(self, progress: Progress) -> Solution:
