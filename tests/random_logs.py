@@ -111,4 +111,4 @@ def ridge_loss(log, encoder):
         if losses[l2] > 1.02 * min(losses.values()):
             break
     model.set_params(C=1 / min(losses, key=losses.get)).fit(X, y, weights)
-    return log.loss(model.predict_proba(X_test)[:, 1].clip(1e-12, 1 - 1e-12))
+    return log.loss(model.predict_proba(X_test)[:, 1])

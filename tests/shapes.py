@@ -48,6 +48,7 @@ class Log:
 
     def loss(self, scores):
         """The expected log loss, which has no noise from the test's labels."""
+        scores = np.clip(scores, 1e-12, 1 - 1e-12)
         truth = self.test["truth"].to_numpy()
         return float(-np.mean(truth * np.log(scores) + (1 - truth) * np.log1p(-scores)))
 

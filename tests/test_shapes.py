@@ -53,6 +53,11 @@ def test_on_a_random_log_it_is_within_a_hundredth_of_tuned_ridge(seed):
     assert log.loss_of(model) <= 1.01 * min(log.constant_loss, ridge_loss(log, model.encoder))
 
 
+def test_a_few_unlucky_validation_sessions_do_not_cost_a_small_log_its_model():
+    """It has 60 sessions. On the four that steer, a constant happens to be better."""
+    assert random_log(58).gain() > 0.08
+
+
 def test_dropout_teaches_the_other_columns_to_do_without_an_id_that_will_be_new():
     """Users differ by their group alone, and nearly all of tomorrow's are new."""
     random = np.random.default_rng(0)

@@ -32,9 +32,9 @@ class Tally:
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(self.loss + other.loss, self.histogram + other.histogram, self.sketch + other.sketch)
 
-    def beats(self, other: "Tally", margin: float = 0.0) -> bool:
-        """Whether its loss on the same validation rows is lower, by more than the margin and one standard error."""
-        return bool(other.loss - self.loss > margin + np.linalg.norm(self.sketch - other.sketch))
+    def beats(self, other: "Tally", margin: float = 0.0, errors: float = 1) -> bool:
+        """Whether its loss on the same validation rows is lower, by more than the margin and these standard errors."""
+        return bool(other.loss - self.loss > margin + errors * np.linalg.norm(self.sketch - other.sketch))
 
     @property
     def logloss(self) -> float | None:

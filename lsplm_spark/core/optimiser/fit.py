@@ -16,6 +16,7 @@ from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.settings import Settings
 
 _OPTIMISM = 3.0  # nats that the regions gain on the validation rows only because those steered their penalties
+_CLEARLY = 2  # standard errors; by one, a few unlucky sessions would cost a small log its model
 _GENTLE = 2  # halvings of a warm start's steps; longer ones would undo what it knows of days that have left the window
 
 
@@ -87,7 +88,7 @@ class _Run:
         problem = self._problem(regions)
         origin = problem.vocabulary, problem.layout, self.settings.seed
         assert learnt.strengths is not None
-        strengths = learnt.strengths.for_regions(problem.vocabulary, regions, learnt.rows, learnt.weights)
+        strengths = learnt.strengths.for_regions(problem.vocabulary, learnt.rows, learnt.weights)
         halvings = 0
         if parent and parent.layout.regions == regions:
             halvings = _GENTLE
@@ -103,7 +104,7 @@ class _Run:
         problem = self._problem(1)
         rows, weights = cold_start(problem.vocabulary, problem.layout, 0)
         validation = problem.evaluate(Query(problem.layout, rows, weights)).validation
-        if not validation.beats(model.best.validation):
+        if not validation.beats(model.best.validation, errors=_CLEARLY):
             return model
         constant = Iterate(0, rows, weights, validation, Strengths.first(problem.vocabulary))
         return replace(self._done[0], best=constant)

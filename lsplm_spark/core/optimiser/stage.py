@@ -14,10 +14,8 @@ from lsplm_spark.core.optimiser.solver import Solver
 Watcher = Callable[[Progress], None]  # called after each iteration
 
 _NEGLIGIBLE = 1e-4  # the share of the validation loss that the paper's optimiser must gain within its patience
-_ROUNDS_PATIENCE, _ROUNDS_GAIN = (
-    3,
-    3e-3,
-)  # the same for rounds, which are noisier, and halve their steps when they stall
+_ROUNDS_GAIN = 3e-3  # the same for rounds, which are noisier, and halve their steps when they stall
+_ROUNDS_PATIENCE = 3
 _HALVINGS = 4  # the rounds end with this one; shorter steps do no better than the paper's optimiser
 
 

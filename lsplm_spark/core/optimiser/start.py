@@ -13,7 +13,9 @@ from lsplm_spark.core.optimiser.working_set import carry_over
 
 SEEDED_FEATURES = 10_000  # the most frequent get noise; the others enter from zero
 _EXPERT_SPREAD = 0.3  # the standard deviation of the experts' starting logits
-_GROWN_NOISE = 0.5  # of the size that L2 expects of a weight; from much less, the regions may never form
+# The variance of a new weight for each region, as a share of what its L2 expects. A region gets less of the gradient the
+# more there are, so from one start for any number, many regions would never form.
+_NOISE_A_REGION = 1 / 48
 _DEAD = 0.02  # a region is dead below this fraction of an even share of the gate
 
 
@@ -88,7 +90,7 @@ def grown_from(
     expected_sizes = np.repeat(strengths.l2[vocabulary.columns[seeded], :SHARED] ** -0.5, layout.regions, axis=1)
     noise = _noise(vocabulary.ids[seeded], 2 * layout.regions, seed)
     weights = np.zeros((len(both), layout.width), np.float32)
-    weights[seeded, : 2 * layout.regions] = _GROWN_NOISE * expected_sizes * noise
+    weights[seeded, : 2 * layout.regions] = np.sqrt(_NOISE_A_REGION * layout.regions) * expected_sizes * noise
     usable = layout.usable()[vocabulary.roles[both]]
     weights *= usable
     Centring(layout, vocabulary.means[both]).compensate(weights, weights)

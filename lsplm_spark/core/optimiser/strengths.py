@@ -12,9 +12,7 @@ from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 PARTS = "gate", "experts", "shared"
 GATE, EXPERTS, SHARED = range(3)
 
-# The variance that a gate's or an expert's logit is first expected to have, for each region. A region gets less of the
-# gradient the more there are, so under one strength for any number, many regions would never form.
-_VARIANCE_A_REGION = 1 / 6
+_VARIANCE = 2.0  # that the logit of a gate or an expert is first expected to have
 _MOST_OF_A_FEATURE = 1 / 4  # of that variance; with more, the regions of a log with few columns learn its noise
 _FREQUENT_ID = 10.0  # the curvature of some 50 rows; under a weak L2, the regions would learn a rarer id's noise
 _MANY_NEW_VALUES = 0.25  # for a smaller share of a column, dropout is not worth a second fit
@@ -37,12 +35,12 @@ class Strengths:
         l2 = np.tile(_squared_lengths(vocabulary)[:, None] * vocabulary.column_count, len(PARTS))
         return cls(l2, np.zeros(len(l2)))
 
-    def for_regions(self, vocabulary: Vocabulary, regions: int, rows: Rows, linear: Weights) -> "Strengths":
+    def for_regions(self, vocabulary: Vocabulary, rows: Rows, linear: Weights) -> "Strengths":
         """The regions' first ones, given the weights that logistic regression learnt under these."""
         shares = _shares_of_variance(vocabulary, rows, linear)
         l2 = self.l2.copy()
         of_a_feature = np.minimum(shares / _squared_lengths(vocabulary), _MOST_OF_A_FEATURE)
-        l2[:, GATE] = l2[:, EXPERTS] = 1 / (of_a_feature * regions * _VARIANCE_A_REGION)
+        l2[:, GATE] = l2[:, EXPERTS] = 1 / (of_a_feature * _VARIANCE)
         return replace(self, l2=l2).l2_alone()
 
     def l2_alone(self) -> "Strengths":
