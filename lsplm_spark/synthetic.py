@@ -47,12 +47,12 @@ class ClickLog:
         """One day's sessions from number `first` on. The column `truth` is the click probability."""
         world = self._world
         random = np.random.default_rng([self.seed, 2, day, first])
-        users = _long_tail(random, len(world["group"]), sessions)
+        users = long_tail(random, len(world["group"]), sessions)
         device = random.integers(_DEVICES, size=sessions)
         history = self._histories(random, world["group"][users])
         session = np.repeat(np.arange(sessions), self.rows_a_session)
         position = np.tile(np.arange(1, self.rows_a_session + 1), sessions)
-        items = _long_tail(random, len(world["category"]), len(session))
+        items = long_tail(random, len(world["category"]), len(session))
         items, item_ids = self._in_stock(day, items)
         truth = self._relevance(day, users[session], device[session], items) * position**-self.position_decay
         return pa.table(
@@ -61,13 +61,13 @@ class ClickLog:
                 "user_id": users[session],
                 "age_band": world["age_band"][users[session]],
                 "device": device[session],
-                "history": _lists(history[session]),
+                "history": as_lists(history[session]),
                 "position": position,
                 "item_id": item_ids,
                 "category": world["category"][items],
                 "brand": world["brand"][items],
                 "price": np.round(20 * np.exp(world["dearness"][items]), 2),
-                "tags": _lists(world["tags"][items]),
+                "tags": as_lists(world["tags"][items]),
                 "clicked": (random.random(len(truth)) < truth).astype(np.int32),
                 "truth": truth,
             }
@@ -86,7 +86,7 @@ class ClickLog:
         """Pages lie on one shelf a group, and half of a user's visits go to the own group's shelf."""
         shape = len(groups), self.history
         shelf = np.where(random.random(shape) < 0.5, groups[:, None], random.integers(_GROUPS, size=shape))
-        return _long_tail(random, int(0.6 * self.ids) // _GROUPS, shape) * _GROUPS + shelf
+        return long_tail(random, int(0.6 * self.ids) // _GROUPS, shape) * _GROUPS + shelf
 
     def _relevance(self, day: int, users: NDArray, device: NDArray, items: NDArray) -> NDArray:
         world = self._world
@@ -113,9 +113,9 @@ class ClickLog:
             "age_band": random.integers(_AGE_BANDS, size=users),
             "eagerness": random.normal(0, 0.1, users),
             "category": random.integers(_CATEGORIES, size=items),
-            "brand": _long_tail(random, brands, items),
+            "brand": long_tail(random, brands, items),
             "dearness": random.normal(0, 1, items),
-            "tags": _long_tail(random, tags, (items, _TAGS_AN_ITEM)),
+            "tags": long_tail(random, tags, (items, _TAGS_AN_ITEM)),
             "quality": random.normal(0, 0.15, items),
             "fame": random.normal(0, 0.2, brands),
             "taste": random.normal(0, 1, (_GROUPS, _CATEGORIES)),
@@ -124,10 +124,10 @@ class ClickLog:
         }
 
 
-def _long_tail(random: np.random.Generator, count: int, shape: int | tuple[int, int]) -> NDArray[np.int64]:
+def long_tail(random: np.random.Generator, count: int, shape: int | tuple[int, int]) -> NDArray[np.int64]:
     """Numbers below `count`, where `k` is about as frequent as `1 / (k + 1)`."""
     return ((count + 1) ** random.random(shape)).astype(np.int64) - 1
 
 
-def _lists(matrix: NDArray) -> pa.ListArray:
+def as_lists(matrix: NDArray) -> pa.ListArray:
     return pa.ListArray.from_arrays(np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1], matrix.ravel())
