@@ -55,6 +55,15 @@ class Layout:
     def position_term(self) -> slice:
         return slice(self.width - self.position, self.width)
 
+    @property
+    def has_linear_term(self) -> bool:
+        return self.shared or self.regions == 1
+
+    @property
+    def linear(self) -> int:
+        """That term's column: the shared term's, or the one expert's."""
+        return self.shared_term.start if self.shared else self.experts.start
+
     def usable(self) -> NDArray[np.bool_]:
         """(roles, width): the weights that may differ from zero."""
         usable = np.zeros((len(Role), self.width), bool)

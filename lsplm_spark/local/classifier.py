@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
-from lsplm_spark.core.kernel.gradient import Kernel
+from lsplm_spark.core.kernel.logits import Kernel
 from lsplm_spark.core.layout import Layout, Weights
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.errors import InputError

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from lsplm_spark.core.kernel.gradient import Prediction
+from lsplm_spark.core.kernel.logits import Prediction
 from lsplm_spark.metrics.column_health import ValueCounts
 from lsplm_spark.metrics.column_importance import importance_of, losses_without
 from lsplm_spark.metrics.performance import Ordering, Performance

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from lsplm_spark.core.kernel.blocks import SessionBlock
-from lsplm_spark.core.kernel.gradient import Kernel, Prediction
+from lsplm_spark.core.kernel.logits import Kernel, Prediction
 from lsplm_spark.core.layout import Layout, Role, Weights
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import Column, Form, Kind

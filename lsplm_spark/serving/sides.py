@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lsplm_spark.core.kernel.gradient import add_weights
+from lsplm_spark.core.kernel.logits import add_weights
 from lsplm_spark.features.batch_size import in_pieces
 from lsplm_spark.features.column import Column
 from lsplm_spark.features.encoder import Encoder

@@ -70,6 +70,10 @@ class SessionBlock:
     def renumber(self, slots: NDArray[np.int32]) -> "SessionBlock":
         return SessionBlock(self.common.renumber(slots), self.own.renumber(slots), self.offsets)
 
+    def emptied(self) -> "SessionBlock":
+        """The same rows without any feature."""
+        return SessionBlock(SparseRows.empty(self.sessions), SparseRows.empty(self.impressions), self.offsets)
+
 
 @dataclass(frozen=True)
 class LabelledBlock:
@@ -91,7 +95,10 @@ class LabelledBlock:
         return *self.features.arrays, self.clicked, self.row_weights
 
     def renumber(self, slots: NDArray[np.int32]) -> "LabelledBlock":
-        return replace(self, features=self.features.renumber(slots))
+        return self.with_features(self.features.renumber(slots))
+
+    def with_features(self, features: SessionBlock) -> "LabelledBlock":
+        return replace(self, features=features)
 
     def take(self, sessions: NDArray[np.integer]) -> "LabelledBlock":
         offsets, rows = _take_ranges(self.features.offsets, sessions)

@@ -9,14 +9,20 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from lsplm_spark.core.kernel.compiled import compiled
+from lsplm_spark.core.kernel.compiled import compiled_step
+from lsplm_spark.core.layout import Layout
 
 _LIMIT = 300.0  # exp(300) squared still fits a float64, so no product below overflows or vanishes
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(9, -1, -1))
 _LN2 = math.log(2)
 
 
-@compiled
+def terms_of(layout: Layout) -> tuple[tuple, bool, int]:
+    """The arguments `regions`, `shared` and `position`."""
+    return (0,) * layout.regions, layout.shared, layout.width - 1 if layout.position else 0
+
+
+@compiled_step
 def _exponentiate_negated(values: NDArray) -> None:
     """`exp(-values)` to 1e-11. The C library's exp would keep this loop from being vectorised."""
     for i in range(len(values)):
@@ -29,7 +35,7 @@ def _exponentiate_negated(values: NDArray) -> None:
         values[i] = series * np.int64((np.int64(np.int32(twos)) + 1023) << 52).view(np.float64)
 
 
-@compiled
+@compiled_step
 def activate(tile: NDArray, sigmoids: NDArray, regions: tuple, shared: bool) -> None:
     """Leave the gate's unnormalised shares and the others' `exp(-z)` in `tile`, and `sigmoid(z)` in `sigmoids`."""
     m = len(regions)
@@ -47,7 +53,7 @@ def activate(tile: NDArray, sigmoids: NDArray, regions: tuple, shared: bool) -> 
         flat_sigmoids[i] = 1.0 / (1.0 + flat[i])
 
 
-@compiled
+@compiled_step
 def _mix(tile: NDArray, sigmoids: NDArray, row: int, regions: tuple) -> tuple[float, float, float]:
     """The gate's normaliser, relevance, and one minus relevance, summed apart to stay exact near 1."""
     m = len(regions)
@@ -62,7 +68,7 @@ def _mix(tile: NDArray, sigmoids: NDArray, row: int, regions: tuple) -> tuple[fl
     return total, hit / total, miss / total
 
 
-@compiled
+@compiled_step
 def read_probabilities(tile: NDArray, sigmoids: NDArray, regions: tuple, position: int, out: NDArray) -> None:
     """Write an activated tile's click probabilities. `position` is that term's column, or 0 without one."""
     for row in range(len(tile)):
@@ -70,7 +76,7 @@ def read_probabilities(tile: NDArray, sigmoids: NDArray, regions: tuple, positio
         out[row] = relevance * sigmoids[row, position] if position else relevance
 
 
-@compiled
+@compiled_step
 def differentiate(
     tile: NDArray,
     sigmoids: NDArray,

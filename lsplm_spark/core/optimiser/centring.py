@@ -10,26 +10,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.core.kernel.compiled import compiled
-from lsplm_spark.core.layout import Layout, Weights
+from lsplm_spark.core.layout import Layout
+from lsplm_spark.core.packing import Packed, Packing
 
 
 @dataclass(frozen=True)
 class Centring:
-    layout: Layout
+    packing: Packing
     means: NDArray[np.float32]  # (rows,) zero for the intercepts' row
 
-    def gradient(self, gradient: Weights, by_intercepts: NDArray[np.float32]) -> Weights:
+    @classmethod
+    def of(cls, layout: Layout, means: NDArray[np.float32]) -> "Centring":
+        """For weights that are not packed."""
+        return cls(Packing.all_wide(layout, len(means)), means)
+
+    def gradient(self, gradient: Packed, by_intercepts: NDArray[np.float32]) -> Packed:
         """The gradient along compensated steps, given the objective's derivatives by the intercepts."""
+        layout = self.packing.layout
         by_column = by_intercepts.copy()
-        by_column[self.layout.shared_term] = by_intercepts[self.layout.experts].sum()
-        shift = self.means[:, None] * by_column
+        by_column[layout.shared_term] = by_intercepts[layout.experts].sum()
+        wide, narrow = self.packing.split(self.means)
+        shift = self.packing.joined(wide[:, None] * by_column, narrow[:, None] * by_column[layout.linear])
         return np.subtract(gradient, shift, out=shift)
 
-    def compensate(self, weights: Weights, step: Weights) -> None:
+    def compensate(self, weights: Packed, step: Packed) -> None:
         """Move the intercepts of `weights`, in place, to make up for the `step` that led there."""
-        shift = _weighted_sum(self.means, step)
-        shift[self.layout.experts] += shift[self.layout.shared_term].sum()
-        shift[self.layout.shared_term] = 0
+        layout = self.packing.layout
+        shift, (by_narrow,) = map(_weighted_sum, self.packing.split(self.means), self.packing.tables(step))
+        shift[layout.linear] += by_narrow
+        shift[layout.experts] += shift[layout.shared_term].sum()
+        shift[layout.shared_term] = 0
         weights[0] -= shift
 
 

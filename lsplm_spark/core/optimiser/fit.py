@@ -101,9 +101,11 @@ class _Run:
 
     def _or_constant(self, model: Solution) -> Solution:
         """The floor: the point that logistic regression began at, if the model is clearly worse."""
+        if (model.chosen.validation_logloss or 0) <= (self._done[0].iterations[0].validation_logloss or 0):
+            return model
         problem = self._problem(1)
         rows, weights = cold_start(problem.vocabulary, problem.layout, 0)
-        validation = problem.evaluate(Query(problem.layout, rows, weights)).validation
+        validation = problem.evaluate(Query.of(problem.layout, rows, weights)).validation
         if not validation.beats(model.best.validation, errors=_CLEARLY):
             return model
         constant = Iterate(0, rows, weights, validation, Strengths.first(problem.vocabulary))

@@ -2,34 +2,48 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from itertools import tee
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.core.kernel.blocks import LabelledBlock
 from lsplm_spark.core.kernel.compiled import compiled
-from lsplm_spark.core.kernel.gradient import Kernel
-from lsplm_spark.core.kernel.online import Learner, Round
+from lsplm_spark.core.kernel.gradient import Tables, evaluate
+from lsplm_spark.core.kernel.learner import Learner, Round
+from lsplm_spark.core.kernel.numbering import Numbering, SplitBlock
 from lsplm_spark.core.kernel.tally import Tally
 from lsplm_spark.core.layout import Layout, Rows, Weights
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.optimiser.working_set import Admission
+from lsplm_spark.core.packing import Packed, Packing
+
+_ROWS_A_SUM = 2**21  # rounding in a float32 sum grows with its length, so a longer one is made of several
 
 
 @dataclass(frozen=True)
 class Query:
     """The weights to evaluate. All rows but `rows` are zero."""
 
-    layout: Layout
+    packing: Packing
     rows: Rows
-    weights: Weights  # (len(rows), width)
-    everywhere: bool = False  # whether the gradient is wanted for all rows, not only for `rows`
+    weights: Packed
+    review: Packing | None = None  # of all rows, where their gradient is wanted and not only that of `rows`
     round: Round | None = None  # learn row by row, in place of a gradient
     pooled: bool = False  # whether validation rows count as training rows
     units: NDArray[np.float32] | None = None  # (all rows,) see `LabelledBlock.in_units`
     origins: NDArray[np.float32] | None = None  # the same; a partial vocabulary has none
-    # With a partial vocabulary, `everywhere` gives the gradient of `rows` and of the features that pass this test.
+    # With a partial vocabulary, a review gives the gradient of `rows` and of the features that pass this test.
     admission: Admission | None = None
+
+    @classmethod
+    def of(cls, layout: Layout, rows: Rows, weights: Weights) -> "Query":
+        """For the gradient by every weight of these rows."""
+        return cls(Packing.all_wide(layout, len(rows)), rows, weights)
+
+    def numbering(self, size: int) -> Numbering:
+        """For blocks whose indices lie below `size`."""
+        return Numbering(size, *self.packing.split(self.rows), self.units, self.origins)
 
 
 @dataclass(frozen=True)
@@ -38,28 +52,22 @@ class Evaluation:
 
     training: Tally
     validation: Tally
-    touched: Rows  # positions in `Query.rows`, or with `everywhere` in all rows
-    gradient: NDArray[np.floating]  # (len(touched), width); of a round, its `Lesson` as a matrix
+    gradient: NDArray[np.float32]  # packed like the weights, or like the review; of a round, its `Lesson` as a matrix
+    tasks: int = 1
+    rows: Rows | None = None  # that the gradient is of, where an `Admission` has left some out
     vocabulary: Vocabulary | None = None  # where a review has added features to a partial one
 
     def __add__(self, other: "Evaluation") -> "Evaluation":
-        present = np.zeros(max(self.touched.max(initial=0), other.touched.max(initial=0)) + 1, bool)
-        present[self.touched] = present[other.touched] = True
-        touched = np.flatnonzero(present).astype(np.int32)
-        slots = np.cumsum(present) - 1
-        gradient = np.zeros((len(touched), self.gradient.shape[1]))
-        add_rows(gradient, slots[self.touched], self.gradient)
-        add_rows(gradient, slots[other.touched], other.gradient)
-        return Evaluation(self.training + other.training, self.validation + other.validation, touched, gradient)
+        tallies = self.training + other.training, self.validation + other.validation
+        return Evaluation(*tallies, self.gradient + other.gradient, self.tasks + other.tasks)
 
-    def as_float32(self) -> "Evaluation":
-        """As a task sends it."""
-        return replace(self, gradient=self.gradient.astype(np.float32, copy=False))
-
-    def dense_gradient(self, rows: int) -> Weights:
-        dense = np.zeros((rows, self.gradient.shape[1]), np.float32)
-        add_rows(dense, self.touched, self.gradient)
-        return dense
+    def of_all_rows(self, review: Packing, size: int) -> Weights:
+        """A review's gradient, with zeros for what it did not look at or left out."""
+        if self.rows is None:
+            return review.unpack(self.gradient)
+        gradient = np.zeros((size, review.layout.width), np.float32)
+        gradient[self.rows] = self.gradient
+        return gradient
 
 
 Objective = Callable[[Query], Evaluation]
@@ -67,29 +75,54 @@ Objective = Callable[[Query], Evaluation]
 
 def evaluate_blocks(blocks: Iterable[LabelledBlock], query: Query, size: int) -> Evaluation:
     """One pass over blocks whose indices lie below `size`."""
-    if query.everywhere or len(query.rows) == size:
-        kernel = Kernel(query.layout, query.weights, query.rows, size)
-        slots = None
-    else:
-        kernel = Kernel(query.layout, query.weights)
-        slots = np.full(size, -1, np.int32)
-        slots[query.rows] = np.arange(len(query.rows))
-    learner = Learner(Kernel(query.layout, query.weights), query.round) if query.round else None
-    gradient = kernel.new_gradient()  # of the training loss, or in a round of the validation loss
+    numbering = query.numbering(size)
+    if query.review is None:
+        return evaluate_numbered(numbering.split(blocks), query)
+    wide, narrow = query.review.split(np.arange(size, dtype=np.int32))
+    of_all_rows = replace(numbering, wide=wide, narrow=narrow)
+    for_logits, for_gradient = tee(blocks)
+    return _evaluate(zip(numbering.split(for_logits), of_all_rows.split(for_gradient), strict=True), query)
+
+
+def evaluate_numbered(blocks: Iterable[SplitBlock], query: Query) -> Evaluation:
+    """One pass over blocks that have the query's numbering already."""
+    return _evaluate(((block, block) for block in blocks), query)
+
+
+def _evaluate(blocks: Iterable[tuple[SplitBlock, SplitBlock]], query: Query) -> Evaluation:
+    """Each block comes numbered for the weights, and for the gradient."""
+    weights = Tables.of(query.packing, query.weights)
+    learner = Learner(query.packing, query.weights, query.round) if query.round else None
+    gradient = _Sum(query.review or query.packing)  # of the training loss, or in a round of the validation loss
     tallies = [Tally(), Tally()]
-    for block in blocks:
-        held_out = block.validation and not query.pooled
-        block = block if query.units is None else block.in_units(query.units, query.origins)
-        block = block if slots is None else block.renumber(slots)
+    for block, by in blocks:
+        held_out = block.wide.validation and not query.pooled
         if learner and not held_out:
             loss, probability = learner.learn(block)
+        elif learner or not held_out:
+            loss, probability = evaluate(weights, block, gradient.with_room_for(block), by)
         else:
-            loss, probability = kernel.evaluate(block, gradient if learner or not held_out else None)
-        tallies[held_out] += Tally.of(block, loss, probability)
-    if learner:
-        lesson = learner.lesson(gradient).as_matrix()
-        return Evaluation(tallies[0], tallies[1], *touched_rows(lesson, lesson.shape[1]))
-    return Evaluation(tallies[0], tallies[1], *touched_rows(gradient, query.layout.width))
+            loss, probability = evaluate(weights, block, None)
+        tallies[held_out] += Tally.of(block.wide, loss, probability)
+    sums = learner.lesson(gradient.total()).as_matrix() if learner else gradient.total()
+    return Evaluation(tallies[0], tallies[1], sums)
+
+
+class _Sum:
+    def __init__(self, packing: Packing) -> None:
+        self._tables, self._rows = Tables.zeros(packing), 0
+        self._earlier: Packed | None = None
+
+    def with_room_for(self, block: SplitBlock) -> Tables:
+        if self._rows >= _ROWS_A_SUM:
+            self._earlier = self.total()
+            self._tables, self._rows = Tables.zeros(self._tables.packing), 0
+        self._rows += len(block.wide.clicked)
+        return self._tables
+
+    def total(self) -> Packed:
+        latest = self._tables.packed()
+        return latest if self._earlier is None else self._earlier + latest
 
 
 @compiled
@@ -97,19 +130,3 @@ def add_rows(target: NDArray, rows: NDArray, source: NDArray) -> None:
     for i, row in enumerate(rows):
         for j in range(source.shape[1]):
             target[row, j] += source[i, j]
-
-
-@compiled
-def touched_rows(padded: NDArray, width: int) -> tuple[NDArray, NDArray]:
-    """The rows that are not zero, and their values, packed in place to spare a copy."""
-    rows = np.empty(len(padded), np.int32)
-    flat = padded.reshape(-1)
-    kept = 0
-    for row in range(len(padded)):
-        touched = False
-        for j in range(width):
-            touched |= padded[row, j] != 0
-            flat[kept * width + j] = padded[row, j]
-        rows[kept] = row
-        kept += touched
-    return rows[:kept], flat[: kept * width].reshape(kept, width)

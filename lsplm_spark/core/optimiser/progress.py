@@ -12,6 +12,7 @@ from lsplm_spark.core.optimiser.centring import Centring
 from lsplm_spark.core.optimiser.lbfgs import History
 from lsplm_spark.core.optimiser.strengths import Strengths
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
+from lsplm_spark.core.packing import Packed, Packing
 
 
 class StopReason(StrEnum):
@@ -56,6 +57,10 @@ class Iterate:
     validation: Tally = field(default_factory=Tally)
     strengths: Strengths | None = None  # where the penalties are learnt
     extra_l21: float = 0.0  # what the budget adds
+    is_wide: NDArray[np.bool_] | None = None  # (rows,) where rows that are zero in the regions may be wide too
+
+    def packing(self, layout: Layout) -> Packing:
+        return Packing.fitting(layout, self.weights) if self.is_wide is None else Packing(layout, self.is_wide)
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,7 @@ class Solution:
         """After it was learnt in the vocabulary's."""
         rows, weights = self.best.rows, self.best.weights.copy()
         weights[1:] /= vocabulary.units[rows[1:], None]
-        Centring(self.layout, vocabulary.origins[rows]).compensate(weights, weights)
+        Centring.of(self.layout, vocabulary.origins[rows]).compensate(weights, weights)
         baseline, forecast = (inner and inner.in_raw_units(vocabulary) for inner in (self.baseline, self.forecast))
         return replace(self, best=replace(self.best, weights=weights), baseline=baseline, forecast=forecast)
 
@@ -95,8 +100,8 @@ class Solution:
 class Stride:
     """What one round tells the next about the length of its steps."""
 
-    curvature: Weights  # (rows, width) of the training loss
-    tasks: NDArray[np.float32]  # (rows,) how many learnt each feature
+    curvature: Packed  # of the training loss
+    tasks: int  # that learnt
     halvings: int  # of the first steps
 
 

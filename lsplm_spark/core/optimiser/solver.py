@@ -10,7 +10,7 @@ from lsplm_spark.core.optimiser.budget import within_budget
 from lsplm_spark.core.optimiser.centring import Centring
 from lsplm_spark.core.optimiser.lbfgs import History, dot
 from lsplm_spark.core.optimiser.objective import Query
-from lsplm_spark.core.optimiser.penalty import Penalty
+from lsplm_spark.core.optimiser.packed_penalty import PackedPenalty
 from lsplm_spark.core.optimiser.problem import Problem
 from lsplm_spark.core.optimiser.progress import Iterate, Measured, StopReason
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
@@ -21,7 +21,10 @@ from lsplm_spark.core.optimiser.working_set import (
     choose_rows,
     is_full_review_due,
     is_review_due,
+    may_be_wide,
+    mover,
 )
+from lsplm_spark.core.packing import Packed, Packing
 
 _SUFFICIENT_DECREASE = 1e-4
 _MAX_TRIALS = 20
@@ -33,9 +36,10 @@ class Point:
     """Weights on a working set, and what a pass found there."""
 
     rows: Rows
-    weights: Weights
-    penalty: Penalty
-    gradient: Weights  # of the loss
+    packing: Packing
+    weights: Packed
+    penalty: PackedPenalty
+    gradient: Packed  # of the loss
     objective: float
     training: Tally
     validation: Tally
@@ -58,27 +62,28 @@ class Solver:
 
     def begin(self) -> Measured:
         """Measure the starting point, and choose the first working set."""
-        return self._arrive(self._evaluate(self._start.rows, self._start.weights, review=True))
+        return self._arrive(self._evaluate_start(review=True))
 
     def advance(self) -> Measured | StopReason:
         """The next iterate, or the reason why there is none."""
         self._iteration += 1
-        point = self._point or self._evaluate(self._start.rows, self._start.weights, review=False)
+        point = self._point or self._evaluate_start(review=False)
         following = self._step(point)
         if following is None:  # stuck on this working set, but other rows may want to move
-            point = self._review(self._evaluate(point.rows, point.weights, review=True, full=True))
+            point = self._review(self._evaluate(point.rows, point.packing, point.weights, review=True, full=True))
             self._history.pairs.clear()
             following = self._step(point)
         if following is None:
             return StopReason.CONVERGED if self._is_stationary(point) else StopReason.LINE_SEARCH_FAILED
         if self._is_full_review_due:  # too dear to spend on a trial that may be rejected
-            following = self._evaluate(following.rows, following.weights, review=True)
+            following = self._evaluate(following.rows, following.packing, following.weights, review=True)
         return self._arrive(following)
 
     def _arrive(self, point: Point) -> Measured:
         point = self._point = self._review(point)
         number = self._rounds + self._iteration
-        iterate = Iterate(number, point.rows, point.weights, point.validation, self._strengths, self._extra)
+        weights, is_wide = point.packing.unpack(point.weights), point.packing.is_wide
+        iterate = Iterate(number, point.rows, weights, point.validation, self._strengths, self._extra, is_wide)
         return Measured(iterate, point.objective, point.training)
 
     @property
@@ -112,7 +117,7 @@ class Solver:
             history.add(taken, change * (taken != 0))  # weights held at zero say nothing of the curvature
         return trial
 
-    def _backtrack(self, point: Point, step: Weights, direction: Weights) -> tuple[Point | None, Weights]:
+    def _backtrack(self, point: Point, step: Packed, direction: Packed) -> tuple[Point | None, Packed]:
         """The first point along the step that is low enough, and the step to it before compensation."""
         review = self._is_review_due and not self._is_full_review_due
         length = 1.0
@@ -126,7 +131,7 @@ class Solver:
             if not promised > 0:
                 break
             self._centring(point).compensate(weights, taken)
-            trial = self._evaluate(point.rows, weights, review)
+            trial = self._evaluate(point.rows, point.packing, weights, review)
             gained = point.objective - trial.objective
             if gained >= _SUFFICIENT_DECREASE * promised:
                 return trial, taken
@@ -135,24 +140,36 @@ class Solver:
         return None, step
 
     def _centring(self, point: Point) -> Centring:
-        return Centring(self._layout, self._vocabulary.means[point.rows])
+        return Centring(point.packing, self._vocabulary.means[point.rows])
 
-    def _centred_gradient(self, point: Point) -> Weights:
-        by_intercepts = point.gradient[0] + point.penalty.on(point.rows[:1]).ridge_gradient(point.weights[:1])[0]
+    def _centred_gradient(self, point: Point) -> Packed:
+        by_intercepts = point.gradient[0] + self._penalty.on(point.rows[:1]).ridge_gradient(point.weights[:1])[0]
         return self._centring(point).gradient(point.gradient, by_intercepts)
 
-    def _evaluate(self, rows: Rows, weights: Weights, review: bool, full: bool = False) -> Point:
-        admission = (
-            self._admission(weights, full or self._is_full_review_due) if review and self._vocabulary.partial else None
-        )
-        found = self._problem.evaluate(Query(self._layout, rows, weights, review, admission=admission))
+    def _evaluate_start(self, review: bool) -> Point:
+        packing = self._start.packing(self._layout)
+        return self._evaluate(self._start.rows, packing, packing.pack(self._start.weights), review)
+
+    def _evaluate(self, rows: Rows, packing: Packing, weights: Packed, review: bool, full: bool = False) -> Point:
+        query = Query(packing, rows, weights)
+        if review:
+            query = self._as_review(query, full or self._is_full_review_due)
+        found = self._problem.evaluate(query)
         if found.vocabulary:
             self._penalty = self._problem.penalty(self._strengths).sparser(self._extra, self._layout)
-        penalty = self._penalty.on(rows)
-        sums = found.dense_gradient(len(self._vocabulary.ids) if review else len(rows))
-        gradient, of_all_rows = (sums[rows], sums) if review else (sums, None)
+        penalty = PackedPenalty.of(self._penalty.on(rows), packing)
+        of_all_rows = found.of_all_rows(query.review, len(self._vocabulary.ids)) if query.review else None
+        gradient = found.gradient if of_all_rows is None else packing.pack(of_all_rows[rows])
         objective = found.training.loss + penalty.value(weights)
-        return Point(rows, weights, penalty, gradient, objective, found.training, found.validation, of_all_rows)
+        return Point(rows, packing, weights, penalty, gradient, objective, found.training, found.validation, of_all_rows)
+
+    def _as_review(self, query: Query, beyond_vocabulary: bool) -> Query:
+        if self._vocabulary.partial:
+            admission = self._admission(query.packing.unpack(query.weights), beyond_vocabulary)
+            return replace(query, review=Packing.all_wide(self._layout, len(self._vocabulary.ids)), admission=admission)
+        is_wide = may_be_wide(self._vocabulary, self._layout, self._strengths)
+        is_wide[query.rows] |= query.packing.is_wide
+        return replace(query, review=Packing(self._layout, is_wide))
 
     def _admission(self, weights: Weights, beyond_vocabulary: bool) -> Admission:
         """At zero L2 has no say, so any of a column's features can stand for all. The vocabulary always holds one."""
@@ -164,44 +181,46 @@ class Solver:
         return Admission(penalty.on(rows) if beyond_vocabulary else penalty, most, beyond_vocabulary)
 
     def _review(self, point: Point) -> Point:
-        """Move to a new working set, if the point has the gradient of all rows."""
+        """Move to a new working set, if the point has the gradient of all rows.
+
+        A row in it is wide if it uses the regions, or wants to.
+        """
         if (gradient := point.full_gradient) is None:
             return point
-        if budget := self._settings.max_kept:
-            plain = self._problem.penalty(self._strengths)
-            rows, self._extra = within_budget(
-                budget, self._vocabulary, self._layout, plain, point.rows, point.weights, gradient
-            )
-            point = self._with_new_penalty(point)
-            point = self._moved_to(
-                replace(point, full_gradient=None), point.weights * np.isin(point.rows, rows)[:, None]
-            )
-            gradient[point.rows] = point.gradient
+        if self._settings.max_kept:
+            rows, point = self._cut_to_budget(self._settings.max_kept, point, gradient)
         else:
-            rows = choose_rows(point.rows, point.weights, gradient, self._penalty)
-        self._history.rewrite(lambda vector: carry_over(vector, point.rows, rows))
-        weights = carry_over(point.weights, point.rows, rows)
+            rows = choose_rows(point.rows, point.packing.unpack(point.weights), gradient, self._penalty)
+        weights, gradient = carry_over(point.packing.unpack(point.weights), point.rows, rows), gradient[rows]
         penalty = self._penalty.on(rows)
-        return replace(point, rows=rows, weights=weights, penalty=penalty, gradient=gradient[rows], full_gradient=None)
+        packing = Packing.fitting(self._layout, weights, penalty.steepest_descent(weights, gradient))
+        if self._history.pairs:
+            self._history.rewrite(mover(point.rows, point.packing, rows, packing))
+        packed = {"weights": packing.pack(weights), "gradient": packing.pack(gradient)}
+        penalty_there = PackedPenalty.of(penalty, packing)
+        return replace(point, rows=rows, packing=packing, penalty=penalty_there, full_gradient=None, **packed)
 
-    def _with_new_penalty(self, point: Point) -> Point:
-        self._penalty = self._problem.penalty(self._strengths).sparser(self._extra, self._layout)
-        penalty = self._penalty.on(point.rows)
-        return replace(point, penalty=penalty, objective=point.training.loss + penalty.value(point.weights))
-
-    def _moved_to(self, point: Point, weights: Weights) -> Point:
-        """The point after some of its weights were set to zero, which takes a pass if any were."""
-        if np.array_equal(weights, point.weights):
-            return point
-        self._centring(point).compensate(weights, weights - point.weights)
-        return self._evaluate(point.rows, weights, review=point.full_gradient is not None)
+    def _cut_to_budget(self, budget: int, point: Point, gradient: Weights) -> tuple[Rows, Point]:
+        """The rows that fit, and the point without the others. That takes a pass, and updates `gradient`, if any go."""
+        packing, weights = point.packing, point.packing.unpack(point.weights)
+        plain = self._problem.penalty(self._strengths)
+        rows, self._extra = within_budget(budget, self._vocabulary, self._layout, plain, point.rows, weights, gradient)
+        self._penalty = plain.sparser(self._extra, self._layout)
+        cut = packing.pack(weights * np.isin(point.rows, rows)[:, None])
+        if np.array_equal(cut, point.weights):
+            return rows, replace(point, objective=point.training.loss + self._penalty.on(point.rows).value(weights))
+        self._centring(point).compensate(cut, cut - point.weights)
+        point = self._evaluate(point.rows, packing, cut, review=False)
+        is_known = packing.unpack(np.ones_like(cut)) > 0
+        gradient[point.rows] = np.where(is_known, packing.unpack(point.gradient), gradient[point.rows])
+        return rows, point
 
     def _is_stationary(self, point: Point) -> bool:
         direction = point.penalty.steepest_descent(point.weights, point.gradient)
         return bool(max(direction.max(), -direction.min()) <= self._tolerance)
 
 
-def keep_signs_of(direction: Weights, step: Weights) -> Weights:
+def keep_signs_of(direction: Packed, step: Packed) -> Packed:
     """Zero, in place, every entry of the step whose sign differs from the direction's."""
     step *= step * direction > 0
     return step

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from lsplm_spark.core.layout import Weights
 from lsplm_spark.core.optimiser.observation import Observation
+from lsplm_spark.core.optimiser.packed_penalty import PackedPenalty
 from lsplm_spark.core.optimiser.strengths import Strengths
+from lsplm_spark.core.packing import Packed
 
 _AFFORDABLE = 2e-4  # the share of the loss that they may cost
 _MULTIPLES = 2.0 ** np.arange(1, -6.5, -0.5)  # that are tried, in this order
@@ -22,14 +23,14 @@ def affordable(at: Observation, training_loss: float) -> Strengths:
     return strengths
 
 
-def thinned(at: Observation, strengths: Strengths) -> Weights:
+def thinned(at: Observation, strengths: Strengths) -> Packed:
     """The best weights under all of these penalties, by a quadratic model of the loss in each weight."""
-    penalty = strengths.penalty(at.vocabulary, at.layout).on(at.rows)
+    penalty = PackedPenalty.of(strengths.penalty(at.vocabulary, at.layout).on(at.rows), at.packing)
     stiffness = at.curvature + at.ridge
     return penalty.steepest_descent(np.zeros_like(stiffness), -stiffness * at.weights) / stiffness
 
 
-def _cost(at: Observation, change: Weights, scale: Weights) -> float:
+def _cost(at: Observation, change: Packed, scale: Packed) -> float:
     """The expected rise in the loss of as many new rows as there are training rows.
 
     It is taken to be the training loss's, unless the validation rows show by a standard error that it is less. They do
@@ -44,11 +45,10 @@ def _cost(at: Observation, change: Weights, scale: Weights) -> float:
     return min(in_training, float(in_validation + error) / held_out)
 
 
-def _scale_to_whole_columns(at: Observation) -> Weights:
-    """(len(rows), 1) where the driver knows only some of a column's features, they stand for all."""
+def _scale_to_whole_columns(at: Observation) -> Packed:
+    """Where the driver knows only some of a column's features, they stand for all."""
     vocabulary = at.vocabulary
     if not vocabulary.partial:
-        return np.ones((len(at.rows), 1), np.float32)
-    energy = vocabulary.by_column(np.arange(len(vocabulary.ids)), vocabulary.training.energy)
-    covered = np.clip(energy / vocabulary.total_weight, 1e-9, 1)
-    return (1 / covered).astype(np.float32)[vocabulary.columns[at.rows], None]
+        return np.ones((1, 1), np.float32)
+    covered = np.clip(vocabulary.column_energy / vocabulary.total_weight, 1e-9, 1)
+    return at.packing.spread((1 / covered).astype(np.float32)[vocabulary.columns[at.rows]])

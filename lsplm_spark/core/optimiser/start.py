@@ -39,7 +39,7 @@ class Parent:
         weights = self.weights.copy()
         origins = np.zeros(len(weights), np.float32)
         origins[there + 1] = vocabulary.origins[here + 1]
-        Centring(self.layout, -origins).compensate(weights, weights)
+        Centring.of(self.layout, -origins).compensate(weights, weights)
         weights[there + 1] *= vocabulary.units[here + 1, None]
         return replace(self, weights=weights)
 
@@ -53,7 +53,7 @@ def cold_start(vocabulary: Vocabulary, layout: Layout, seed: int) -> tuple[Rows,
         spread = np.repeat([_gate_spread(variances), _EXPERT_SPREAD], layout.regions) / np.sqrt(variances.sum())
         noise[1:, : 2 * layout.regions] = spread * _noise(vocabulary.ids[rows[1:]], 2 * layout.regions, seed)
     weights = noise * layout.usable()[vocabulary.roles[rows]]
-    Centring(layout, vocabulary.means[rows]).compensate(weights, weights)
+    Centring.of(layout, vocabulary.means[rows]).compensate(weights, weights)
     seen = (1 + vocabulary.click_rate) / 2 if layout.position else 1.0
     weights[0, layout.experts] += _logit(vocabulary.click_rate / seen)
     if layout.position:
@@ -93,7 +93,7 @@ def grown_from(
     weights[seeded, : 2 * layout.regions] = np.sqrt(_NOISE_A_REGION * layout.regions) * expected_sizes * noise
     usable = layout.usable()[vocabulary.roles[both]]
     weights *= usable
-    Centring(layout, vocabulary.means[both]).compensate(weights, weights)
+    Centring.of(layout, vocabulary.means[both]).compensate(weights, weights)
     linear = carry_over(linear, rows, both)
     weights[0, layout.experts] += linear[0, 1]
     weights[:, layout.shared_term.start :] = linear[:, 1:]

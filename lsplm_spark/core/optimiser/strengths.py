@@ -72,9 +72,8 @@ def parts_of(layout: Layout) -> dict[int, slice]:
 def odds_of_new_values(vocabulary: Vocabulary) -> NDArray[np.float64]:
     """(columns + 1,) that a value will be one that the training rows lack. Zero where few validation rows have one."""
     training, validation = vocabulary.training.energy, vocabulary.validation.energy
-    rows = np.arange(len(training))
-    expected = vocabulary.by_column(rows, training) * validation[0] / training[0]
-    known = vocabulary.by_column(rows, validation * (training > 0))
+    expected = vocabulary.column_energy * validation[0] / training[0]
+    known = vocabulary.by_column(np.arange(len(training)), validation * (training > 0))
     new = expected - known
     return np.where(new > _MANY_NEW_VALUES * expected, _LATER * new / (known + 1), 0)
 
@@ -102,5 +101,4 @@ def _are_frequent_ids(vocabulary: Vocabulary) -> NDArray[np.bool_]:
 
 def _squared_lengths(vocabulary: Vocabulary) -> NDArray[np.float64]:
     """(columns + 1,) a row's mean sum of squared values in each column. One that is often empty counts as 1."""
-    energy = vocabulary.by_column(np.arange(len(vocabulary.ids)), vocabulary.training.energy)
-    return np.maximum(energy / vocabulary.total_weight, 1)
+    return np.maximum(vocabulary.column_energy / vocabulary.total_weight, 1)

@@ -91,6 +91,16 @@ class Vocabulary:
         return np.concatenate([[0], self.training.sums[1:] / self.total_weight]).astype(np.float32)
 
     @cached_property
+    def column_energy(self) -> NDArray[np.float64]:
+        """(columns + 1,) over the training rows."""
+        return self.by_column(np.arange(len(self.ids)), self.training.energy)
+
+    @cached_property
+    def held_out_shares(self) -> NDArray[np.float32]:
+        """(rows,) the validation rows' energy over the training rows'."""
+        return (self.validation.energy / np.maximum(self.training.energy, 1e-9)).astype(np.float32)
+
+    @cached_property
     def spread(self) -> NDArray[np.float64]:
         """(rows,) the weighted sum of squares about the mean, kept above zero for a constant feature."""
         return np.maximum(self.training.energy - self.training.sums * self.means, 1e-6 * self.training.energy)

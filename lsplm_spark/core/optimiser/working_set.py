@@ -1,13 +1,19 @@
 """Which rows the solver works on: those that are not zero, and those that most want to leave zero."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lsplm_spark.core.layout import Rows, Weights
-from lsplm_spark.core.optimiser.penalty import Penalty
+from lsplm_spark.core.layout import Layout, Rows, Weights
+from lsplm_spark.core.optimiser.penalty import FREE, Penalty
+from lsplm_spark.core.optimiser.strengths import SHARED, Strengths
+from lsplm_spark.core.optimiser.vocabulary import Vocabulary
+from lsplm_spark.core.packing import Packed, Packing
 
+FREQUENT = 50_000  # features that may use the regions in any case: those of which the rows say most
+_TELLING = 1.0  # so may any whose curvature is this many times its L2 there
 MIN_NEWCOMERS = 50_000  # a review admits this many rows, or doubles the set if that is more
 _CHUNK = 2**16  # rows looked at together, to bound the temporary arrays
 
@@ -19,6 +25,19 @@ class Admission:
     penalty: Penalty  # with a kind for each row of the vocabulary, or beyond it for each column, from 1
     most: int
     beyond_vocabulary: bool
+
+
+def may_be_wide(vocabulary: Vocabulary, layout: Layout, strengths: Strengths | None) -> NDArray[np.bool_]:
+    """(all rows,) those that can have more than a linear weight. Learnt penalties would leave the others next to none."""
+    is_free = np.isin(vocabulary.roles, FREE)
+    if layout.regions == 1:
+        return is_free
+    if strengths is None or len(is_free) <= FREQUENT:
+        return np.ones_like(is_free)
+    told = vocabulary.linear_curvature / strengths.l2[:, :SHARED].min(axis=1)[vocabulary.columns]
+    is_wide = is_free | (told >= _TELLING)
+    is_wide[np.argsort(-told, kind="stable")[:FREQUENT]] = True
+    return is_wide
 
 
 def urge_to_leave_zero(gradient: Weights, penalty: Penalty) -> NDArray[np.float32]:
@@ -62,6 +81,13 @@ def carry_over(weights: Weights, rows: Rows, new_rows: Rows) -> Weights:
     if rows is new_rows:
         return weights
     _, source, target = np.intersect1d(rows, new_rows, assume_unique=True, return_indices=True)
-    moved = np.zeros((len(new_rows), weights.shape[1]), np.float32)
+    moved = np.zeros((len(new_rows), weights.shape[1]), weights.dtype)
     moved[target] = weights[source]
     return moved
+
+
+def mover(rows: Rows, packing: Packing, new_rows: Rows, new_packing: Packing) -> Callable[[Packed], Packed]:
+    """`carry_over` for many packed matrices."""
+    places = np.arange(1, packing.height * packing.layout.width + 1, dtype=np.int32).reshape(packing.height, -1)
+    sources = new_packing.pack(carry_over(packing.unpack(places), rows, new_rows))
+    return lambda packed: np.append(np.float32(0), packed).take(sources)

@@ -8,9 +8,8 @@ from functools import partial, reduce
 
 import numpy as np
 
-from lsplm_spark.core.kernel.blocks import LabelledBlock
 from lsplm_spark.core.kernel.tally import Tally
-from lsplm_spark.core.optimiser.objective import Evaluation, Query, evaluate_blocks
+from lsplm_spark.core.optimiser.objective import Evaluation, Query, evaluate_blocks, evaluate_numbered
 from lsplm_spark.core.optimiser.working_set import urge_to_leave_zero
 from lsplm_spark.engines.interface import Partitions, Shared
 from lsplm_spark.pipeline.optimise.review import review
@@ -23,24 +22,26 @@ def evaluate(data: TrainingSet, query: Query) -> Evaluation:
     """One pass, which gives the validation loss too."""
     if query.admission and query.admission.beyond_vocabulary:
         return review(data, query)
-    blocks = data.blocks
+    size = len(data.selection.vocabulary.ids)
+    if query.review:
+        blocks, evaluate_them = data.blocks, partial(evaluate_blocks, size=size)
+    else:
+        blocks, evaluate_them = data.numbered(query.numbering(size)), partial(evaluate_numbered)
+        query = replace(query, units=None, origins=None)
     shared = data.engine.share(query)
     try:
-        parts = blocks.map(partial(_evaluate, shared, len(data.selection.vocabulary.ids)))
+        parts = blocks.map(lambda _, own: [evaluate_them(own, shared.value)])
         return _add_up(parts, partial(_admitted, shared) if query.admission else None)
     finally:
         shared.destroy()  # on Spark, the driver's copy would stay on disk
 
 
-def _evaluate(query: Shared, size: int, _: int, blocks: Iterable[LabelledBlock]) -> list[Evaluation]:
-    return [evaluate_blocks(blocks, query.value, size).as_float32()]
-
-
 def _admitted(query: Shared, summed: Evaluation) -> Evaluation:
     """The working set's rows, and those that want to leave zero."""
-    urge = urge_to_leave_zero(summed.gradient, query.value.admission.penalty.on(summed.touched))
-    kept = (urge > 0) | np.isin(summed.touched, query.value.rows)
-    return replace(summed, touched=summed.touched[kept], gradient=summed.gradient[kept])
+    assert summed.rows is not None
+    urge = urge_to_leave_zero(summed.gradient, query.value.admission.penalty.on(summed.rows))
+    kept = (urge > 0) | np.isin(summed.rows, query.value.rows)
+    return replace(summed, rows=summed.rows[kept], gradient=summed.gradient[kept])
 
 
 def _add_up(parts: Partitions, sift: Callable[[Evaluation], Evaluation] | None = None) -> Evaluation:
@@ -50,17 +51,26 @@ def _add_up(parts: Partitions, sift: Callable[[Evaluation], Evaluation] | None =
     ranges = -(-parts.count // FAN_IN)
     with ExitStack() as cleanup:
         shuffled = parts.map(partial(_scatter, ranges)).shuffled(ranges, cleanup)
-        summed = shuffled.map(lambda _, received: [reduce(operator.add, received).as_float32()])
-        sums = (summed.map(lambda _, own: map(sift, own)) if sift else summed).collect()
-    touched = np.concatenate([each.touched for each in sums])
-    gradient = np.vstack([each.gradient for each in sums])
-    return replace(sums[0], touched=touched, gradient=gradient)
+        sums = shuffled.map(partial(_gather, sift)).collect()
+    rows = np.concatenate([each.rows for each in sums]) if sift else None
+    return replace(sums[0], gradient=np.vstack([each.gradient for each in sums]), rows=rows)
 
 
-def _scatter(ranges: int, _: int, parts: Iterable[Evaluation]) -> Iterator[tuple[int, Evaluation]]:
-    """The first range gets the tallies too."""
+def _scatter(ranges: int, _: int, parts: Iterable[Evaluation]) -> Iterator[tuple[int, tuple[int, Evaluation]]]:
+    """Each range of the gradient's rows, with the number of its first. The first range gets the tallies too."""
     (part,), nothing = parts, Tally(0.0, np.zeros(()), np.zeros(()))
-    targets = part.touched % ranges
-    for target in range(ranges):
+    first = 0
+    for target, gradient in enumerate(np.array_split(part.gradient, ranges)):
         tallies = (nothing, nothing) if target else (part.training, part.validation)
-        yield target, Evaluation(*tallies, part.touched[targets == target], part.gradient[targets == target])
+        yield target, (first, Evaluation(*tallies, gradient))
+        first += len(gradient)
+
+
+def _gather(
+    sift: Callable[[Evaluation], Evaluation] | None, _: int, received: Iterable[tuple[int, Evaluation]]
+) -> list[Evaluation]:
+    (first, *_), pieces = zip(*received, strict=True)
+    summed = reduce(operator.add, pieces)
+    if sift is None:
+        return [summed]
+    return [sift(replace(summed, rows=np.arange(first, first + len(summed.gradient), dtype=np.int32)))]

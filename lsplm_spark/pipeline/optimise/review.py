@@ -11,12 +11,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lsplm_spark.core.kernel.gradient import Kernel, aligned_zeros
+from lsplm_spark.core.kernel.gradient import Tables, evaluate
+from lsplm_spark.core.kernel.numbering import SplitBlock
 from lsplm_spark.core.kernel.tally import Tally
 from lsplm_spark.core.layout import Weights
 from lsplm_spark.core.optimiser.objective import Evaluation, Query, add_rows
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.optimiser.working_set import urge_to_leave_zero
+from lsplm_spark.core.packing import Packing
 from lsplm_spark.engines.interface import Shared
 from lsplm_spark.features.hashed import HashedBlock, distinct
 from lsplm_spark.features.index import FeatureIndex
@@ -29,7 +31,7 @@ _SPARE = 1.1  # ids fall on the shards at random, so each offers a little more t
 
 @dataclass(frozen=True)
 class _Request:
-    query: Query  # with `units` for its rows alone
+    query: Query  # with all its rows wide, and with `units` for them alone
     ids: NDArray[np.int64]  # of the query's rows
     shards: int
     screened: Seen  # the features that the shards hold; most ids in the blocks are too rare for that
@@ -65,15 +67,14 @@ def review(data: TrainingSet, query: Query) -> Evaluation:
     assert query.admission is not None
     before, shards = data.selection.vocabulary, data.selection.shards
     units = None if query.units is None else query.units[query.rows]
-    count = shards.count
-    request = data.engine.share(
-        _Request(replace(query, units=units, origins=None), before.ids[query.rows], count, data.selection.seen)
-    )
+    count, weights = shards.count, query.packing.unpack(query.weights)
+    packing = Packing.all_wide(query.packing.layout, len(weights))
+    unpacked = replace(query, packing=packing, weights=weights, units=units, origins=None)
+    request = data.engine.share(_Request(unpacked, before.ids[query.rows], count, data.selection.seen))
     with ExitStack() as cleanup:
         cleanup.callback(request.destroy)
-        sent = shards.map(partial(_describe, data.selection.as_vocabulary)) + data.hashed.map(
-            partial(_scatter, request)
-        )
+        described = shards.map(partial(_describe, data.selection.as_vocabulary))
+        sent = described + data.hashed.map(partial(_scatter, request))
         offers = sent.shuffled(count, cleanup).map(partial(_judge, request)).collect()
     ids, gradient, urge = (
         np.concatenate([getattr(offer, name) for offer in offers]) for name in ("ids", "gradient", "urge")
@@ -84,7 +85,7 @@ def review(data: TrainingSet, query: Query) -> Evaluation:
     tallies = zip(*offers[0].tallies, strict=True)
     training, validation = (sum(part, Tally()) for part in tallies)
     rows = FeatureIndex(vocabulary.ids).rows_of(ids[best])
-    return Evaluation(training, validation, rows, gradient[best], None if vocabulary is before else vocabulary)
+    return Evaluation(training, validation, gradient[best], rows=rows, vocabulary=None if vocabulary is before else vocabulary)
 
 
 def _describe(
@@ -98,7 +99,7 @@ def _scatter(
     request: Shared, _: int, pieces: Iterable[HashedBlock]
 ) -> Iterator[tuple[int, _Gradient | tuple[Tally, ...]]]:
     query, count = request.value.query, request.value.shards
-    kernel = Kernel(query.layout, query.weights)
+    layout, weights = query.packing.layout, Tables.of(query.packing, query.weights)
     index = FeatureIndex(request.value.ids)
     tallies = [Tally(), Tally()]
     for blocks in _in_groups(pieces):
@@ -109,18 +110,21 @@ def _scatter(
         ids, ranks, places = ids[order], np.empty(len(ids), np.int32), np.full(len(uses), -1, np.int32)
         ranks[order] = np.arange(len(ids))
         places[is_screened] = ranks[slots]
-        gradient = aligned_zeros(len(ids), query.layout.padded_width, np.float64)
+        gradient = Tables.zeros(Packing.all_wide(layout, len(ids)))
         first = 1
         for hashed in blocks:
             block = hashed.block.renumber(index.rows_of(hashed.ids))
             first = first + len(hashed.ids)
             block = block if query.units is None else block.in_units(query.units)
             held_out = block.validation and not query.pooled
-            by = None if held_out else hashed.block.features.renumber(places[first - len(hashed.ids) : first])
-            loss, probability = kernel.evaluate(block, None if held_out else gradient, by)
+            if held_out:
+                loss, probability = evaluate(weights, SplitBlock.all_wide(block), None)
+            else:
+                by = SplitBlock.all_wide(hashed.block.renumber(places[first - len(hashed.ids) : first]))
+                loss, probability = evaluate(weights, SplitBlock.all_wide(block), gradient, by)
             tallies[held_out] += Tally.of(block, loss, probability)
         for target, (start, stop) in enumerate(pairwise(np.searchsorted(ids % count, np.arange(count + 1)))):
-            yield target, _Gradient(ids[start:stop], gradient[start:stop, : query.layout.width].astype(np.float32))
+            yield target, _Gradient(ids[start:stop], gradient.wide[start:stop, : layout.width].copy())
         del gradient
     yield 0, tuple(tallies)
 
@@ -152,7 +156,7 @@ def _judge(request: Shared, _: int, received: Iterable[Any]) -> list[_Offer]:
         units = np.insert(units, 0, 1)
     # The last row takes the features that screening left out, whose row is -1.
     index = FeatureIndex(ids)
-    gradient = np.zeros((len(ids) + 1, query.layout.width), np.float32)
+    gradient = np.zeros((len(ids) + 1, query.packing.layout.width), np.float32)
     for content in contents:
         if isinstance(content, _Gradient):
             add_rows(gradient, index.rows_of(content.ids), content.values)

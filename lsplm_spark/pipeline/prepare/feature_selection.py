@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lsplm_spark.core.optimiser.rounds import FREQUENT
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
+from lsplm_spark.core.optimiser.working_set import FREQUENT
 from lsplm_spark.engines.interface import Engine, Partitions
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import Encoder

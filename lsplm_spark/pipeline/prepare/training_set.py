@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lsplm_spark.core.kernel.blocks import LabelledBlock
+from lsplm_spark.core.kernel.numbering import Numbering
 from lsplm_spark.engines.interface import Batches, Engine, Parcel, Parcels, Partitions, Shared
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.batch_size import batch_pieces
@@ -45,13 +46,30 @@ class TrainingSet:
     parcels: Parcels  # which hold the validation rows with their feature ids
     seconds: float  # that preparing it took
     cache: ExitStack = field(default_factory=ExitStack)  # what keeps `blocks`
+    _numbered: tuple[Numbering, Partitions, ExitStack] | None = None  # the latest, and what keeps them
 
     @cached_property
     def blocks(self) -> Partitions:
         """Of LabelledBlock, with the features of the vocabulary alone."""
         ids = self.engine.share(self.selection.vocabulary.ids)
         self.cache.callback(ids.destroy)  # not sooner: a lost executor's blocks are built again from it
+        self.cache.callback(self._drop_numbered)
         return self.hashed.map(partial(_renumber, ids)).kept(self.cache, hot=True)
+
+    def numbered(self, numbering: Numbering) -> Partitions:
+        """Of SplitBlock. They are kept until another numbering is asked for."""
+        if not (self._numbered and self._numbered[0].is_like(numbering)):
+            self._drop_numbered()
+            shared, cleanup = self.engine.share(numbering), ExitStack()
+            cleanup.callback(shared.destroy)
+            blocks = self.blocks.map(lambda _, own: shared.value.split(own)).kept(cleanup, hot=True)
+            self._numbered = numbering, blocks, cleanup
+        return self._numbered[1]
+
+    def _drop_numbered(self) -> None:
+        if self._numbered:
+            self._numbered[2].close()
+        self._numbered = None
 
     def admit(self, ids: NDArray[np.int64]) -> None:
         """Add features to a partial vocabulary, and to the blocks."""

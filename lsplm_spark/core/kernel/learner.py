@@ -1,0 +1,157 @@
+"""A task's part in a round: it learns from its blocks on a copy of the weights, and says what it found."""
+
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsplm_spark.core.kernel.compiled import compiled
+from lsplm_spark.core.kernel.mixture import terms_of
+from lsplm_spark.core.kernel.numbering import SplitBlock
+from lsplm_spark.core.kernel.online import CHUNK, CURVATURE, L2, STEP, TINY, WEIGHT, learn
+from lsplm_spark.core.kernel.simd import aligned_zeros
+from lsplm_spark.core.packing import Packed, Packing
+
+_PAUSES = 8  # in a task's pass; each renews the steps and adds the weights to their mean
+_RECENCY = 4  # a task returns that mean, which is less noisy than its last weights; this favours the later ones
+_LEAST_L2 = 0.25  # as the steps take it; a weight with hardly any penalty, such as an intercept, would jump about
+
+
+@dataclass(frozen=True)
+class Round:
+    """What a task needs, beside the weights, to learn from its own blocks."""
+
+    curvature: Packed  # of the training loss, as the round before found it
+    energy: NDArray[np.float32]  # (rows,) a feature pays its L2 penalty in instalments, as this is used up
+    l2: NDArray[np.float32]  # (kinds, width); zero for a weight that may not be used
+    kinds: NDArray[np.integer]  # (rows,)
+    rate: float
+    tasks: int
+    seed: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What tasks found in a round, as sums over them."""
+
+    moments: Packed  # each task's change of a weight, times the curvature that it met there
+    curvature: Packed  # of the training loss
+    slope: Packed  # of the validation loss, at the weights that the round began with
+
+    @property
+    def change(self) -> Packed:
+        """The tasks' mean, in which each counts by how much it saw of a weight."""
+        return np.divide(self.moments, self.curvature, out=np.zeros_like(self.moments), where=self.curvature > 0)
+
+    def as_matrix(self) -> NDArray[np.float32]:
+        """It travels and is added up as a gradient is."""
+        return np.vstack([self.moments, self.curvature, self.slope])
+
+    @classmethod
+    def from_matrix(cls, matrix: NDArray[np.float32]) -> "Lesson":
+        return cls(*np.vsplit(matrix, 3))
+
+
+class Learner:
+    def __init__(self, packing: Packing, weights: Packed, plan: Round) -> None:
+        self._packing, self._plan = packing, plan
+        arrays = map(packing.tables, (weights, packing.look_up(plan.l2, plan.kinds), plan.curvature))
+        widths = packing.layout.padded_width, 1
+        self._copies = [_Copy(*each) for each in zip(*arrays, packing.split(plan.energy), widths, strict=True)]
+        self._random = np.random.default_rng(plan.seed)
+        self._since_a_pause = 0.0  # as a share of the task's pass
+
+    def learn(self, block: SplitBlock) -> tuple[float, NDArray[np.float64]]:
+        """The loss and the click probabilities, each from just before its row was learnt."""
+        plan, layout, rows = self._plan, self._packing.layout, block.wide
+        chunks = _chunks(rows.features.offsets)
+        chunks = chunks[self._random.permutation(len(chunks))]
+        share_of_the_pass = rows.row_weights.sum() * plan.tasks / plan.energy[0]
+        pieces = np.array_split(chunks, max(ceil(_PAUSES * share_of_the_pass), 1))
+        rate = plan.rate / np.sqrt(rows.counts.mean())  # an aggregated row's step is that much noisier
+        wide, narrow = (copy.state for copy in self._copies)
+        state = wide.reshape(-1, layout.padded_width), narrow.reshape(-1, 4)
+        shape = *terms_of(layout), layout.linear
+        loss, probability = 0.0, np.empty(len(rows.clicked))
+        for piece in pieces:
+            if not self._since_a_pause:
+                for copy in self._copies:
+                    copy.renew_steps(rate)
+            given = block.common, block.own, piece, rows.clicked, rows.row_weights
+            loss += learn(state, *given, *shape, probability, (0,) * layout.padded_width)
+            self._since_a_pause += share_of_the_pass / len(pieces)
+            if self._since_a_pause * _PAUSES > 3 / 4:  # pieces are a little shorter than the time between two
+                self._pause()
+        return loss, probability
+
+    def lesson(self, slope: Packed) -> Lesson:
+        self._pause()
+        change = self._packing.joined(*(copy.change for copy in self._copies))
+        curvature = self._packing.joined(*(copy.curvature for copy in self._copies))
+        return Lesson(change * curvature, curvature, slope)
+
+    def _pause(self) -> None:
+        if self._since_a_pause:
+            for copy in self._copies:
+                copy.add_to_mean()
+        self._since_a_pause = 0.0
+
+
+class _Copy:
+    """A task's own weights, of the wide features or of the narrow ones."""
+
+    def __init__(self, weights: NDArray, l2: NDArray, before: NDArray, energy: NDArray, padded_width: int) -> None:
+        self._start, self._l2, self._before = weights, l2, before
+        count, self._width = weights.shape
+        self.state = aligned_zeros(4 * count, padded_width).reshape(count, 4, padded_width)
+        self.state[:, WEIGHT, : self._width] = weights
+        self.state[:, L2, : self._width] = l2 / np.maximum(energy, TINY)[:, None]
+        self._mean = weights.copy()
+        self._averaged = np.zeros(count, np.float32)  # the curvature behind each feature's mean
+
+    @property
+    def change(self) -> NDArray[np.float32]:
+        return self._mean - self._start
+
+    @property
+    def curvature(self) -> NDArray[np.float32]:
+        return self.state[:, CURVATURE, : self._width]
+
+    def renew_steps(self, rate: float) -> None:
+        _renew_steps(self.state, np.float32(rate), self._l2, self._before, (0,) * self._width)
+
+    def add_to_mean(self) -> None:
+        _add_to_mean(self._mean, self._averaged, self.state, (0,) * self._width)
+
+
+def _chunks(offsets: NDArray[np.int32]) -> NDArray[np.int32]:
+    """(chunks, 3): a session, and a range of its rows."""
+    lengths = np.diff(offsets)
+    pieces = -(-lengths // CHUNK)
+    session = np.repeat(np.arange(len(lengths)), pieces)
+    piece = np.arange(len(session)) - (np.cumsum(pieces) - pieces)[session]
+    ends = (offsets[session] + number * lengths[session] // pieces[session] for number in (piece, piece + 1))
+    return np.column_stack([session, *ends]).astype(np.int32)
+
+
+@compiled
+def _renew_steps(state: NDArray, rate: np.float32, l2: NDArray, before: NDArray, lanes: tuple) -> None:
+    """Adagrad's steps, scaled by the size that its L2 expects of a weight. One that may not be used has no L2."""
+    for row in range(len(state)):
+        for j in range(len(lanes)):
+            stiffness = (l2[row, j] + np.float32(_LEAST_L2)) * (l2[row, j] + before[row, j] + state[row, CURVATURE, j])
+            state[row, STEP, j] = rate / np.sqrt(stiffness) if l2[row, j] > 0 else np.float32(0)
+
+
+@compiled
+def _add_to_mean(mean: NDArray, averaged: NDArray, state: NDArray, lanes: tuple) -> None:
+    """A feature's curvature is its clock, so one whose rows all come late in the pass still keeps what it learnt."""
+    for row in range(len(mean)):
+        now = np.float32(0)
+        for j in range(len(lanes)):
+            now += state[row, CURVATURE, j]
+        share = np.float32(1) - (averaged[row] / now) ** _RECENCY if now > 0 else np.float32(0)
+        averaged[row] = now
+        for j in range(len(lanes)):
+            mean[row, j] += share * (state[row, WEIGHT, j] - mean[row, j])
