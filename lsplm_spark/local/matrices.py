@@ -35,7 +35,7 @@ def train(
         blocks.append(LabelledBlock(as_block(validation[0]), *validation[1:], validation=True))
     blocks = [block for block in blocks if len(block.clicked)]
     vocabulary = _take_vocabulary(whole, blocks, X.shape[1], finish)
-    blocks = [block.renumber(np.argsort(vocabulary.ids).astype(np.int32)) for block in blocks]
+    blocks = [block.renumber(np.argsort(vocabulary.ids).astype(np.int32)).shuffled() for block in blocks]
     solution = fit(partial(evaluate_blocks, blocks, size=len(vocabulary.ids)), vocabulary, settings)
     found = np.zeros((len(vocabulary.ids), solution.layout.width), np.float32)
     found[vocabulary.ids[solution.best.rows]] = solution.best.weights

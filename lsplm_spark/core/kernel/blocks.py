@@ -30,8 +30,7 @@ class SparseRows:
         return SparseRows(*_renumber(*self.arrays, slots))
 
     def take(self, rows: NDArray[np.integer]) -> "SparseRows":
-        starts, entries = _take_ranges(self.starts, rows)
-        return SparseRows(starts, self.indices[entries], self.values[entries])
+        return SparseRows(*_take(*self.arrays, rows.astype(np.int64, copy=False)))
 
     @classmethod
     def joined(cls, parts: Sequence["SparseRows"]) -> "SparseRows":
@@ -106,6 +105,10 @@ class LabelledBlock:
         repeats = None if self.repeats is None else self.repeats[rows]
         return LabelledBlock(features, self.clicked[rows], self.row_weights[rows], self.validation, repeats)
 
+    def shuffled(self) -> "LabelledBlock":
+        """With its sessions in a random order, which is always the same."""
+        return self.take(np.random.default_rng(0).permutation(self.features.sessions))
+
     @classmethod
     def joined(cls, blocks: Sequence["LabelledBlock"]) -> "LabelledBlock":
         """Either all of them are for validation, or none."""
@@ -146,6 +149,19 @@ def _take_ranges(starts: NDArray[np.int32], chosen: NDArray[np.integer]) -> tupl
 def _join_ranges(starts: Sequence[NDArray[np.int32]]) -> NDArray[np.int32]:
     lengths = np.concatenate([np.diff(each) for each in starts])
     return np.insert(np.cumsum(lengths, dtype=np.int32), 0, 0)
+
+
+@compiled
+def _take(starts: NDArray, indices: NDArray, values: NDArray, rows: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    new_starts = np.zeros(len(rows) + 1, np.int32)
+    for place, row in enumerate(rows):
+        new_starts[place + 1] = new_starts[place] + starts[row + 1] - starts[row]
+    new_indices, new_values = np.empty(new_starts[-1], np.int32), np.empty(new_starts[-1], np.float32)
+    for place, row in enumerate(rows):
+        source, target = np.uint64(starts[row]), np.uint64(new_starts[place])
+        for entry in range(np.uint64(starts[row + 1] - starts[row])):
+            new_indices[target + entry], new_values[target + entry] = indices[source + entry], values[source + entry]
+    return new_starts, new_indices, new_values
 
 
 @compiled

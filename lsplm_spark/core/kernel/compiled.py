@@ -30,7 +30,7 @@ def _folder() -> Path:
     """
     sources = sorted(_sources(resources.files("lsplm_spark")))
     versions = f"{llvmlite.__version__} {np.__version__} {platform.python_version()}"
-    content = b"".join(text for text in sources if re.search(b"@compiled|LANES", text)) + versions.encode()
+    content = b"".join(text for text in sources if re.search(b"@compiled|@intrinsic", text)) + versions.encode()
     name = f"lsplm-numba-{numba.__version__}-{hashlib.sha256(content).hexdigest()[:16]}"
     return Path(numba.config.CACHE_DIR or user_cache_dir("numba"), name)
 
@@ -118,16 +118,18 @@ class _Cache(caching.FunctionCache):
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first call. Sums may be reordered; NaN and infinity keep their meaning."""
-    return _cached(function)
+    return _cached(function, fastmath={"contract", "reassoc", "nsz"})
 
 
 def compiled_step(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a small function that a loop calls, and that makes no array. Counting references would cost more than it."""
-    return _cached(function, _nrt=False)
+    """For a function that makes no array, and becomes part of its caller. Counting references would cost more than it.
+
+    Its sums keep their order. LLVM would otherwise vectorise those over sparse rows with gathers, which are slower.
+    """
+    return _cached(function, fastmath={"contract", "nsz"}, forceinline=True, _nrt=False)
 
 
 def _cached(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    fastmath = {"contract", "reassoc", "nsz"}
-    dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, **options)(function)
+    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
     dispatcher._cache = _Cache(function)
     return dispatcher

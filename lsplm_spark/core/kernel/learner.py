@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from lsplm_spark.core.kernel.compiled import compiled
 from lsplm_spark.core.kernel.mixture import terms_of
 from lsplm_spark.core.kernel.numbering import SplitBlock
-from lsplm_spark.core.kernel.online import CHUNK, CURVATURE, L2, STEP, TINY, WEIGHT, learn
+from lsplm_spark.core.kernel.online import CHUNK, CURVATURE, L2, STEP, TINY, WEIGHT, learn, new_scratch
 from lsplm_spark.core.kernel.simd import aligned_zeros
+from lsplm_spark.core.kernel.tally import Tally
 from lsplm_spark.core.packing import Packed, Packing
 
 _PAUSES = 8  # in a task's pass; each renews the steps and adds the weights to their mean
 _RECENCY = 4  # a task returns that mean, which is less noisy than its last weights; this favours the later ones
+_RUN = 16  # neighbouring sessions that are learnt in a row, since a jump in memory costs as much as one of them
 _LEAST_L2 = 0.25  # as the steps take it; a weight with hardly any penalty, such as an intercept, would jump about
 
 
@@ -62,28 +64,28 @@ class Learner:
         self._random = np.random.default_rng(plan.seed)
         self._since_a_pause = 0.0  # as a share of the task's pass
 
-    def learn(self, block: SplitBlock) -> tuple[float, NDArray[np.float64]]:
-        """The loss and the click probabilities, each from just before its row was learnt."""
+    def learn(self, block: SplitBlock) -> Tally:
+        """Each row's loss is from just before it was learnt. The block's sessions must be in no particular order."""
         plan, layout, rows = self._plan, self._packing.layout, block.wide
-        chunks = _chunks(rows.features.offsets)
-        chunks = chunks[self._random.permutation(len(chunks))]
+        chunks = _chunks(rows.features.offsets, self._random)
         share_of_the_pass = rows.row_weights.sum() * plan.tasks / plan.energy[0]
         pieces = np.array_split(chunks, max(ceil(_PAUSES * share_of_the_pass), 1))
         rate = plan.rate / np.sqrt(rows.counts.mean())  # an aggregated row's step is that much noisier
         wide, narrow = (copy.state for copy in self._copies)
         state = wide.reshape(-1, layout.padded_width), narrow.reshape(-1, 4)
-        shape = *terms_of(layout), layout.linear
-        loss, probability = 0.0, np.empty(len(rows.clicked))
+        lanes = (0,) * layout.padded_width
+        shape = terms_of(layout), np.eye(1, len(lanes), layout.linear, np.float32), lanes
+        given = block.common, block.own, rows.clicked, rows.row_weights
+        probability, likelihood = np.empty((2, len(rows.clicked)))
         for piece in pieces:
             if not self._since_a_pause:
                 for copy in self._copies:
                     copy.renew_steps(rate)
-            given = block.common, block.own, piece, rows.clicked, rows.row_weights
-            loss += learn(state, *given, *shape, probability, (0,) * layout.padded_width)
+            learn(state, given, piece, new_scratch(len(lanes)), (probability, likelihood), shape)
             self._since_a_pause += share_of_the_pass / len(pieces)
             if self._since_a_pause * _PAUSES > 3 / 4:  # pieces are a little shorter than the time between two
                 self._pause()
-        return loss, probability
+        return Tally.of(rows, probability, likelihood)
 
     def lesson(self, slope: Packed) -> Lesson:
         self._pause()
@@ -125,14 +127,29 @@ class _Copy:
         _add_to_mean(self._mean, self._averaged, self.state, (0,) * self._width)
 
 
-def _chunks(offsets: NDArray[np.int32]) -> NDArray[np.int32]:
-    """(chunks, 3): a session, and a range of its rows."""
-    lengths = np.diff(offsets)
-    pieces = -(-lengths // CHUNK)
-    session = np.repeat(np.arange(len(lengths)), pieces)
-    piece = np.arange(len(session)) - (np.cumsum(pieces) - pieces)[session]
-    ends = (offsets[session] + number * lengths[session] // pieces[session] for number in (piece, piece + 1))
-    return np.column_stack([session, *ends]).astype(np.int32)
+def _chunks(offsets: NDArray[np.int32], random: np.random.Generator) -> NDArray[np.int32]:
+    """(chunks, 3): a session, and a range of its rows. A run's first chunks come together, and so do its second ones."""
+    pieces = -(-np.diff(offsets) // CHUNK)
+    longest = np.maximum.reduceat(pieces, np.arange(0, len(pieces), _RUN))
+    run = np.repeat(np.arange(len(longest)), longest)
+    piece = np.arange(len(run)) - (np.cumsum(longest) - longest)[run]
+    order = random.permutation(len(run))
+    return _spelt_out(run[order], piece[order], offsets, pieces)
+
+
+@compiled
+def _spelt_out(runs: NDArray, numbers: NDArray, offsets: NDArray, pieces: NDArray) -> NDArray:
+    chunks = np.empty((pieces.sum(), 3), np.int32)
+    filled = 0
+    for turn, number in enumerate(numbers):
+        for session in range(runs[turn] * _RUN, min((runs[turn] + 1) * _RUN, len(pieces))):
+            if number < pieces[session]:
+                first, length = offsets[session], offsets[session + 1] - offsets[session]
+                chunks[filled, 0] = session
+                chunks[filled, 1] = first + number * length // pieces[session]
+                chunks[filled, 2] = first + (number + 1) * length // pieces[session]
+                filled += 1
+    return chunks
 
 
 @compiled

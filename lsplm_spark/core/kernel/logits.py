@@ -1,17 +1,18 @@
 """From sparse rows to logits and click probabilities. A session's common features are read once."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.core.kernel.blocks import SessionBlock
 from lsplm_spark.core.kernel.compiled import compiled, compiled_step
-from lsplm_spark.core.kernel.mixture import activate, read_probabilities, terms_of
-from lsplm_spark.core.kernel.simd import aligned_zeros, load_row, plus_scaled, prefetch_row, store_row, widened
+from lsplm_spark.core.kernel.mixture import activated, probability_of, terms_of
+from lsplm_spark.core.kernel.simd import aligned_zeros, load, prefetch, store, widened
 from lsplm_spark.core.layout import Layout, Weights
 
-_LOOKAHEAD = 64  # entries between the prefetch of a row and its use
+_LOOKAHEAD = 32  # entries between the prefetch of a row and its use
 
 
 @dataclass(frozen=True)
@@ -39,22 +40,29 @@ class Kernel:
         return tile
 
     def probabilities(self, logits: NDArray[np.float64]) -> NDArray[np.float64]:
-        """It overwrites the logits."""
-        return _activated(logits, *self.terms)[0]
+        return _probabilities(np.ascontiguousarray(logits), self.terms)
 
     def predict(self, block: SessionBlock) -> Prediction:
-        probability, sigmoids = _activated(tile := self.logits(block), *self.terms)
-        gate = tile[:, self.layout.gate]
-        return Prediction(probability, gate / gate.sum(axis=1, keepdims=True), sigmoids[:, self.layout.experts])
+        logits = self.logits(block)
+        return Prediction(self.probabilities(logits), *_by_region(logits, self.terms))
 
 
 @compiled
-def _activated(tile: NDArray, regions: tuple, shared: bool, position: int) -> tuple[NDArray, NDArray]:
-    sigmoids = np.empty_like(tile)
+def _probabilities(tile: NDArray, terms: tuple) -> NDArray:
     probability = np.empty(len(tile))
-    activate(tile, sigmoids, regions, shared)
-    read_probabilities(tile, sigmoids, regions, position, probability)
-    return probability, sigmoids
+    for row in range(len(tile)):
+        probability[row] = probability_of(tile, row, terms)
+    return probability
+
+
+@compiled
+def _by_region(tile: NDArray, terms: tuple) -> tuple[NDArray, NDArray]:
+    shares, experts = np.empty((len(tile), len(terms[0]))), np.empty((len(tile), len(terms[0])))
+    for row in range(len(tile)):
+        of_row, yes, _ = activated(tile, row, terms)
+        store(shares, row, 0, of_row)
+        store(experts, row, 0, yes)
+    return shares, experts
 
 
 @compiled
@@ -62,12 +70,12 @@ def add_weights(weights: NDArray, counts: NDArray, rows: NDArray, values: NDArra
     """Add features that are stored column by column. `counts` runs over the tile's rows once for each column."""
     entry = 0
     for place, count in enumerate(counts):
-        logits = load_row(tile, place % len(tile), lanes)
+        logits = load(tile, place % len(tile), 0, lanes)
         for _ in range(count):
             if rows[entry] >= 0:
-                logits = plus_scaled(logits, values[entry], widened(load_row(weights, rows[entry], lanes)))
+                logits = logits + values[entry] * widened(load(weights, rows[entry], 0, lanes))
             entry += 1
-        store_row(tile, place % len(tile), logits)
+        store(tile, place % len(tile), 0, logits)
 
 
 @compiled_step
@@ -75,18 +83,19 @@ def forward(
     weights: NDArray, common: tuple, own: tuple, offsets: NDArray, first: int, last: int, tile: NDArray, lanes: tuple
 ) -> None:
     """Write the logits of sessions `first` to `last` into `tile`."""
-    (common_starts, common_indices, common_values), (own_starts, own_indices, own_values) = common, own
     for session in range(first, last):
-        base = widened(load_row(weights, 0, lanes))
-        for entry in range(np.uint64(common_starts[session]), np.uint64(common_starts[session + 1])):
-            prefetch_row(weights, upcoming(common_indices, entry), lanes)
-            base = plus_scaled(base, common_values[entry], widened(load_row(weights, common_indices[entry], lanes)))
+        base = _plus_features(widened(load(weights, 0, 0, lanes)), weights, common, session, lanes)
         for row in range(offsets[session], offsets[session + 1]):
-            logits = base
-            for entry in range(np.uint64(own_starts[row]), np.uint64(own_starts[row + 1])):
-                prefetch_row(weights, upcoming(own_indices, entry), lanes)
-                logits = plus_scaled(logits, own_values[entry], widened(load_row(weights, own_indices[entry], lanes)))
-            store_row(tile, row - offsets[first], logits)
+            store(tile, row - offsets[first], 0, _plus_features(base, weights, own, row, lanes))
+
+
+@compiled_step
+def _plus_features(logits: Any, weights: NDArray, side: tuple, row: int, lanes: tuple) -> Any:
+    starts, indices, values = side
+    for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+        prefetch(weights, upcoming(indices, entry), lanes)
+        logits = logits + values[entry] * widened(load(weights, indices[entry], 0, lanes))
+    return logits
 
 
 @compiled_step

@@ -4,151 +4,120 @@ A **state** has four rows for each feature, side by side so that they share cach
 it comes as a pair: of the wide features, and of the narrow ones.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from lsplm_spark.core.kernel.compiled import compiled, compiled_step
-from lsplm_spark.core.kernel.mixture import activate, differentiate, read_probabilities
-from lsplm_spark.core.kernel.simd import load_row, plus_scaled, prefetch_row, scaled, stepped, store_row, widened
+from lsplm_spark.core.kernel.compiled import compiled_step
+from lsplm_spark.core.kernel.logits import upcoming
+from lsplm_spark.core.kernel.mixture import differentiate
+from lsplm_spark.core.kernel.simd import load, narrowed, prefetch, store, total, widened, zeros
 
 WEIGHT, STEP, CURVATURE, L2 = range(4)  # the last is the penalty for each unit of the feature's energy
 CHUNK = 12  # a session's common weights get one update from this many of its rows
 TINY = np.float32(1e-12)  # the square of a smaller derivative would be subnormal, which is slow
 
 
-@compiled
-def learn(
-    state: tuple,
-    common: tuple,
-    own: tuple,
-    chunks: NDArray,
-    clicked: NDArray,
-    row_weights: NDArray,
-    regions: tuple,
-    shared: bool,
-    position: int,
-    linear: int,
-    probability: NDArray,
-    lanes: tuple,
-) -> float:
-    """`chunks` is (chunks, 3): a session, and a range of its rows. Returns their loss, and writes their `probability`."""
-    logits, sigmoids = np.empty((CHUNK, len(lanes))), np.empty((CHUNK, len(lanes)))
-    # Of each row's own features, and last of the common ones.
-    sums, reach, slopes, curvatures = np.zeros((4, CHUNK + 1, len(lanes)), np.float32)
-    scratch = logits, sigmoids, sums, reach, slopes, curvatures
-    rows = common, own, clicked, row_weights, probability
-    return _learn(state, rows, chunks, scratch, regions, shared, position, linear, lanes)
+def new_scratch(padded_width: int) -> tuple[NDArray, ...]:
+    """For each row of a chunk: its logits, its own features' reach, the loss's slopes, and their curvatures."""
+    return np.zeros((CHUNK, padded_width)), *np.zeros((3, CHUNK, padded_width), np.float32)
 
 
 @compiled_step
-def _learn(
-    state: tuple,
-    rows: tuple,
-    chunks: NDArray,
-    scratch: tuple,
-    regions: tuple,
-    shared: bool,
-    position: int,
-    linear: int,
-    lanes: tuple,
-) -> float:
-    wide, narrow = state
-    common, own, clicked, row_weights, probability = rows
-    logits, sigmoids, sums, reach, slopes, curvatures = scratch
+def learn(state: tuple, rows: tuple, chunks: NDArray, scratch: tuple, out: tuple, shape: tuple) -> None:
+    """`chunks` is (chunks, 3): a session, and a range of its rows. `out` gets their probabilities and likelihoods.
 
-    def read(side: tuple, row: int, place: int, intercept: float) -> None:
-        """A row's part of the logits, and how far its features' steps move them for each unit of derivative."""
-        starts, indices, values = side[0]
-        total, moved = scaled(intercept, load_row(wide, WEIGHT, lanes)), scaled(intercept, load_row(wide, STEP, lanes))
-        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            at, value = 4 * indices[entry], values[entry]
-            total = plus_scaled(total, value, load_row(wide, at + WEIGHT, lanes))
-            moved = plus_scaled(moved, value * value, load_row(wide, at + STEP, lanes))
-            prefetch_row(wide, at + CURVATURE, lanes)
-            prefetch_row(wide, at + L2, lanes)
-        store_row(sums, place, total)
-        store_row(reach, place, moved)
-        starts, indices, values = side[1]
-        linear_total = linear_moved = np.float32(0)
-        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            feature, value = np.uint32(indices[entry]), values[entry]
-            linear_total += value * narrow[feature, WEIGHT]
-            linear_moved += value * value * narrow[feature, STEP]
-        sums[place, linear] += linear_total
-        reach[place, linear] += linear_moved
-
-    def update_wide(at: int, value: np.float32, weight: np.float32, slope: NDArray, curvature: NDArray) -> None:
-        ridge = scaled(weight * value * value, load_row(wide, at + L2, lanes))
-        weights, steps = load_row(wide, at + WEIGHT, lanes), load_row(wide, at + STEP, lanes)
-        store_row(wide, at + WEIGHT, stepped(weights, steps, scaled(value, slope), ridge))
-        store_row(wide, at + CURVATURE, plus_scaled(load_row(wide, at + CURVATURE, lanes), value * value, curvature))
-
-    def update(side: tuple, row: int, place: int, weight: np.float32) -> None:
-        starts, indices, values = side[0]
-        slope, curvature = load_row(slopes, place, lanes), load_row(curvatures, place, lanes)
-        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            update_wide(4 * indices[entry], values[entry], weight, slope, curvature)
-        starts, indices, values = side[1]
-        linear_slope, linear_curvature = slopes[place, linear], curvatures[place, linear]
-        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            feature, value = np.uint32(indices[entry]), values[entry]
-            ridge, step = weight * value * value * narrow[feature, L2], narrow[feature, STEP]
-            pull = value * linear_slope + ridge * narrow[feature, WEIGHT]
-            narrow[feature, WEIGHT] -= step * pull / (np.float32(1) + step * ridge)
-            narrow[feature, CURVATURE] += value * value * linear_curvature
-
-    def overshoot(features: int, place: int) -> np.float32:
-        """How far those features' steps would move a row towards its own optimum."""
-        total = np.float32(0)
-        for j in range(len(lanes)):
-            total += reach[features, j] * curvatures[place, j]
-        return total
-
-    loss = 0.0
+    `shape` holds the `terms`, a row of a matrix that is 1 in the linear term's column alone, and the `lanes` of a row.
+    """
+    common, own, clicked, row_weights = rows
+    tile, reaches, slopes, curvatures = scratch
+    probabilities, likelihoods = out
+    terms, _, lanes = shape
     for chunk in range(len(chunks)):
         session, start, stop = chunks[chunk, 0], chunks[chunk, 1], chunks[chunk, 2]
-        tile = logits[: stop - start]
-        read(common, session, CHUNK, 1.0)
-        for place in range(len(tile)):
-            read(own, start + place, place, 0.0)
-            both = plus_scaled(load_row(sums, CHUNK, lanes), 1.0, load_row(sums, place, lanes))
-            store_row(tile, place, widened(both))
-        activate(tile, sigmoids, regions, shared)
-        read_probabilities(tile, sigmoids, regions, position, probability[start:stop])
-        loss += differentiate(tile, sigmoids, regions, shared, position, clicked[start:stop], row_weights[start:stop])
-        _find_curvatures(tile, probability[start:stop], clicked[start:stop], row_weights[start:stop], scratch, lanes)
+        by_common, common_reach = _read(state, common, session, shape)
+        by_common = by_common + load(state[0], WEIGHT, 0, lanes)
+        common_reach = common_reach + load(state[0], STEP, 0, lanes)
+        for place in range(stop - start):
+            by_own, own_reach = _read(state, own, start + place, shape)
+            store(tile, place, 0, widened(by_common + by_own))
+            store(reaches, place, 0, own_reach)
 
-        by_common = np.float32(0)
-        for place in range(len(tile)):
-            by_common += overshoot(CHUNK, place)
-        chunk_weight = np.float32(0)
-        chunk_slope = chunk_curvature = scaled(0.0, load_row(wide, STEP, lanes))
-        for place in range(len(tile)):
+        chunk_curvature = zeros(lanes)
+        for place in range(stop - start):
+            row = start + place
+            probability, likelihood = differentiate(tile, place, terms, clicked[row], row_weights[row])
+            probabilities[row], likelihoods[row] = probability, likelihood
+            slope = narrowed(load(tile, place, 0, lanes), TINY)
+            # Fisher's curvature: the squared derivative, as its mean over both labels.
+            curvature = slope * (likelihood / (row_weights[row] * (1 - likelihood) + TINY)) * slope
+            store(slopes, place, 0, slope)
+            store(curvatures, place, 0, curvature)
+            chunk_curvature = chunk_curvature + curvature
+
+        overshoot = total(common_reach * chunk_curvature)
+        chunk_slope, chunk_weight = zeros(lanes), np.float32(0)
+        for place in range(stop - start):
+            curvature = load(curvatures, place, 0, lanes)
             # The trapezoid rule's factor. With it, many features or a heavy row cannot overshoot.
-            damping = np.float32(2) / (np.float32(2) + by_common + overshoot(place, place))
-            slope = scaled(damping, load_row(slopes, place, lanes))
-            store_row(slopes, place, slope)
-            update(own, start + place, place, damping * row_weights[start + place])
-            chunk_weight += damping * row_weights[start + place]
-            chunk_slope = plus_scaled(chunk_slope, 1.0, slope)
-            chunk_curvature = plus_scaled(chunk_curvature, 1.0, load_row(curvatures, place, lanes))
-        store_row(slopes, CHUNK, chunk_slope)
-        store_row(curvatures, CHUNK, chunk_curvature)
-        update_wide(0, np.float32(1), chunk_weight, chunk_slope, chunk_curvature)
-        update(common, session, CHUNK, chunk_weight)
-    return loss
+            damping = np.float32(2) / (np.float32(2) + overshoot + total(load(reaches, place, 0, lanes) * curvature))
+            slope, weight = damping * load(slopes, place, 0, lanes), damping * row_weights[start + place]
+            _update(state, own, start + place, slope, curvature, weight, shape)
+            chunk_slope, chunk_weight = chunk_slope + slope, chunk_weight + weight
+        _update_wide(state[0], 0, np.float32(1), chunk_slope, chunk_curvature, chunk_weight, lanes)
+        _update(state, common, session, chunk_slope, chunk_curvature, chunk_weight, shape)
 
 
 @compiled_step
-def _find_curvatures(
-    derivatives: NDArray, probability: NDArray, clicked: NDArray, row_weights: NDArray, scratch: tuple, lanes: tuple
+def _read(state: tuple, side: tuple, row: int, shape: tuple) -> tuple[Any, Any]:
+    """A row's part of the logits, and its **reach**: how far its features' steps move them for a derivative of 1."""
+    (wide, narrow), (_, linear, lanes) = state, shape
+    starts, indices, values = side[1]
+    logit = linear_reach = np.float32(0)
+    for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+        prefetch(narrow, upcoming(indices, entry), (0,))
+        feature, value = np.uint32(indices[entry]), values[entry]
+        logit += value * narrow[feature, WEIGHT]
+        linear_reach += value * value * narrow[feature, STEP]
+    along = load(linear, 0, 0, lanes)
+    logits, reach = logit * along, linear_reach * along
+    starts, indices, values = side[0]
+    for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+        prefetch(wide, 4 * upcoming(indices, entry), lanes + lanes + lanes + lanes)
+        at, value = 4 * indices[entry], values[entry]
+        logits = logits + value * load(wide, at + WEIGHT, 0, lanes)
+        reach = reach + value * value * load(wide, at + STEP, 0, lanes)
+    return logits, reach
+
+
+@compiled_step
+def _update(state: tuple, side: tuple, row: int, slope: Any, curvature: Any, weight: np.float32, shape: tuple) -> None:
+    (wide, narrow), (_, linear, lanes) = state, shape
+    starts, indices, values = side[0]
+    for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+        _update_wide(wide, 4 * indices[entry], values[entry], slope, curvature, weight, lanes)
+    along = load(linear, 0, 0, lanes)
+    linear_slope, linear_curvature = total(slope * along), total(curvature * along)
+    starts, indices, values = side[1]
+    for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+        at, value = np.uint32(indices[entry]), values[entry]
+        ridge = weight * value * value * narrow[at, L2]
+        narrow[at, WEIGHT] = _stepped(narrow[at, WEIGHT], narrow[at, STEP], value * linear_slope, ridge)
+        narrow[at, CURVATURE] += value * value * linear_curvature
+
+
+@compiled_step
+def _update_wide(
+    wide: NDArray, at: int, value: np.float32, slope: Any, curvature: Any, weight: np.float32, lanes: tuple
 ) -> None:
-    """Write the derivatives as float32, and Fisher's curvature: the squared derivative, as its mean over both labels."""
-    slopes, curvatures = scratch[4], scratch[5]
-    for row in range(len(derivatives)):
-        likelihood = probability[row] if clicked[row] else 1 - probability[row]
-        factor = likelihood / (row_weights[row] * (1 - likelihood) + TINY)
-        for j in range(len(lanes)):
-            derivative = derivatives[row, j] * (abs(derivatives[row, j]) > TINY)
-            slopes[row, j] = derivative
-            curvatures[row, j] = factor * derivative**2
+    weights, steps = load(wide, at + WEIGHT, 0, lanes), load(wide, at + STEP, 0, lanes)
+    ridge = weight * value * value * load(wide, at + L2, 0, lanes)
+    store(wide, at + WEIGHT, 0, _stepped(weights, steps, value * slope, ridge))
+    store(wide, at + CURVATURE, 0, load(wide, at + CURVATURE, 0, lanes) + value * value * curvature)
+
+
+@compiled_step
+def _stepped(weight: Any, step: Any, slope: Any, ridge: Any) -> Any:
+    """Of a vector or a number. The penalty is taken at the step's end, so it cannot overshoot either."""
+    return weight - step * (slope + ridge * weight) / (np.float32(1) + step * ridge)

@@ -25,9 +25,10 @@ class Tally:
     sketch: NDArray[np.float64] = field(default_factory=lambda: np.zeros(_BUCKETS))
 
     @classmethod
-    def of(cls, block: LabelledBlock, loss: float, probability: NDArray) -> "Tally":
-        sketch = _sketch(block, probability) if block.validation else np.zeros(_BUCKETS)
-        return cls(loss, _histogram(probability, block.clicked, block.row_weights), sketch)
+    def of(cls, block: LabelledBlock, probability: NDArray, likelihood: NDArray) -> "Tally":
+        losses = -np.log(likelihood) * block.row_weights
+        sketch = _sketch(block, losses) if block.validation else np.zeros(_BUCKETS)
+        return cls(float(losses.sum()), _histogram(probability, block.clicked, block.row_weights), sketch)
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(self.loss + other.loss, self.histogram + other.histogram, self.sketch + other.sketch)
@@ -49,10 +50,9 @@ class Tally:
         return float((clicks * (np.cumsum(others) - others / 2)).sum() / pairs) if pairs else None
 
 
-def _sketch(block: LabelledBlock, probability: NDArray) -> NDArray[np.float64]:
+def _sketch(block: LabelledBlock, losses: NDArray) -> NDArray[np.float64]:
     """The impressions of an aggregated row are independent, so they count by the root of their number."""
-    likelihood = np.where(block.clicked, probability, 1 - probability).clip(np.finfo(float).tiny)
-    losses = -block.row_weights * np.log(likelihood) / np.sqrt(np.maximum(block.counts, 1))
+    losses = losses / np.sqrt(np.maximum(block.counts, 1))
     draws = np.random.default_rng(len(losses)).integers(2 * _BUCKETS, size=block.features.sessions)
     sums = np.bincount(np.repeat(draws, np.diff(block.features.offsets)), losses, 2 * _BUCKETS)
     return np.subtract(sums[:_BUCKETS], sums[_BUCKETS:], dtype=np.float64)

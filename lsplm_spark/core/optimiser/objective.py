@@ -98,12 +98,10 @@ def _evaluate(blocks: Iterable[tuple[SplitBlock, SplitBlock]], query: Query) -> 
     for block, by in blocks:
         held_out = block.wide.validation and not query.pooled
         if learner and not held_out:
-            loss, probability = learner.learn(block)
-        elif learner or not held_out:
-            loss, probability = evaluate(weights, block, gradient.with_room_for(block), by)
+            tallies[held_out] += learner.learn(block)
         else:
-            loss, probability = evaluate(weights, block, None)
-        tallies[held_out] += Tally.of(block.wide, loss, probability)
+            is_wanted = learner or not held_out
+            tallies[held_out] += evaluate(weights, block, gradient.with_room_for(block) if is_wanted else None, by)
     sums = learner.lesson(gradient.total()).as_matrix() if learner else gradient.total()
     return Evaluation(tallies[0], tallies[1], sums)
 

@@ -118,11 +118,10 @@ def _scatter(
             block = block if query.units is None else block.in_units(query.units)
             held_out = block.validation and not query.pooled
             if held_out:
-                loss, probability = evaluate(weights, SplitBlock.all_wide(block), None)
+                tallies[held_out] += evaluate(weights, SplitBlock.all_wide(block), None)
             else:
                 by = SplitBlock.all_wide(hashed.block.renumber(places[first - len(hashed.ids) : first]))
-                loss, probability = evaluate(weights, SplitBlock.all_wide(block), gradient, by)
-            tallies[held_out] += Tally.of(block, loss, probability)
+                tallies[held_out] += evaluate(weights, SplitBlock.all_wide(block), gradient, by)
         for target, (start, stop) in enumerate(pairwise(np.searchsorted(ids % count, np.arange(count + 1)))):
             yield target, _Gradient(ids[start:stop], gradient.wide[start:stop, : layout.width].copy())
         del gradient

@@ -1,7 +1,7 @@
 """Mixing the sessions, so that every block is like a random sample of the log, whatever the order of its rows.
 
 The rounds learn row by row, so a run of clicks, of one day or of equal rows would mislead them. Each encoded batch is
-cut at random into slices. The slices are spread evenly over the partitions, and within each, and then joined again.
+cut at random into slices. The slices are spread evenly over the partitions, and within each, and then joined and shuffled.
 """
 
 from collections.abc import Iterable, Iterator
@@ -35,8 +35,9 @@ def joined(pieces: Iterable[LabelledBlock]) -> Iterator[LabelledBlock]:
     for piece in pieces:
         pending.setdefault(piece.validation, []).append(piece)
         if len(pending[piece.validation]) == _SLICES_A_BLOCK:
-            yield LabelledBlock.joined(pending.pop(piece.validation))
-    yield from map(LabelledBlock.joined, pending.values())
+            yield LabelledBlock.joined(pending.pop(piece.validation)).shuffled()
+    for rest in pending.values():
+        yield LabelledBlock.joined(rest).shuffled()
 
 
 def _lightened(block: LabelledBlock, heaviest: float) -> LabelledBlock:
