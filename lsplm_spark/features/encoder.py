@@ -21,7 +21,7 @@ from lsplm_spark.features.values.hashing import chain, hash_texts
 
 @dataclass(frozen=True)
 class Encoded:
-    """A block whose indices point into the arrays beside it. They have one entry for each use of a feature."""
+    """A block whose indices point into the arrays beside it. A feature may have several entries there."""
 
     block: SessionBlock
     ids: NDArray[np.int64]  # (entries,)
@@ -83,10 +83,12 @@ class Encoder:
                 self._derive(column, terms, offsets) if derived else terms_of(column, arrays[column.name])
             )
         parts = list(terms.values())
-        sizes = np.array([len(part.values) for part in parts])
+        sizes = np.array([len(part.texts) for part in parts])
         columns = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
-        text = pa.concat_arrays([part.text for part in parts])
+        text = pa.concat_arrays([part.texts for part in parts])
+        places = np.concatenate([part.place_of_each for part in parts])
         values = np.concatenate([part.values for part in parts])
+        firsts = np.cumsum([[0, 0], *([len(part.values), len(part.texts)] for part in parts)], axis=0)
         ids = hash_texts(text, np.repeat(self.seeds, sizes))
         if text.null_count:
             null = text.is_null().to_numpy(zero_copy_only=False)
@@ -95,7 +97,7 @@ class Encoder:
         def side(common: bool, rows: int) -> SparseRows:
             chosen = [place for place, column in enumerate(self.columns) if column.common == common]
             counts = np.array([parts[place].counts for place in chosen], np.int64).reshape(len(chosen), rows)
-            return SparseRows(*_interleave(counts, (np.cumsum(sizes) - sizes)[chosen], values))
+            return SparseRows(*_interleave(counts, firsts[chosen], places, values))
 
         return Encoded(
             SessionBlock(side(True, len(offsets) - 1), side(False, offsets[-1]), offsets), ids, columns, text
@@ -149,17 +151,22 @@ def match_names(wanted: Iterable[str], present: list[str], where: str = "the inp
 
 
 @compiled
-def _interleave(counts: NDArray, firsts: NDArray, values: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """Turn entries stored column by column into sparse rows. `counts` is (columns, rows)."""
+def _interleave(
+    counts: NDArray, firsts: NDArray, places: NDArray, values: NDArray
+) -> tuple[NDArray, NDArray, NDArray]:
+    """Turn features that are stored column by column into sparse rows.
+
+    `counts` is (columns, rows). `firsts` is (columns, 2): where each column's features begin, and where its texts do.
+    """
     starts = np.zeros(counts.shape[1] + 1, np.int32)
-    indices = np.empty(counts.sum(), np.int32)
-    cursors = firsts.copy()
+    indices, in_rows = np.empty(counts.sum(), np.int32), np.empty(counts.sum(), np.float32)
+    cursors = firsts[:, 0].copy()
     filled = 0
     for row in range(counts.shape[1]):
         for column in range(len(counts)):
-            for _ in range(counts[column, row]):
-                indices[filled] = cursors[column]
-                cursors[column] += 1
+            for feature in range(cursors[column], cursors[column] + counts[column, row]):
+                indices[filled], in_rows[filled] = firsts[column, 1] + places[feature], values[feature]
                 filled += 1
+            cursors[column] += counts[column, row]
         starts[row + 1] = filled
-    return starts, indices, values[indices]
+    return starts, indices, in_rows

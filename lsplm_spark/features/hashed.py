@@ -21,13 +21,10 @@ class HashedBlock:
     columns: NDArray[np.int32]  # places in the encoder's columns
     missing: NDArray[np.bool_]
 
-    def with_rows(self, block: LabelledBlock) -> "HashedBlock":
-        """`block` holds some of its rows. Only the features that they use stay."""
-        is_used = np.zeros(len(self.ids), bool)
-        is_used[block.features.common.indices] = is_used[block.features.own.indices] = True
-        slots = np.cumsum(is_used, dtype=np.int32) - 1
-        used = np.flatnonzero(is_used)
-        return HashedBlock(block.renumber(slots), self.ids[used], self.columns[used], self.missing[used])
+    def with_rows(self, block: LabelledBlock) -> tuple["HashedBlock", NDArray[np.int64]]:
+        """`block` holds some of its rows. Only the features that they use stay, and their places are returned too."""
+        used, slots = _used(block.features.common.indices, block.features.own.indices, len(self.ids))
+        return HashedBlock(block.renumber(slots), self.ids[used], self.columns[used], self.missing[used]), used
 
     @property
     def checksum(self) -> int:
@@ -52,6 +49,22 @@ def hash_rows(
     block = LabelledBlock(encoded.block.renumber(slots), np.array(clicked, bool), np.array(weight, np.float32))
     text = encoded.text.take(firsts)
     return HashedBlock(block, ids, encoded.columns[firsts], np.array(text.is_null())), text
+
+
+@compiled
+def _used(common: NDArray, own: NDArray, size: int) -> tuple[NDArray, NDArray]:
+    """The indices that occur, and for each index its place among those."""
+    slots = np.zeros(size, np.int32)
+    for indices in (common, own):
+        for index in indices:
+            slots[np.uint32(index)] = 1
+    used = np.empty(size, np.int64)
+    count = 0
+    for index in range(size):
+        is_used = slots[index]
+        used[count], slots[index] = index, count
+        count += is_used
+    return used[:count], slots
 
 
 @compiled

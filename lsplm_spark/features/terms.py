@@ -27,13 +27,23 @@ _LISTS = pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray
 @dataclass(frozen=True)
 class Terms:
     counts: NDArray[np.int64]  # (rows,) features in each row
-    text: pa.StringArray  # (features,) null for the column's "missing" feature
+    texts: pa.StringArray  # null for the column's "missing" feature
     values: NDArray[np.float32]  # (features,)
+    places: NDArray[np.int32] | None = None  # (features,) among the texts, unless each feature has its own
 
     @classmethod
-    def one_a_row(cls, text: pa.StringArray) -> "Terms":
-        counts, values = _ones(len(text))
-        return cls(counts, text, values)
+    def one_a_row(cls, texts: pa.StringArray, places: NDArray[np.int32] | None = None) -> "Terms":
+        counts, values = _ones(len(texts if places is None else places))
+        return cls(counts, texts, values, places)
+
+    @cached_property
+    def text(self) -> pa.StringArray:
+        """(features,)"""
+        return self.texts if self.places is None else self.texts.take(self.places)
+
+    @property
+    def place_of_each(self) -> NDArray[np.int32]:
+        return np.arange(len(self.texts), dtype=np.int32) if self.places is None else self.places
 
     @cached_property
     def starts(self) -> NDArray[np.int64]:
@@ -78,16 +88,26 @@ def ranks_within(counts: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
+def _distinct(values: pa.Array) -> tuple[pa.Array, NDArray[np.int32] | None]:
+    """And each value's place among them, so that each is turned into text and hashed once. Rarer types stay as they are."""
+    if not (pa.types.is_integer(values.type) or values.type == pa.string()):
+        return values, None
+    coded = values.dictionary_encode(null_encoding="encode")
+    return coded.dictionary, coded.indices.to_numpy()
+
+
 def _category(column: Column, values: pa.Array) -> Terms:
-    return Terms.one_a_row(ids_of(column, values))
+    distinct, places = _distinct(values)
+    return Terms.one_a_row(ids_of(column, distinct), places)
 
 
 def _binned(column: Column, values: pa.Array) -> Terms:
     numbers = as_numbers(values, column.name)
     bins = np.searchsorted(column.edges, numbers, side="right")
     unknown = np.isnan(numbers)
-    places = pa.array(bins, _INDEX, unknown if unknown.any() else None)
-    return Terms.one_a_row(pc.call_function("array_take", [NUMERALS, places]))  # `take` costs more than a few rows
+    distinct, places = _distinct(pa.array(bins, _INDEX, unknown if unknown.any() else None))
+    texts = pc.call_function("array_take", [NUMERALS, distinct])  # `take` costs more than a few rows
+    return Terms.one_a_row(texts, places)
 
 
 def _continuous(column: Column, values: pa.Array) -> Terms:
@@ -104,7 +124,8 @@ def _list(column: Column, values: pa.Array) -> Terms:
     if not isinstance(values, _LISTS):
         raise wrong_type(column.name, values.type, "arrays")
     counts = _lengths(column, values)
-    return _with_null_rows(values, Terms(counts, ids_of(column, values.flatten()), _weights(column, counts)))
+    distinct, places = _distinct(values.flatten())
+    return _with_null_rows(values, Terms(counts, ids_of(column, distinct), _weights(column, counts), places))
 
 
 def _weights(column: Column, counts: NDArray[np.int64]) -> NDArray[np.float32]:
@@ -182,9 +203,9 @@ def _with_null_rows(values: pa.Array, terms: Terms) -> Terms:
         return terms
     null = values.is_null().to_numpy(zero_copy_only=False)
     at = terms.starts[null]
-    order = np.insert(np.arange(len(terms.values)), at, -1)
-    text = terms.text.take(pa.array(order, mask=order < 0))
-    return Terms(terms.counts + null, text, np.insert(terms.values, at, 1.0))
+    texts = pa.concat_arrays([terms.texts, pa.nulls(1, pa.string())])
+    places = np.insert(terms.place_of_each, at, len(terms.texts))
+    return Terms(terms.counts + null, texts, np.insert(terms.values, at, 1.0), places)
 
 
 _READERS = {

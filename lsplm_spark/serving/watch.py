@@ -50,7 +50,10 @@ class Watch:
             self._warn()
 
     def note_encoded(self, encoder: Encoder, encoded: Encoded) -> None:
-        self.note(encoder, np.split(encoded.ids, np.searchsorted(encoded.columns, range(1, len(encoder.columns)))))
+        uses = np.concatenate([encoded.block.common.indices, encoded.block.own.indices])
+        uses = uses[np.argsort(encoded.columns[uses], kind="stable")]
+        cuts = np.searchsorted(encoded.columns[uses], range(1, len(encoder.columns)))
+        self.note(encoder, np.split(encoded.ids[uses], cuts))
 
     def shares(self) -> dict[str, float]:
         return {name: float(unseen.mean()) for name in self._recent if len(unseen := self._unseen(name))}

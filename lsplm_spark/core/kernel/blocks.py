@@ -100,7 +100,16 @@ class LabelledBlock:
         return replace(self, features=features)
 
     def take(self, sessions: NDArray[np.integer]) -> "LabelledBlock":
-        offsets, rows = _take_ranges(self.features.offsets, sessions)
+        return self._made_of(sessions, *_take_ranges(self.features.offsets, sessions))
+
+    def only(self, chosen: NDArray[np.bool_]) -> "LabelledBlock":
+        """The chosen rows, in those sessions that have any."""
+        lengths = np.add.reduceat(chosen, self.features.offsets[:-1], dtype=np.int32)
+        sessions = np.flatnonzero(lengths)
+        offsets = np.insert(np.cumsum(lengths[sessions], dtype=np.int32), 0, 0)
+        return self._made_of(sessions, offsets, np.flatnonzero(chosen))
+
+    def _made_of(self, sessions: NDArray, offsets: NDArray[np.int32], rows: NDArray) -> "LabelledBlock":
         features = SessionBlock(self.features.common.take(sessions), self.features.own.take(rows), offsets)
         repeats = None if self.repeats is None else self.repeats[rows]
         return LabelledBlock(features, self.clicked[rows], self.row_weights[rows], self.validation, repeats)

@@ -9,13 +9,12 @@ from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.optimiser.objective import Objective, Query
 from lsplm_spark.core.optimiser.problem import Passes, Problem
 from lsplm_spark.core.optimiser.progress import Iterate, Progress, Solution, StopReason
-from lsplm_spark.core.optimiser.stage import Stage, Watcher
+from lsplm_spark.core.optimiser.stage import OPTIMISM, Stage, Watcher
 from lsplm_spark.core.optimiser.start import Parent, cold_start, grown_from, warm_start
 from lsplm_spark.core.optimiser.strengths import Strengths, odds_of_new_values
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.settings import Settings
 
-_OPTIMISM = 3.0  # nats that the regions gain on the validation rows only because those steered their penalties
 _CLEARLY = 2  # standard errors; by one, a few unlucky sessions would cost a small log its model
 _GENTLE = 2  # halvings of a warm start's steps; longer ones would undo what it knows of days that have left the window
 
@@ -96,8 +95,9 @@ class _Run:
             strengths = parent.with_its_l2(strengths)
         else:
             start = grown_from(*origin, learnt.rows, learnt.weights, strengths)
-        mixture = self._run(Stage("LS-PLM", problem, self.watch, halvings), Iterate(0, *start, strengths=strengths))
-        return mixture if mixture.best.validation.beats(learnt.validation, _OPTIMISM) else linear
+        stage = Stage("LS-PLM", problem, self.watch, halvings, rival=learnt.validation)
+        mixture = self._run(stage, Iterate(0, *start, strengths=strengths))
+        return mixture if mixture.best.validation.beats(learnt.validation, OPTIMISM) else linear
 
     def _or_constant(self, model: Solution) -> Solution:
         """The floor: the point that logistic regression began at, if the model is clearly worse."""

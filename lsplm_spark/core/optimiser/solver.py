@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lsplm_spark.core.kernel.tally import Tally
 from lsplm_spark.core.layout import Rows, Weights
@@ -91,6 +92,11 @@ class Solver:
         return self._problem.vocabulary
 
     @property
+    def _stiffness(self) -> NDArray[np.float64]:
+        """After the rounds the regions are settled, and a learnt L2 holds rare features back, so nothing else need."""
+        return self._vocabulary.linear_curvature if self._rounds else self._vocabulary.stiffness
+
+    @property
     def _is_review_due(self) -> bool:
         if self._settings.max_kept:
             return self._iteration % _BUDGET_EVERY == 1
@@ -108,7 +114,7 @@ class Solver:
             return None
         gradient = self._centred_gradient(point)
         direction = penalty.steepest_descent(point.weights, gradient)
-        diagonal = penalty.inverse_curvature(point.weights, self._vocabulary.stiffness[point.rows])
+        diagonal = penalty.inverse_curvature(point.weights, self._stiffness[point.rows])
         step = keep_signs_of(direction, history.apply(direction, diagonal))
         penalty.aim_at_zero(step, point.weights, gradient, self._vocabulary.curvature[point.rows])
         trial, taken = self._backtrack(point, step, direction)

@@ -6,6 +6,7 @@ It alone writes `Progress`, and it alone decides when to stop.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from lsplm_spark.core.kernel.tally import Tally
 from lsplm_spark.core.optimiser.problem import Problem
 from lsplm_spark.core.optimiser.progress import Iterate, Iteration, Measured, Progress, Solution, StopReason, Stride
 from lsplm_spark.core.optimiser.rounds import begin_rounds, one_round
@@ -13,7 +14,9 @@ from lsplm_spark.core.optimiser.solver import Solver
 
 Watcher = Callable[[Progress], None]  # called after each iteration
 
+OPTIMISM = 3.0  # nats that the regions gain on the validation rows only because those steered their penalties
 _NEGLIGIBLE = 1e-4  # the share of the validation loss that the paper's optimiser must gain within its patience
+_WORTHWHILE = 4e-4  # the same after rounds, when all that is left to gain is a few tenths of a per cent
 _ROUNDS_GAIN = 3e-3  # the same for rounds, which are noisier, and halve their steps when they stall
 _ROUNDS_PATIENCE = 3
 _HALVINGS = 4  # the rounds end with this one; shorter steps do no better than the paper's optimiser
@@ -32,6 +35,7 @@ class Stage:
     watch: Watcher
     halvings: int = 0  # of its first steps, where it starts from trained weights
     steered: bool = True  # whether learnt penalties move
+    rival: Tally | None = None  # of the regions: logistic regression on the validation rows
 
     def begin(self, start: Iterate, earlier: list[Solution]) -> Progress:
         stride = None
@@ -56,7 +60,9 @@ class Stage:
         if halvings == _HALVINGS or 2 * progress.rounds >= self.problem.settings.max_iter or self._is_out_of_time:
             progress.latest, progress.stride = outcome.handed_over(self.steered), None
         else:
-            progress.latest, progress.stride = outcome.onwards(self.steered), replace(outcome.stride, halvings=halvings)
+            is_sure = self.rival is None or outcome.measured.iterate.validation.beats(self.rival, OPTIMISM)
+            progress.latest = outcome.onwards(self.steered, is_sure)
+            progress.stride = replace(outcome.stride, halvings=halvings)
 
     def _descend(self, progress: Progress) -> StopReason:
         solver = Solver(self.problem, progress.latest, progress.history, progress.rounds)
@@ -95,7 +101,8 @@ class Stage:
 
     def _limit_reached(self, progress: Progress) -> StopReason | None:
         settings = self.problem.settings
-        if has_stalled(self._losses(progress.iterations[progress.rounds :]), settings.patience, _NEGLIGIBLE):
+        gain = _WORTHWHILE if progress.rounds else _NEGLIGIBLE
+        if has_stalled(self._losses(progress.iterations[progress.rounds :]), settings.patience, gain):
             return StopReason.EARLY_STOPPED
         if progress.latest.number >= settings.max_iter:
             return StopReason.ITERATION_LIMIT

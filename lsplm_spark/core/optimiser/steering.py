@@ -12,10 +12,13 @@ _TRUST = 8.0  # the most nats that the evidence counts for, since it takes rows 
 _DOUBT = 0.5  # weights that a column is charged for, so that the L2 of one that is noise rises quickly
 
 
-def steer(at: Observation) -> Strengths:
-    """One damped Newton step for each log L2, on the validation loss and the training rows' evidence together."""
+def steer(at: Observation, is_sure: bool) -> Strengths:
+    """One damped Newton step for each log L2, on the validation loss and the training rows' evidence together.
+
+    It is not sure of regions that have yet to beat logistic regression. Their weights look like noise while they form.
+    """
     l2 = at.strengths.l2
-    confidence = 1 if at.layout.regions == 1 else 1 / 2  # a quadratic model fits the regions' loss less well
+    confidence = 1 if is_sure else 1 / 2
     given_up = at.for_each_weight(l2) / (at.curvature + at.ridge)  # of a weight, were its L2 e times as strong
 
     # The evidence is highest where these two are equal.

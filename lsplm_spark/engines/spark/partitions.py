@@ -33,6 +33,7 @@ class SparkPartitions:
 
     def kept(self, cleanup: ExitStack, hot: bool = False) -> "SparkPartitions":
         cleanup.callback(self.rdd.persist(_HOT if hot else StorageLevel.DISK_ONLY).unpersist, blocking=True)
+        self.rdd._jrdd.count()  # were it computed in the job that reads it, each task would need two Python workers
         return self
 
     def collect(self) -> list[Any]:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from lsplm_spark.core.kernel.compiled import compiled
 from lsplm_spark.features.terms import ranks_within
 from lsplm_spark.features.values.casts import spelt_out
-from lsplm_spark.features.values.hashing import SEED, hash_texts
+from lsplm_spark.features.values.hashing import SEED, bytes_of, hash_texts, xxh64
 
 
 def hash_ids(values: pa.Array, seed: int = SEED) -> pa.Int64Array:
@@ -50,7 +50,27 @@ def _hash_values(values: pa.Array) -> NDArray[np.int64]:
         elements = mixed(ranks_within(lengths), _hash_values(values.flatten()))
         sums = np.concatenate([[0], np.cumsum(elements)])
         return np.diff(sums[np.cumsum(lengths)], prepend=0) + np.array(values.is_valid())
-    coded = spelt_out(values).dictionary_encode()
-    texts = pc.replace_substring_regex(coded.dictionary, r"\.0+$", "")
-    hashes = np.append(hash_texts(texts, np.full(len(texts), SEED)), 0)
-    return hashes[coded.indices.fill_null(len(texts)).to_numpy()]
+    if pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64()):  # spelling a number out is what costs
+        coded = values.dictionary_encode(null_encoding="encode")
+        return _hash_spelt_out(coded.dictionary)[coded.indices.to_numpy()]
+    return _hash_spelt_out(values)
+
+
+def _hash_spelt_out(values: pa.Array) -> NDArray[np.int64]:
+    """Zero for null."""
+    texts = spelt_out(values)
+    return _hash_without_zero_fractions(*bytes_of(texts)) * np.array(texts.is_valid())
+
+
+@compiled
+def _hash_without_zero_fractions(data: NDArray, starts: NDArray) -> NDArray:
+    hashes = np.empty(len(starts) - 1, np.int64)
+    for i in range(len(hashes)):
+        start, stop = np.int64(starts[i]), np.int64(starts[i + 1])
+        zeros_from = stop
+        while zeros_from > start and data[zeros_from - 1] == ord("0"):
+            zeros_from -= 1
+        if start < zeros_from < stop and data[zeros_from - 1] == ord("."):
+            stop = zeros_from - 1
+        hashes[i] = xxh64(data, start, stop, np.uint64(SEED))
+    return hashes

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lsplm_spark.errors import InputError
+from lsplm_spark.features.column import Kind
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.hashed import HashedBlock, hash_rows
 from lsplm_spark.features.summaries.day_counts import DayCounts, count_days
@@ -95,24 +96,21 @@ def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch])
     pending = list[pa.Table]()
     days: dict[int, DayCounts] = {}
     for turn, batch in enumerate(batches, source * _TURNS_APART):
-        parts = batch[PART].to_numpy()
-        for part in np.unique(parts).tolist():
-            rows = batch if (parts == part).all() else batch.filter(parts == part)
-            hashed, text = hash_batch(encoding.encoder, rows)
+        for part, hashed, text, rows in _by_part(encoding.encoder, batch):
             extent += Extent.of(hashed, part)
             if part == TRAINING or (part == STOPPING and encoding.finish):
-                extent += Extent(dates=count_dates(encoding.encoder, _inputs(encoding.encoder, rows)))
+                extent += Extent(dates=count_dates(encoding.encoder, _times(encoding.encoder, batch, rows)))
             if part != LEVELLING and encoding.counts_days:
-                days = merged(days, count_days(hashed, rows[DAY].to_numpy(), len(encoding.encoder.columns)))
+                days = merged(days, count_days(hashed, batch[DAY].to_numpy()[rows], len(encoding.encoder.columns)))
             if part in (TRAINING, STOPPING):
                 marked = replace(hashed, block=replace(hashed.block, validation=part == STOPPING))
                 pending.append(count_block(marked, text, trained_on=part == TRAINING or encoding.finish))
                 for target, piece in slices(marked, turn, encoding.partitions, encoding.impressions):
                     yield Content.BLOCKS, target, piece
             if part in encoding.validated:
-                draws = np.array(rows[DRAW])
-                for_live = _for_live(encoding.live, rows)
-                yield Content.VALIDATION, 0, ValidationBatch(hashed, rows[USER], rows[SESSION], draws, for_live)
+                users, sessions = batch[USER].filter(rows), batch[SESSION].filter(rows)
+                for_live = encoding.live and _for_live(encoding.live, batch.filter(rows))
+                yield Content.VALIDATION, 0, ValidationBatch(hashed, users, sessions, batch[DRAW].to_numpy()[rows], for_live)
             if part == LEVELLING:
                 yield Content.LEVELLING, 0, hashed
         if sum(map(len, pending)) > _PENDING_COUNTS:
@@ -132,13 +130,27 @@ def hash_batch(encoder: Encoder, batch: pa.RecordBatch) -> tuple[HashedBlock, pa
     return replace(hashed, block=replace(hashed.block, repeats=repeats)), text
 
 
+def _by_part(encoder: Encoder, batch: pa.RecordBatch) -> Iterator[tuple[int, HashedBlock, pa.Array, NDArray[np.bool_]]]:
+    """Each part's block, its features' texts, and which rows are its. Encoded rows are far cheaper to take apart."""
+    whole, text = hash_batch(encoder, batch)
+    parts = batch[PART].to_numpy()
+    for part in np.unique(parts).tolist():
+        hashed, used = whole.with_rows(whole.block.only(parts == part))
+        yield part, hashed, text.take(used), parts == part
+
+
+def _times(encoder: Encoder, batch: pa.RecordBatch, rows: NDArray[np.bool_]) -> dict[str, pa.Array]:
+    inputs = _inputs(encoder, batch)
+    return {column.name: inputs[column.name].filter(rows) for column in encoder.inputs if column.kind is Kind.TIME}
+
+
 def _inputs(encoder: Encoder, batch: pa.RecordBatch) -> dict[str, pa.Array]:
     return {name: batch[found] for name, found in encoder.input_names(batch.schema.names).items()}
 
 
-def _for_live(encoder: Encoder | None, batch: pa.RecordBatch) -> HashedBlock | str | None:
+def _for_live(encoder: Encoder, batch: pa.RecordBatch) -> HashedBlock | str:
     try:
-        return hash_batch(encoder, batch)[0] if encoder else None
+        return hash_batch(encoder, batch)[0]
     except InputError as error:
         return str(error)
 

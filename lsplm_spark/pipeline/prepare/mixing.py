@@ -26,7 +26,7 @@ def slices(hashed: HashedBlock, turn: int, partitions: int, impressions: float) 
     for number, chosen in enumerate(np.array_split(sessions, _SLICES_A_BATCH), turn * _SLICES_A_BATCH):
         if len(chosen):
             rank = int(number * _GOLDEN % 1 * (_TARGETS // partitions))
-            yield rank * partitions + number % partitions, hashed.with_rows(block.take(np.sort(chosen)))
+            yield rank * partitions + number % partitions, hashed.with_rows(block.take(np.sort(chosen)))[0]
 
 
 def joined(pieces: Iterable[LabelledBlock]) -> Iterator[LabelledBlock]:
