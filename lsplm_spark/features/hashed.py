@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from lsplm_spark.core.kernel.blocks import LabelledBlock
 from lsplm_spark.core.kernel.compiled import compiled
 from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.index import distinct
 
 
 @dataclass(frozen=True)
@@ -75,12 +76,3 @@ def _row_hashes(starts: NDArray, indices: NDArray, values: NDArray, ids: NDArray
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             hashes[row] += ids[np.uint32(indices[entry])] * (2 * bits[entry] + 1)
     return hashes
-
-
-def distinct(ids: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.int64]]:
-    """The distinct ids, each entry's place among them, and for each one an entry that holds it."""
-    encoded = pa.array(ids).dictionary_encode()
-    slots = np.array(encoded.indices)
-    firsts = np.empty(len(encoded.dictionary), np.int64)
-    firsts[slots] = np.arange(len(slots))
-    return np.array(encoded.dictionary), slots, firsts

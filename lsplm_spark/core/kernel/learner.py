@@ -1,11 +1,12 @@
 """A task's part in a round: it learns from its blocks on a copy of the weights, and says what it found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lsplm_spark.core.kernel.blocks import LabelledBlock
 from lsplm_spark.core.kernel.compiled import compiled
 from lsplm_spark.core.kernel.mixture import terms_of
 from lsplm_spark.core.kernel.numbering import SplitBlock
@@ -14,6 +15,7 @@ from lsplm_spark.core.kernel.simd import aligned_zeros
 from lsplm_spark.core.kernel.tally import Tally
 from lsplm_spark.core.packing import Packed, Packing
 
+ENOUGH_ROWS = 250_000  # for a task to learn from in a round; from fewer it learns too little by itself
 _PAUSES = 8  # in a task's pass; each renews the steps and adds the weights to their mean
 _RECENCY = 4  # a task returns that mean, which is less noisy than its last weights; this favours the later ones
 _RUN = 16  # neighbouring sessions that are learnt in a row, since a jump in memory costs as much as one of them
@@ -31,6 +33,7 @@ class Round:
     rate: float
     tasks: int
     seed: tuple[int, ...]
+    turn: int | None = None  # where a task with many rows may learn from a sample; each turn takes other rows
 
 
 @dataclass(frozen=True)
@@ -63,11 +66,13 @@ class Learner:
         self._copies = [_Copy(*each) for each in zip(*arrays, packing.split(plan.energy), widths, strict=True)]
         self._random = np.random.default_rng(plan.seed)
         self._since_a_pause = 0.0  # as a share of the task's pass
+        self._given = self._learnt = 0.0  # the weight of its rows
 
     def learn(self, block: SplitBlock) -> Tally:
         """Each row's loss is from just before it was learnt. The block's sessions must be in no particular order."""
         plan, layout, rows = self._plan, self._packing.layout, block.wide
-        chunks = _chunks(rows.features.offsets, self._random)
+        every = 1 if plan.turn is None else max(int(plan.energy[0] / plan.tasks / rows.counts.mean() / ENOUGH_ROWS), 1)
+        chunks = _chunks(rows.features.offsets, self._random, (plan.turn or 0) % every, every)
         share_of_the_pass = rows.row_weights.sum() * plan.tasks / plan.energy[0]
         pieces = np.array_split(chunks, max(ceil(_PAUSES * share_of_the_pass), 1))
         rate = plan.rate / np.sqrt(rows.counts.mean())  # an aggregated row's step is that much noisier
@@ -76,7 +81,7 @@ class Learner:
         lanes = (0,) * layout.padded_width
         shape = terms_of(layout), np.eye(1, len(lanes), layout.linear, np.float32), lanes
         given = block.common, block.own, rows.clicked, rows.row_weights
-        probability, likelihood = np.empty((2, len(rows.clicked)))
+        probability, likelihood = np.full((2, len(rows.clicked)), np.nan)
         for piece in pieces:
             if not self._since_a_pause:
                 for copy in self._copies:
@@ -85,12 +90,22 @@ class Learner:
             self._since_a_pause += share_of_the_pass / len(pieces)
             if self._since_a_pause * _PAUSES > 3 / 4:  # pieces are a little shorter than the time between two
                 self._pause()
-        return Tally.of(rows, probability, likelihood)
+        return self._tally(rows, probability, likelihood, every)
+
+    def _tally(self, rows: LabelledBlock, probability: NDArray, likelihood: NDArray, every: int) -> Tally:
+        """The rows that were learnt stand for all."""
+        is_learnt = ~np.isnan(probability)
+        weights = rows.row_weights * is_learnt
+        self._given += float(rows.row_weights.sum())
+        self._learnt += float(weights.sum())
+        filled = (np.where(is_learnt, each, 0.5) for each in (probability, likelihood))
+        return Tally.of(replace(rows, row_weights=weights * np.float32(every)), *filled)
 
     def lesson(self, slope: Packed) -> Lesson:
         self._pause()
         change = self._packing.joined(*(copy.change for copy in self._copies))
         curvature = self._packing.joined(*(copy.curvature for copy in self._copies))
+        curvature *= np.float32(self._given / (self._learnt or 1))
         return Lesson(change * curvature, curvature, slope)
 
     def _pause(self) -> None:
@@ -127,13 +142,16 @@ class _Copy:
         _add_to_mean(self._mean, self._averaged, self.state, (0,) * self._width)
 
 
-def _chunks(offsets: NDArray[np.int32], random: np.random.Generator) -> NDArray[np.int32]:
-    """(chunks, 3): a session, and a range of its rows. A run's first chunks come together, and so do its second ones."""
+def _chunks(offsets: NDArray[np.int32], random: np.random.Generator, first: int, every: int) -> NDArray[np.int32]:
+    """(chunks, 3): a session, and a range of its rows. A run's first chunks come together, and so do its second ones.
+
+    Of those groups it takes every so many, from the `first` on, in a random order.
+    """
     pieces = -(-np.diff(offsets) // CHUNK)
     longest = np.maximum.reduceat(pieces, np.arange(0, len(pieces), _RUN))
     run = np.repeat(np.arange(len(longest)), longest)
     piece = np.arange(len(run)) - (np.cumsum(longest) - longest)[run]
-    order = random.permutation(len(run))
+    order = random.permutation(np.arange(first, len(run), every))
     return _spelt_out(run[order], piece[order], offsets, pieces)
 
 
@@ -149,7 +167,7 @@ def _spelt_out(runs: NDArray, numbers: NDArray, offsets: NDArray, pieces: NDArra
                 chunks[filled, 1] = first + number * length // pieces[session]
                 chunks[filled, 2] = first + (number + 1) * length // pieces[session]
                 filled += 1
-    return chunks
+    return chunks[:filled]
 
 
 @compiled

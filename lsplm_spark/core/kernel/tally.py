@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from lsplm_spark.core.kernel.blocks import LabelledBlock
 from lsplm_spark.core.kernel.compiled import compiled
 
+CLEARLY = 2  # standard errors; by one, a few unlucky sessions would cost a model weights that it needs
 # Bins are the leading bits of the odds as a float32: 32 to each doubling, from 2**-24 to 2**8.
 _SHIFT = 18
 _FIRST = (127 - 24) * 32

@@ -5,6 +5,7 @@ Under fixed penalties it runs one stage. Under learnt ones it runs logistic regr
 
 from dataclasses import dataclass, field, replace
 
+from lsplm_spark.core.kernel.tally import CLEARLY
 from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.optimiser.objective import Objective, Query
 from lsplm_spark.core.optimiser.problem import Passes, Problem
@@ -15,7 +16,6 @@ from lsplm_spark.core.optimiser.strengths import Strengths, odds_of_new_values
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.settings import Settings
 
-_CLEARLY = 2  # standard errors; by one, a few unlucky sessions would cost a small log its model
 _GENTLE = 2  # halvings of a warm start's steps; longer ones would undo what it knows of days that have left the window
 
 
@@ -106,7 +106,7 @@ class _Run:
         problem = self._problem(1)
         rows, weights = cold_start(problem.vocabulary, problem.layout, 0)
         validation = problem.evaluate(Query.of(problem.layout, rows, weights)).validation
-        if not validation.beats(model.best.validation, errors=_CLEARLY):
+        if not validation.beats(model.best.validation, errors=CLEARLY):
             return model
         constant = Iterate(0, rows, weights, validation, Strengths.first(problem.vocabulary))
         return replace(self._done[0], best=constant)

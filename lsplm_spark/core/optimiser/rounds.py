@@ -83,6 +83,7 @@ def one_round(problem: Problem, start: Iterate, stride: Stride) -> Outcome:
         rate=_RATE / 2**stride.halvings * stride.tasks**0.5,
         tasks=stride.tasks,
         seed=(problem.settings.seed, layout.regions, start.number),
+        turn=start.number if start.number and not stride.halvings else None,  # the first counts the tasks
     )
     sums = problem.evaluate(Query(packing, rows, weights, round=plan))
 

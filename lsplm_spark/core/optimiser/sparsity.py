@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lsplm_spark.core.kernel.tally import CLEARLY
 from lsplm_spark.core.optimiser.observation import Observation
 from lsplm_spark.core.optimiser.packed_penalty import PackedPenalty
 from lsplm_spark.core.optimiser.strengths import Strengths
@@ -33,8 +34,8 @@ def thinned(at: Observation, strengths: Strengths) -> Packed:
 def _cost(at: Observation, change: Packed, scale: Packed) -> float:
     """The expected rise in the loss of as many new rows as there are training rows.
 
-    It is taken to be the training loss's, unless the validation rows show by a standard error that it is less. They do
-    where the weights that go were only noise.
+    It is taken to be the training loss's, unless the validation rows show clearly that it is less. They do where
+    the weights that go were only noise.
     """
     in_training = float((scale * at.curvature * change**2).sum()) / 2
     held_out = at.vocabulary.validation.energy[0] / at.vocabulary.total_weight
@@ -42,7 +43,7 @@ def _cost(at: Observation, change: Packed, scale: Packed) -> float:
         return in_training
     in_validation = (scale * change * (at.slope + at.validation_curvature * change / 2)).sum()
     error = np.sqrt((scale**2 * at.validation_curvature * change**2).sum())
-    return min(in_training, float(in_validation + error) / held_out)
+    return min(in_training, float(in_validation + CLEARLY * error) / held_out)
 
 
 def _scale_to_whole_columns(at: Observation) -> Packed:

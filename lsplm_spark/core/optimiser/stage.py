@@ -16,7 +16,7 @@ Watcher = Callable[[Progress], None]  # called after each iteration
 
 OPTIMISM = 3.0  # nats that the regions gain on the validation rows only because those steered their penalties
 _NEGLIGIBLE = 1e-4  # the share of the validation loss that the paper's optimiser must gain within its patience
-_WORTHWHILE = 4e-4  # the same after rounds, when all that is left to gain is a few tenths of a per cent
+_WORTHWHILE = 5e-4  # the same after rounds, when all that is left to gain is a few tenths of a per cent
 _ROUNDS_GAIN = 3e-3  # the same for rounds, which are noisier, and halve their steps when they stall
 _ROUNDS_PATIENCE = 3
 _HALVINGS = 4  # the rounds end with this one; shorter steps do no better than the paper's optimiser

@@ -20,8 +20,8 @@ from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.optimiser.working_set import urge_to_leave_zero
 from lsplm_spark.core.packing import Packing
 from lsplm_spark.engines.interface import Shared
-from lsplm_spark.features.hashed import HashedBlock, distinct
-from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.features.hashed import HashedBlock
+from lsplm_spark.features.index import FeatureIndex, distinct
 from lsplm_spark.model.seen import Seen
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 

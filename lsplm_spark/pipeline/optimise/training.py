@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from lsplm_spark.core.kernel.learner import ENOUGH_ROWS
 from lsplm_spark.core.optimiser.fit import fit
 from lsplm_spark.core.optimiser.progress import Progress, Solution
 from lsplm_spark.core.optimiser.stage import Watcher
@@ -15,15 +16,12 @@ from lsplm_spark.pipeline.optimise.objective import evaluate
 from lsplm_spark.pipeline.prepare.training_set import Needs, TrainingSet
 from lsplm_spark.pipeline.read.split import Rows
 
-# In a round, each task learns by itself. From fewer rows it learns too little, and a pass is mostly Spark's overhead.
-_ROWS_A_LEARNER = 250_000
-
 
 def needs_of(rows: Rows, settings: Settings, partitions: int | None = None) -> Needs:
     """Blocks prepared for these settings also serve any with stronger penalties or fewer regions."""
     count = partitions or rows.engine.training_partitions(rows.survey.rows)
     if settings.automatic:
-        count = min(count, max(rows.survey.rows // _ROWS_A_LEARNER, 2))
+        count = min(count, max(rows.survey.rows // ENOUGH_ROWS, 2))
     layout = settings.layout(bool(rows.features.position))
     return Needs(
         count,

@@ -5,7 +5,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lsplm_spark.core.kernel.compiled import compiled
-from lsplm_spark.features.hashed import HashedBlock, distinct
+from lsplm_spark.features.hashed import HashedBlock
+from lsplm_spark.features.index import distinct
 
 # How many rows hold the feature, the sums of weight times value, |value| and value squared, and the rows' weight.
 _TOTALS = ["count", "sum", "mass", "energy", "weight"]
