@@ -7,15 +7,16 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 import pyarrow.parquet as pq
 import tomlkit
-from matplotlib.figure import Figure
+from large_logs import LOGS
 from real_data import real_config
 from sklearn.metrics import log_loss
-from standard_log import FOLDER, next_day, show, standard_config
+from standard_log import FOLDER, show
 
 from lsplm_spark import Scorer
 from lsplm_spark.config.file import Config
@@ -34,9 +35,7 @@ def ours(config: Config, test: str, *overrides: str, engine: str = "spark") -> F
     command = [Path(sys.executable).parent / "lsplm", "train", OUT / "train.toml", "--json", f"--engine={engine}"]
     result = json.loads(subprocess.check_output([*command, *(f"--set={override}" for override in overrides)]))
     seconds, rows = time.time() - began, pq.read_table(test)
-    records = json.loads(Path(result["model"], "report.json").read_text())["iterations"][-6:]
     figures = {"seconds": seconds, **result["seconds"], "passes": result["passes"], "kept": result["features_kept"]}
-    figures["iteration"] = (records[-1]["seconds"] - records[0]["seconds"]) / (len(records) - 1)
     return figures | {"test log loss": log_loss(rows["clicked"], Scorer.load(result["model"]).score(rows))}
 
 
@@ -71,28 +70,29 @@ def ranklens() -> None:
     in_turns("RankLens", ways)
 
 
-def standard() -> None:
-    config, test = standard_config(), next_day()
+def large(name: str) -> None:
+    log = LOGS[name]()
+    ours(log.config, log.test, "model.max_iter=2", f"data.train={log.test}", engine="local")  # compiles
     ways = {
-        "Vowpal Wabbit": lambda _: theirs("vowpal_wabbit", config.data.train, test),
-        "LS-PLM, max_iter = 4": lambda _: ours(config, test, "model.max_iter=4"),
-        "LS-PLM": lambda _: ours(config, test),
-        "Spark ML": lambda _: theirs("spark_ml", "standard", config.data.train, test),
+        "LS-PLM": lambda _: ours(log.config, log.test),
+        "Spark ML": lambda _: theirs("spark_ml", name, log.config.data.train, log.test),
     }
-    figure = Figure(figsize=(6, 3.4), layout="constrained")
-    axes = figure.subplots(
-        subplot_kw={"xlabel": "seconds from Parquet files to a saved model", "ylabel": "test log loss"}
-    )
-    for name, run in in_turns("Standard log", ways).items():
-        axes.plot(run["seconds"], run["test log loss"], "o", label=name)
-    axes.set_xlim(left=0)
-    axes.legend()
-    figure.savefig(HERE.parent / "docs/peers.png", dpi=100)
+    in_turns(f"The {name} log", ways)
+
+
+def vowpal_wabbit() -> None:
+    log = LOGS["standard"]()
+    ways = {
+        "LS-PLM, local, max_iter = 4": lambda _: ours(log.config, log.test, "model.max_iter=4", engine="local"),
+        "Vowpal Wabbit": lambda _: theirs("vowpal_wabbit", log.config.data.train, log.test),
+    }
+    in_turns("The standard log", ways)
 
 
 if __name__ == "__main__":
+    parts = {name: partial(large, name) for name in LOGS} | {"vowpal-wabbit": vowpal_wabbit, "ranklens": ranklens}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=["ranklens", "standard"], default=["ranklens", "standard"])
+    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
     OUT.mkdir(parents=True, exist_ok=True)
     for part in parser.parse_args().only:
-        globals()[part]()
+        parts[part]()

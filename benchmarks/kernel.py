@@ -2,14 +2,18 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
 from lsplm_spark.core.kernel.blocks import LabelledBlock, SessionBlock, SparseRows
-from lsplm_spark.core.kernel.gradient import Kernel
+from lsplm_spark.core.kernel.gradient import Tables, evaluate
+from lsplm_spark.core.kernel.numbering import SplitBlock
 from lsplm_spark.core.layout import Layout
+from lsplm_spark.core.optimiser.objective import Query, evaluate_numbered
+from lsplm_spark.core.packing import Packing
 
 REGIONS = 12
 
@@ -55,9 +59,9 @@ def scipy_pass(common: sparse.csr_matrix, own: sparse.csr_matrix, clicked: np.nd
 
 
 def time_kernel(block: LabelledBlock, weights: np.ndarray) -> tuple[float, float]:
-    kernel = Kernel(Layout(REGIONS), weights)
-    loss = kernel.evaluate(block, kernel.new_gradient())[0]
-    return fastest(lambda: kernel.evaluate(block, kernel.new_gradient())), loss
+    packing, split = Packing.all_wide(Layout(REGIONS), len(weights)), SplitBlock.all_wide(block)
+    tables = Tables.of(packing, weights)
+    return fastest(lambda: evaluate(tables, split, Tables.zeros(packing))), evaluate(tables, split, None).loss
 
 
 def problem(sessions: int, length: int, common: int, features: int) -> tuple:
@@ -87,7 +91,20 @@ def trick_on_against_off() -> None:
     print(f"{large / small:.1f}x less memory")
 
 
+def narrow_against_wide() -> None:
+    """Rows as in the flat log, with 39 of 125,000 features. Only the 8,000 commonest use the regions."""
+    random, size, layout = np.random.default_rng(0), 125_000, Layout(REGIONS, shared=True)
+    own = random_rows(random, 500_000, 39, size)
+    block = as_block(sparse.csr_matrix(own.shape, dtype=np.float32), own, random.random(own.shape[0]) < 0.1)
+    rows, seconds = np.arange(size, dtype=np.int32), []
+    for packing in (Packing.all_wide(layout, size), Packing(layout, rows < 8_000)):
+        query = Query(packing, rows, packing.pack(random.normal(0, 0.1, (size, layout.width)).astype(np.float32)))
+        seconds.append(fastest(partial(evaluate_numbered, list(query.numbering(size).split([block])), query)))
+    print(f"all rows wide {seconds[0]:.3f} s, most narrow {seconds[1]:.3f} s, {seconds[0] / seconds[1]:.2f}x as fast")
+
+
 if __name__ == "__main__":
     against_scipy(20_000)
     against_scipy(500_000)
     trick_on_against_off()
+    narrow_against_wide()

@@ -22,8 +22,8 @@ def run_plain(
     weights[seeded] = noise
 
     def evaluate(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        found = objective(Query(layout, rows, weights))
-        direction = penalty.steepest_descent(weights, found.dense_gradient(len(rows)))
+        found = objective(Query.of(layout, rows, weights))
+        direction = penalty.steepest_descent(weights, found.gradient)
         return found.training.loss + penalty.value(weights), direction
 
     history, ones, passes, trace = History(), np.ones_like(weights), 1, []

@@ -44,7 +44,7 @@ class Problem:
 
     def objective(self, query: Query) -> Evaluation:
         size = len(self.data.selection.vocabulary.ids)
-        return reduce(add, (evaluate_blocks(blocks, query, size).as_float32() for blocks in self.partitions))
+        return reduce(add, (evaluate_blocks(blocks, query, size) for blocks in self.partitions))
 
     def fit(self, watch: Watcher = lambda _: None, **named: object) -> Fit:
         settings = Settings(**named)

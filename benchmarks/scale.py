@@ -1,4 +1,4 @@
-"""How training scales: with rows, features, executors, and with the common-feature trick on and off."""
+"""How training scales: with features, with executors, and with the common-feature trick on and off."""
 
 import argparse
 import resource
@@ -44,13 +44,6 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def rows() -> None:
-    spark = start_spark(settings={"spark.driver.memory": "3g"})  # too little for the larger log's blocks
-    small = measure(spark, "2M rows", standard_log())
-    large = measure(spark, "20M rows", log_path("tenfold", range(1), 2_000_000))
-    print(f"A pass over ten times the rows: {large['pass'] / small['pass']:.1f}x")
-
-
 def traffic(spark: SparkSession, work: Callable[[], object]) -> float:
     """Megabytes that tasks return to the driver, by Spark's own count."""
     context, group = spark.sparkContext, str(uuid.uuid4())
@@ -73,7 +66,7 @@ def with_traffic(title: str, rows: DataFrame, stage: LSPLMClassifier) -> None:
                 "full review"
                 if query.admission and query.admission.beyond_vocabulary
                 else "review"
-                if query.everywhere
+                if query.review
                 else "pass"
             )
             passes.append((kind, time.perf_counter() - began, megabytes))
@@ -135,7 +128,7 @@ def trick() -> None:
     show("Off over on", {name: off[name] / on[name] for name in ("kernel", "pass", "MB in memory")})
 
 
-PARTS = {part.__name__: part for part in (rows, features, selection, partitions, executors, trick)}
+PARTS = {part.__name__: part for part in (features, selection, partitions, executors, trick)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

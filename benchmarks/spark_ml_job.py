@@ -22,9 +22,13 @@ _TEXTS += [f"floor(4 * ln(1 + {name}))" for name in ("popularity", "vote_avg", "
 _ARRAYS = ["liked_items", "liked_genres", "liked_tags", "genres", "tags", "actors"]
 _TOKENS = ", ".join(f"xxhash64({place}, {text})" for place, text in enumerate(_TEXTS))
 _ELEMENTS = ", ".join(f"transform(ifnull({name}, array(null)), each -> xxhash64('{name}', each))" for name in _ARRAYS)
+_FLAT = [f"xxhash64({place}, c{place})" for place in range(26)]
+_FLAT += [f"xxhash64({26 + place}, floor(2 * ln(1 + i{place})))" for place in range(13)]
 # By log: the ids, the buckets, and the L2 penalty on the scale of one row's loss.
 LOGS = {
     "standard": (f"concat(history, transform(tags, tag -> tag + 10000000), array({_IDS}))", 2**19, 100.0),
+    "long-tail": ("concat(history, transform(tags, tag -> tag + 10000000))", 2**19, 100.0),
+    "flat": (f"array({', '.join(_FLAT)})", 2**20, 100.0),
     "ranklens": (f"concat({_ELEMENTS}, array({_TOKENS}))", 2**16, 100.0),
 }
 

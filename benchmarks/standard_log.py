@@ -14,9 +14,9 @@ from pyspark.sql import SparkSession
 
 from lsplm_spark import LSPLMClassifier, synthetic
 from lsplm_spark.config.file import Config
-from lsplm_spark.core.kernel.blocks import LabelledBlock
+from lsplm_spark.core.kernel.numbering import SplitBlock
 from lsplm_spark.core.optimiser.fit import fit
-from lsplm_spark.core.optimiser.objective import Evaluation, Query, evaluate_blocks
+from lsplm_spark.core.optimiser.objective import Evaluation, Query, evaluate_numbered
 from lsplm_spark.ml.params import settings_of
 from lsplm_spark.pipeline.optimise.objective import evaluate
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
@@ -64,39 +64,36 @@ def classifier(**params: object) -> LSPLMClassifier:
 
 
 def time_iterations(stage: LSPLMClassifier, data: TrainingSet) -> dict[str, float]:
-    """Seconds an iteration, every line-search evaluation included, and where those of a pass go."""
+    """Seconds an iteration, every line-search evaluation included, and where those of the median pass go."""
     vocabulary, settings, passes = data.selection.vocabulary, settings_of(stage), []
     objective = partial(evaluate, data)
 
     def clocked(query: Query) -> Evaluation:
         began, found = time.perf_counter(), objective(query)
-        passes.append((time.perf_counter() - began, query.weights.nbytes / 1e6, found.gradient.size * 4 / 1e6))
+        passes.append((time.perf_counter() - began, query.weights.nbytes / 1e6, found.gradient.nbytes / 1e6))
         return found
 
     fit(objective, vocabulary, settings.model_copy(update={"max_iter": 1}))  # compiles on the workers
     solution = fit(clocked, vocabulary, settings)
-    query, size, last = (
-        Query(solution.layout, solution.best.rows, solution.best.weights),
-        len(vocabulary.ids),
-        solution.iterations[-1],
-    )
+    query, last = Query.of(solution.layout, solution.best.rows, solution.best.weights), solution.iterations[-1]
 
-    def in_a_task(blocks: Iterable[LabelledBlock]) -> list[tuple[float, float]]:
+    def in_a_task(blocks: Iterable[SplitBlock]) -> list[tuple[float, float]]:
         began, computing = time.perf_counter(), []
 
-        def watched() -> Iterator[LabelledBlock]:
+        def watched() -> Iterator[SplitBlock]:
             for block in blocks:
                 handed_over = time.perf_counter()
                 yield block
                 computing.append(time.perf_counter() - handed_over)
 
-        evaluate_blocks(watched(), query, size)
+        evaluate_numbered(watched(), query)
         return [(time.perf_counter() - began - sum(computing), sum(computing))]
 
-    whole, out, back = np.mean(passes, axis=0)
-    reading, kernel = np.mean(data.blocks.map(lambda _, blocks: in_a_task(blocks)).collect(), axis=0)
+    whole, out, back = np.median(passes, axis=0)
+    numbered = data.numbered(query.numbering(len(vocabulary.ids)))
+    reading, kernel = np.mean(numbered.map(lambda _, blocks: in_a_task(blocks)).collect(), axis=0)
     a_pass = {"pass": whole, "executor": reading + kernel, "kernel": kernel, "MB out": out, "MB back": back}
-    counts = {"passes": len(passes), "features": size - 1, "kept": last.features_kept}
+    counts = {"passes": len(passes), "features": len(vocabulary.ids) - 1, "kept": last.features_kept}
     return {"iteration": last.seconds / last.number, **a_pass, **counts}
 
 

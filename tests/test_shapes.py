@@ -9,7 +9,7 @@ import pytest
 
 from lsplm_spark import LocalClassifier
 from lsplm_spark.config.data import Reading
-from lsplm_spark.core.optimiser import rounds
+from lsplm_spark.core.optimiser import working_set
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.pipeline.estimator import Roles, rows_to_fit
@@ -40,7 +40,7 @@ SMALL = [
 
 @pytest.mark.parametrize("trap", SMALL, ids=lambda trap: trap.func.__name__)
 def test_a_log_keeps_nine_tenths_of_its_controls_gain(trap, monkeypatch):
-    monkeypatch.setattr(rounds, "FREQUENT", 1_000)
+    monkeypatch.setattr(working_set, "FREQUENT", 1_000)
     log, control = trap(np.random.default_rng(0))
     assert log.gain() >= 0.9 * control.gain() > 0.01
 

@@ -151,9 +151,7 @@ def match_names(wanted: Iterable[str], present: list[str], where: str = "the inp
 
 
 @compiled
-def _interleave(
-    counts: NDArray, firsts: NDArray, places: NDArray, values: NDArray
-) -> tuple[NDArray, NDArray, NDArray]:
+def _interleave(counts: NDArray, firsts: NDArray, places: NDArray, values: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     """Turn features that are stored column by column into sparse rows.
 
     `counts` is (columns, rows). `firsts` is (columns, 2): where each column's features begin, and where its texts do.

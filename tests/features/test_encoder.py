@@ -92,7 +92,7 @@ def test_only_runs_with_one_id_and_equal_common_columns_are_grouped():
     values = pa.array([[1], [1], [1], [2], [3], [3], [4], [4]])
     encoded = encoder.encode_rows({"a": values}, pa.array(["s", "s", "t", "t", None, None, "s", "s"]))
     assert encoded.block.offsets.tolist() == [0, 2, 3, 4, 5, 6, 8]
-    assert len(encoded.ids) == 6
+    assert len(encoded.block.common.indices) == 6
 
 
 @pytest.mark.parametrize(

@@ -88,8 +88,9 @@ def test_the_short_cuts_agree_with_the_rule(column):
         texts = ["".join(draw.choices(pieces, k=draw.randint(1, 2))) for _ in range(draw.randint(1, 2))]
         texts += [None] * draw.randint(0, 1)
         encoded = encoder.encode({"x": pa.array(texts)}, np.arange(len(texts) + 1, dtype=np.int32))
-        assert encoded.text.to_pylist() == [None if text is None else id_of(column, text) for text in texts]
-        assert plain_features(encoder, {"x": texts})[1][0].tolist() == encoded.ids.tolist()
+        uses = encoded.block.own.indices
+        assert encoded.text.take(uses).to_pylist() == [None if text is None else id_of(column, text) for text in texts]
+        assert plain_features(encoder, {"x": texts})[1][0].tolist() == encoded.ids[uses].tolist()
 
 
 @pytest.mark.parametrize(

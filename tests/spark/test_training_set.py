@@ -76,11 +76,11 @@ def test_loss_and_gradient_do_not_depend_on_grouping_or_partitions(spark, arrang
     with prepare_dataset(stage(l1=0, l21=0, **params), arrange(spark.createDataFrame(rows, SCHEMA))) as data:
         ids = data.selection.vocabulary.ids
         weights = np.random.default_rng(1).normal(size=(len(ids), 6)).astype(np.float32)
-        found = evaluate(data, Query(Layout(3), np.arange(len(ids), dtype=np.int32), weights))
+        found = evaluate(data, Query.of(Layout(3), np.arange(len(ids), dtype=np.int32), weights))
     plain = weights.astype(float), *dense(rows, ids), 3
     assert (data.extent.groups < data.rows) == grouped
     assert found.training.loss == pytest.approx(reference.loss(*plain), rel=1e-9)
-    np.testing.assert_allclose(found.dense_gradient(len(ids)), reference.gradient(*plain), atol=1e-5)
+    np.testing.assert_allclose(found.gradient, reference.gradient(*plain), atol=1e-5)
 
 
 def test_screening_ends_at_a_point_that_is_optimal_over_all_features(spark):
@@ -124,7 +124,7 @@ def test_partial_gradients_add_up_to_the_same_bits_in_any_order_of_arrival(spark
         weights, blocks = np.random.default_rng(1).normal(size=(6, 6)).astype(np.float32), data.blocks
         for late in (0, 3):
             data.blocks = blocks.map(lambda at, each, late=late: time.sleep(at == late) or each)
-            found.append(evaluate(data, Query(Layout(3), np.arange(6, dtype=np.int32), weights)))
+            found.append(evaluate(data, Query.of(Layout(3), np.arange(6, dtype=np.int32), weights)))
     assert len({(each.training.loss, each.gradient.tobytes()) for each in found}) == 1
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,12 @@ class SparseRows:
     @classmethod
     def empty(cls, rows: int) -> "SparseRows":
         return cls(np.zeros(rows + 1, np.int32), np.zeros(0, np.int32), np.zeros(0, np.float32))
+
+    def __reduce__(self) -> tuple:
+        """The values of ids and bins are all 1. Without those, half as much is cached and sent to each pass."""
+        if (self.values == 1).all():
+            return _with_ones, (self.starts, self.indices)
+        return SparseRows, self.arrays
 
     @property
     def arrays(self) -> tuple[NDArray, NDArray, NDArray]:
@@ -146,6 +153,15 @@ class LabelledBlock:
         return replace(
             self, features=SessionBlock(common, own, features.offsets), row_weights=self.row_weights / units[0]
         )
+
+
+def _with_ones(starts: NDArray[np.int32], indices: NDArray[np.int32]) -> SparseRows:
+    return SparseRows(starts, indices, _ones(1 << len(indices).bit_length())[: len(indices)])
+
+
+@cache
+def _ones(count: int) -> NDArray[np.float32]:
+    return np.ones(count, np.float32)
 
 
 def _take_ranges(starts: NDArray[np.int32], chosen: NDArray[np.integer]) -> tuple[NDArray[np.int32], NDArray]:

@@ -161,7 +161,9 @@ def _give_vectors(symbol: Callable[[Any, Any], Any], instruction: str, *flags: s
         kinds = [result if isinstance(each, _Vector) else result.dtype for each in (left, right)]
 
         def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-            pair = (each if each.type == result.register else _spread(builder, result.register, each) for each in arguments)
+            pair = (
+                each if each.type == result.register else _spread(builder, result.register, each) for each in arguments
+            )
             return getattr(builder, instruction)(*pair, flags=["contract", *flags])
 
         return result(*kinds), emit

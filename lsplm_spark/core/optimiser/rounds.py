@@ -1,6 +1,7 @@
 """A round: each task learns row by row under L2 alone, and the driver merges what they learnt."""
 
 from dataclasses import dataclass, replace
+from math import ceil
 
 import numpy as np
 
@@ -68,12 +69,18 @@ def begin_rounds(problem: Problem, start: Iterate, halvings: int) -> tuple[Itera
     return first, Stride(curvature.astype(np.float32), 1, halvings)
 
 
+def most_rounds(problem: Problem) -> int:
+    return ceil(problem.settings.max_iter / 2)
+
+
 def one_round(problem: Problem, start: Iterate, stride: Stride) -> Outcome:
     vocabulary, layout, rows = problem.vocabulary, problem.layout, start.rows
     assert start.strengths is not None
     packing = start.packing(layout)
     weights = packing.pack(start.weights)
     penalty = problem.penalty(start.strengths.l2_alone()).on(rows)
+    # Long steps are too noisy to gain from all rows. But the first round counts the tasks, and the last one must be whole.
+    may_sample = not stride.halvings and 0 < start.number < most_rounds(problem) - 1
     plan = Round(
         curvature=stride.curvature,
         energy=vocabulary.training.energy[rows].astype(np.float32),
@@ -83,7 +90,7 @@ def one_round(problem: Problem, start: Iterate, stride: Stride) -> Outcome:
         rate=_RATE / 2**stride.halvings * stride.tasks**0.5,
         tasks=stride.tasks,
         seed=(problem.settings.seed, layout.regions, start.number),
-        turn=start.number if start.number and not stride.halvings else None,  # the first counts the tasks
+        turn=start.number if may_sample else None,
     )
     sums = problem.evaluate(Query(packing, rows, weights, round=plan))
 

@@ -167,7 +167,9 @@ class Solver:
         of_all_rows = found.of_all_rows(query.review, len(self._vocabulary.ids)) if query.review else None
         gradient = found.gradient if of_all_rows is None else packing.pack(of_all_rows[rows])
         objective = found.training.loss + penalty.value(weights)
-        return Point(rows, packing, weights, penalty, gradient, objective, found.training, found.validation, of_all_rows)
+        return Point(
+            rows, packing, weights, penalty, gradient, objective, found.training, found.validation, of_all_rows
+        )
 
     def _as_review(self, query: Query, beyond_vocabulary: bool) -> Query:
         if self._vocabulary.partial:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from lsplm_spark.core.kernel.tally import Tally
 from lsplm_spark.core.optimiser.problem import Problem
 from lsplm_spark.core.optimiser.progress import Iterate, Iteration, Measured, Progress, Solution, StopReason, Stride
-from lsplm_spark.core.optimiser.rounds import begin_rounds, one_round
+from lsplm_spark.core.optimiser.rounds import begin_rounds, most_rounds, one_round
 from lsplm_spark.core.optimiser.solver import Solver
 
 Watcher = Callable[[Progress], None]  # called after each iteration
@@ -57,7 +57,7 @@ class Stage:
         progress.rounds += 1
         losses = self._losses(progress.iterations[1:])  # the first is from before any round
         halvings = stride.halvings + (not self.steered or has_stalled(losses, _ROUNDS_PATIENCE, _ROUNDS_GAIN))
-        if halvings == _HALVINGS or 2 * progress.rounds >= self.problem.settings.max_iter or self._is_out_of_time:
+        if halvings == _HALVINGS or progress.rounds >= most_rounds(self.problem) or self._is_out_of_time:
             progress.latest, progress.stride = outcome.handed_over(self.steered), None
         else:
             is_sure = self.rival is None or outcome.measured.iterate.validation.beats(self.rival, OPTIMISM)

@@ -88,7 +88,9 @@ def _on_our_own() -> dict[str, Setting]:
 
 
 def _one_machine() -> dict[str, Setting]:
-    return {"spark.sql.shuffle.partitions": 2 * (os.cpu_count() or 1)}
+    """Nothing crosses a network, so compressing it would only cost time."""
+    uncompressed = dict.fromkeys(["spark.rdd.compress", "spark.shuffle.compress", "spark.broadcast.compress"], False)
+    return {"spark.sql.shuffle.partitions": 2 * (os.cpu_count() or 1), **uncompressed}
 
 
 def _check_java() -> None:

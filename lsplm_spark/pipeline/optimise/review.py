@@ -85,7 +85,9 @@ def review(data: TrainingSet, query: Query) -> Evaluation:
     tallies = zip(*offers[0].tallies, strict=True)
     training, validation = (sum(part, Tally()) for part in tallies)
     rows = FeatureIndex(vocabulary.ids).rows_of(ids[best])
-    return Evaluation(training, validation, gradient[best], rows=rows, vocabulary=None if vocabulary is before else vocabulary)
+    return Evaluation(
+        training, validation, gradient[best], rows=rows, vocabulary=None if vocabulary is before else vocabulary
+    )
 
 
 def _describe(

@@ -110,7 +110,11 @@ def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch])
             if part in encoding.validated:
                 users, sessions = batch[USER].filter(rows), batch[SESSION].filter(rows)
                 for_live = encoding.live and _for_live(encoding.live, batch.filter(rows))
-                yield Content.VALIDATION, 0, ValidationBatch(hashed, users, sessions, batch[DRAW].to_numpy()[rows], for_live)
+                yield (
+                    Content.VALIDATION,
+                    0,
+                    ValidationBatch(hashed, users, sessions, batch[DRAW].to_numpy()[rows], for_live),
+                )
             if part == LEVELLING:
                 yield Content.LEVELLING, 0, hashed
         if sum(map(len, pending)) > _PENDING_COUNTS:
