@@ -26,7 +26,7 @@ def ratio(name: str, problem: Problem) -> float:
     strengths = whole.best.strengths
     alone = core.Problem(core.Passes(problem.objective, vocabulary), whole.layout, Settings())
     start = grown_from(alone.vocabulary, whole.layout, 0, linear.best.rows, linear.best.weights, strengths)
-    solver = Solver(alone, Iterate(0, *start, strengths=strengths), History(), rounds=0)
+    solver = Solver(alone, Iterate(0, *start, strengths=strengths), History(), rounds=0, is_bold=False)
     losses = [solver.begin().iterate.validation.logloss]
     while min(losses) > target and len(losses) <= MOST and not isinstance(found := solver.advance(), StopReason):
         losses.append(found.iterate.validation.logloss)

@@ -77,12 +77,20 @@ def test_bad_input_names_its_cause(settings, y, weights, cause):
 
 
 def weights_are_not_repeats(estimator):
-    if estimator.l1 is not None:
-        return {}
-    reason = "learnt penalties ignore the scale of the weights, and begin by learning row by row"
+    """Under fixed penalties they are, but those checks ask for more digits than a float32 sum has."""
+    reason = "learnt penalties ignore the scale of the weights" if estimator.l1 is None else "gradients are float32"
     return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
 
 
 @parametrize_with_checks([LocalClassifier(), LocalClassifier(3, l1=1)], expected_failed_checks=weights_are_not_repeats)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
+
+
+def test_under_fixed_penalties_a_weight_is_as_many_repeats():
+    random = np.random.default_rng(0)
+    X, repeats = random.normal(size=(200, 5)), random.integers(4, size=200)
+    y = X[:, 0] * X[:, 1] + random.normal(size=200) > 0
+    weighted = LocalClassifier(3, l1=1).fit(X, y, sample_weight=repeats)
+    repeated = LocalClassifier(3, l1=1).fit(X.repeat(repeats, axis=0), y.repeat(repeats))
+    np.testing.assert_allclose(weighted.predict_proba(X), repeated.predict_proba(X), atol=1e-3)

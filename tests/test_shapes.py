@@ -59,11 +59,11 @@ def test_a_few_unlucky_validation_sessions_do_not_cost_a_small_log_its_model():
 
 
 def test_dropout_teaches_the_other_columns_to_do_without_an_id_that_will_be_new():
-    """Users differ by their group alone, and nearly all of tomorrow's are new."""
+    """Users differ by their group alone, and nearly all of tomorrow's are new. The rounds are too few to find that out."""
     random = np.random.default_rng(0)
     user = np.concatenate([random.integers(100, size=10_000), random.integers(80, 2_000, size=traps.TEST_ROWS)])
     whole = traps.Log.of(random, {"user": user, "group": user % 50}, traps.effect(random, user % 50, 1.0) - 1)
-    log = replace(whole, validation=whole.test[:5_000])
+    log = replace(whole, validation=whole.test[:5_000], model={"max_iter": 6})
     assert log.fit().model.training.penalties.dropout == {"user": pytest.approx(0.98, abs=0.02), "group": 0}
 
 

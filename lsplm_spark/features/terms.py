@@ -89,7 +89,7 @@ def ranks_within(counts: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def _distinct(values: pa.Array) -> tuple[pa.Array, NDArray[np.int32] | None]:
-    """And each value's place among them, so that each is turned into text and hashed once. Rarer types stay as they are."""
+    """With each value's place among them, so each is turned into text and hashed once. Rare types stay as they are."""
     if not (pa.types.is_integer(values.type) or values.type == pa.string()):
         return values, None
     coded = values.dictionary_encode(null_encoding="encode")

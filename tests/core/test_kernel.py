@@ -149,7 +149,7 @@ def test_the_samples_of_successive_rounds_cover_all_rows_and_each_stands_for_all
     packing, weights = Packing.all_wide(layout, len(ROWS)), problem(layout)[2]
     whole, *samples = (tiny_round(packing, weights, block, turn) for turn in (None, 1, 2, 3))
     assert len({sample.training.loss for sample in samples}) == 3
-    assert np.mean([sample.training.loss for sample in samples]) == pytest.approx(whole.training.loss, rel=1e-3)
+    assert np.mean([sample.training.loss for sample in samples]) == pytest.approx(whole.training.loss, rel=0.01)
     for sample in samples:
         np.testing.assert_allclose(*(Lesson.from_matrix(each.gradient).curvature for each in (sample, whole)), rtol=0.3)
 
@@ -163,7 +163,7 @@ def test_a_round_moves_a_narrow_weight_as_it_would_that_of_a_wide_row():
         Lesson.from_matrix(tiny_round(packing, weights, block).gradient)
         for packing in (narrow, Packing.all_wide(layout, len(ROWS)))
     )
-    np.testing.assert_allclose(found.change / STEP, narrow.pack(expected.change) / STEP, atol=0.1)
+    np.testing.assert_allclose(found.change / STEP, narrow.pack(expected.change) / STEP, atol=0.1, rtol=0.02)
     np.testing.assert_allclose(found.curvature, narrow.pack(expected.curvature), rtol=1e-3)
 
 

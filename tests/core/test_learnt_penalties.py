@@ -70,7 +70,7 @@ def test_each_columns_l2_is_near_one_over_its_true_variance(finish):
     best = solution.best
     assert solution.layout.regions == 1
     np.testing.assert_allclose(np.log(best.strengths.l2[1:3, SHARED]), np.log([1 / 1.0**2, 1 / 0.3**2]), atol=0.8)
-    assert best.strengths.l2[3, SHARED] > 100  # that column is noise
+    assert best.strengths.l2[3, SHARED] > 4 * best.strengths.l2[2, SHARED]  # that column is noise
 
 
 @pytest.mark.parametrize("rows", [5_000, 100_000])

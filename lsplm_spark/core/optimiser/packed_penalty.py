@@ -20,10 +20,10 @@ class PackedPenalty:
     def of(cls, penalty: Penalty, packing: Packing) -> "PackedPenalty":
         """`penalty` has a kind for each row. On a single weight, L2,1 is only more L1."""
         wide, narrow = packing.split(penalty.kinds)
-        linear = packing.layout.linear
-        l1 = penalty.l1[:, linear] + penalty.l21 * (linear < penalty.grouped)
-        usable, l2 = (table[:, linear].reshape(-1, 1).copy() for table in (penalty.usable, penalty.l2))
-        of_one_weight = Penalty(narrow, usable, l1.reshape(-1, 1), l2, 0 * penalty.l21, penalty.free, 0)
+        linear = [packing.layout.linear]
+        l1 = penalty.l1[:, linear] + penalty.l21[:, None] * (packing.layout.linear < penalty.grouped)
+        usable, l2 = penalty.usable[:, linear], penalty.l2[:, linear]
+        of_one_weight = Penalty(narrow, usable, l1, l2, np.zeros_like(penalty.l21), penalty.free, 0)
         return cls(packing, replace(penalty, kinds=wide), of_one_weight)
 
     def value(self, weights: Packed) -> float:

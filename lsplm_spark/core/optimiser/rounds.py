@@ -79,7 +79,7 @@ def one_round(problem: Problem, start: Iterate, stride: Stride) -> Outcome:
     packing = start.packing(layout)
     weights = packing.pack(start.weights)
     penalty = problem.penalty(start.strengths.l2_alone()).on(rows)
-    # Long steps are too noisy to gain from all rows. But the first round counts the tasks, and the last one must be whole.
+    # Long steps are too noisy to gain from all rows. But the first round counts the tasks, and the last is handed over.
     may_sample = not stride.halvings and 0 < start.number < most_rounds(problem) - 1
     plan = Round(
         curvature=stride.curvature,

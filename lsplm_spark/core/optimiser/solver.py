@@ -50,8 +50,12 @@ class Point:
 class Solver:
     """It takes one step at a time, under penalties that stay as they are. It knows nothing of Spark."""
 
-    def __init__(self, problem: Problem, start: Iterate, history: History, rounds: int) -> None:
-        """`history` is brought up to date in place. `rounds` came before its first iteration."""
+    def __init__(self, problem: Problem, start: Iterate, history: History, rounds: int, is_bold: bool) -> None:
+        """`history` is brought up to date in place. `rounds` came before its first iteration.
+
+        A bold one moves rare features as fast as their curvature allows. That needs settled regions and a learnt L2.
+        """
+        self._is_bold = is_bold
         self._problem, self._history, self._rounds = problem, history, rounds
         self._layout, self._settings = problem.layout, problem.settings
         self._strengths, self._extra = start.strengths, start.extra_l21
@@ -93,8 +97,7 @@ class Solver:
 
     @property
     def _stiffness(self) -> NDArray[np.float64]:
-        """After the rounds the regions are settled, and a learnt L2 holds rare features back, so nothing else need."""
-        return self._vocabulary.linear_curvature if self._rounds else self._vocabulary.stiffness
+        return self._vocabulary.linear_curvature if self._is_bold else self._vocabulary.stiffness
 
     @property
     def _is_review_due(self) -> bool:
@@ -204,9 +207,8 @@ class Solver:
         packing = Packing.fitting(self._layout, weights, penalty.steepest_descent(weights, gradient))
         if self._history.pairs:
             self._history.rewrite(mover(point.rows, point.packing, rows, packing))
-        packed = {"weights": packing.pack(weights), "gradient": packing.pack(gradient)}
-        penalty_there = PackedPenalty.of(penalty, packing)
-        return replace(point, rows=rows, packing=packing, penalty=penalty_there, full_gradient=None, **packed)
+        there = packing.pack(weights), PackedPenalty.of(penalty, packing), packing.pack(gradient)
+        return Point(rows, packing, *there, point.objective, point.training, point.validation, None)
 
     def _cut_to_budget(self, budget: int, point: Point, gradient: Weights) -> tuple[Rows, Point]:
         """The rows that fit, and the point without the others. That takes a pass, and updates `gradient`, if any go."""

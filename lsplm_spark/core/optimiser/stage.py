@@ -65,7 +65,8 @@ class Stage:
             progress.stride = replace(outcome.stride, halvings=halvings)
 
     def _descend(self, progress: Progress) -> StopReason:
-        solver = Solver(self.problem, progress.latest, progress.history, progress.rounds)
+        is_bold = progress.rounds > 0 and not self.halvings  # a trained start would forget what these rows do not show
+        solver = Solver(self.problem, progress.latest, progress.history, progress.rounds, is_bold)
         if len(progress.iterations) == progress.rounds:
             self._record(progress, solver.begin())
             progress.best = progress.latest

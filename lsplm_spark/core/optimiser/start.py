@@ -13,8 +13,8 @@ from lsplm_spark.core.optimiser.working_set import carry_over
 
 SEEDED_FEATURES = 10_000  # the most frequent get noise; the others enter from zero
 _EXPERT_SPREAD = 0.3  # the standard deviation of the experts' starting logits
-# The variance of a new weight for each region, as a share of what its L2 expects. A region gets less of the gradient the
-# more there are, so from one start for any number, many regions would never form.
+# The variance of a new weight for each region, as a share of what its L2 expects. A region gets less of the gradient
+# the more there are, so from one start for any number, many regions would never form.
 _NOISE_A_REGION = 1 / 48
 _DEAD = 0.02  # a region is dead below this fraction of an even share of the gate
 

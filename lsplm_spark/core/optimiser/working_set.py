@@ -28,7 +28,7 @@ class Admission:
 
 
 def may_be_wide(vocabulary: Vocabulary, layout: Layout, strengths: Strengths | None) -> NDArray[np.bool_]:
-    """(all rows,) those that can have more than a linear weight. Learnt penalties would leave the others next to none."""
+    """(all rows,) those that can have more than a linear weight. A learnt L2 leaves the others next to none."""
     is_free = np.isin(vocabulary.roles, FREE)
     if layout.regions == 1:
         return is_free

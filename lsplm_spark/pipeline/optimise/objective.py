@@ -69,8 +69,9 @@ def _scatter(ranges: int, _: int, parts: Iterable[Evaluation]) -> Iterator[tuple
 def _gather(
     sift: Callable[[Evaluation], Evaluation] | None, _: int, received: Iterable[tuple[int, Evaluation]]
 ) -> list[Evaluation]:
-    (first, *_), pieces = zip(*received, strict=True)
+    firsts, pieces = zip(*received, strict=True)
     summed = reduce(operator.add, pieces)
     if sift is None:
         return [summed]
-    return [sift(replace(summed, rows=np.arange(first, first + len(summed.gradient), dtype=np.int32)))]
+    rows = firsts[0] + np.arange(len(summed.gradient), dtype=np.int32)
+    return [sift(replace(summed, rows=rows))]

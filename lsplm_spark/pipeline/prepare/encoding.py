@@ -109,7 +109,7 @@ def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch])
                     yield Content.BLOCKS, target, piece
             if part in encoding.validated:
                 users, sessions = batch[USER].filter(rows), batch[SESSION].filter(rows)
-                for_live = encoding.live and _for_live(encoding.live, batch.filter(rows))
+                for_live = _for_live(encoding.live, batch.filter(rows)) if encoding.live else None
                 yield (
                     Content.VALIDATION,
                     0,

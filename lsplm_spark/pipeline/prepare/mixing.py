@@ -1,7 +1,8 @@
 """Mixing the sessions, so that every block is like a random sample of the log, whatever the order of its rows.
 
 The rounds learn row by row, so a run of clicks, of one day or of equal rows would mislead them. Each encoded batch is
-cut at random into slices. The slices are spread evenly over the partitions, and within each, and then joined and shuffled.
+cut at random into slices. The slices are spread evenly over the partitions, and within each, and then joined.
+Last, each block is shuffled.
 """
 
 from collections.abc import Iterable, Iterator
