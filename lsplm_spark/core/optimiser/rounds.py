@@ -28,10 +28,10 @@ class Outcome:
     change: Packed
     stride: Stride
 
-    def onwards(self, steered: bool, is_sure: bool) -> Iterate:
+    def onwards(self, steered: bool, have_formed: bool) -> Iterate:
         """Where the next round begins."""
         start, packing = self.measured.iterate, self.found.packing
-        strengths = steer(self.found, is_sure) if steered and start.number >= _UNSTEERED else start.strengths
+        strengths = steer(self.found, have_formed) if steered and start.number >= _UNSTEERED else start.strengths
         weights = packing.unpack(self.found.weights + self.change)
         return Iterate(start.number + 1, start.rows, weights, strengths=strengths, is_wide=packing.is_wide)
 

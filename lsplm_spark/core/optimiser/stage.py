@@ -60,8 +60,8 @@ class Stage:
         if halvings == _HALVINGS or progress.rounds >= most_rounds(self.problem) or self._is_out_of_time:
             progress.latest, progress.stride = outcome.handed_over(self.steered), None
         else:
-            is_sure = self.rival is None or outcome.measured.iterate.validation.beats(self.rival, OPTIMISM)
-            progress.latest = outcome.onwards(self.steered, is_sure)
+            have_formed = self.rival is not None and outcome.measured.iterate.validation.beats(self.rival, OPTIMISM)
+            progress.latest = outcome.onwards(self.steered, have_formed)
             progress.stride = replace(outcome.stride, halvings=halvings)
 
     def _descend(self, progress: Progress) -> StopReason:

@@ -12,13 +12,14 @@ _TRUST = 8.0  # the most nats that the evidence counts for, since it takes rows 
 _DOUBT = 0.5  # weights that a column is charged for, so that the L2 of one that is noise rises quickly
 
 
-def steer(at: Observation, is_sure: bool) -> Strengths:
+def steer(at: Observation, have_formed: bool) -> Strengths:
     """One damped Newton step for each log L2, on the validation loss and the training rows' evidence together.
 
-    It is not sure of regions that have yet to beat logistic regression. Their weights look like noise while they form.
+    The regions' steps are halved, since a weaker L2 lets them learn noise, and a stronger one can keep them from
+    forming. Once they `have_formed`, only the first is a danger.
     """
     l2 = at.strengths.l2
-    confidence = 1 if is_sure else 1 / 2
+    confidence = 1 if at.layout.regions == 1 else 1 / 2  # a quadratic model fits the regions' loss less well
     given_up = at.for_each_weight(l2) / (at.curvature + at.ridge)  # of a weight, were its L2 e times as strong
 
     # The evidence is highest where these two are equal.
@@ -31,6 +32,7 @@ def steer(at: Observation, is_sure: bool) -> Strengths:
     pull = at.total(at.slope * shrinkage)
     resistance = at.total(at.validation_curvature * shrinkage**2)
 
-    step = confidence * _PACE * (pull + trust * by_evidence) / (resistance + np.abs(pull) + trust)
+    step = _PACE * (pull + trust * by_evidence) / (resistance + np.abs(pull) + trust)
+    step *= np.where((step > 0) & have_formed, 1, confidence)
     ceiling = np.maximum(at.total(at.curvature), l2)  # there, less than one weight is left to the data
     return replace(at.strengths, l2=np.minimum(l2 * np.exp(step), ceiling))
