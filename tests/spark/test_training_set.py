@@ -1,4 +1,5 @@
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.optimiser.objective import Query
 from lsplm_spark.engines.spark.cluster import planned_tasks
 from lsplm_spark.engines.spark.engine import table_of
+from lsplm_spark.engines.spark.partitions import SparkPartitions
 from lsplm_spark.features.values.row_hashes import hash_ids
 from lsplm_spark.ml.classifier import prepare_dataset
 from lsplm_spark.ml.params import settings_of
@@ -200,3 +202,23 @@ def test_a_huge_session_and_rows_without_one_are_spread_over_the_tasks(spark):
     finally:
         spark.conf.unset("spark.sql.adaptive.coalescePartitions.enabled")
     assert max(row["count"] for row in sizes) < 1.3 * 3_000_000 / len(sizes)
+
+
+def test_discarding_a_shuffle_leaves_the_one_before_it(spark):
+    """A full review shuffles the training set, which is itself the result of a shuffle."""
+    runs = spark.sparkContext.accumulator(0)
+
+    def dealt(_, numbers):
+        runs.add(1)
+        return [(number % 2, number) for number in numbers]
+
+    numbers = SparkPartitions(spark.sparkContext.parallelize(range(4), 1))
+    with ExitStack() as whole_run:
+        first = numbers.map(dealt).shuffled(2, whole_run)
+        for _ in range(2):
+            with ExitStack() as one_review:
+                second = first.map(lambda _, own: [(0, each) for each in own]).shuffled(1, one_review)
+                assert second.collect() == [0, 2, 1, 3]
+        assert runs.value == 1
+    assert first.collect() == [0, 2, 1, 3]
+    assert runs.value == 2

@@ -28,7 +28,7 @@ class SparkPartitions:
 
     def shuffled(self, count: int, cleanup: ExitStack) -> "SparkPartitions":
         moved = self.rdd.mapPartitionsWithIndex(_with_source).partitionBy(count, int)
-        cleanup.callback(moved.cleanShuffleDependencies)
+        cleanup.callback(_discard_shuffle, moved)
         return SparkPartitions(moved.mapPartitions(_by_source))
 
     def kept(self, cleanup: ExitStack, hot: bool = False) -> "SparkPartitions":
@@ -41,6 +41,14 @@ class SparkPartitions:
 
     def __add__(self, later: "SparkPartitions") -> "SparkPartitions":
         return SparkPartitions(self.rdd.union(later.rdd))
+
+
+def _discard_shuffle(moved: RDD) -> None:
+    """The files of its own shuffle alone. `cleanShuffleDependencies` would discard those of every ancestor too."""
+    shuffled = moved._jrdd.rdd().dependencies().head().rdd()
+    cleaner = moved.context._jsc.sc().cleaner()
+    if cleaner.isDefined():
+        cleaner.get().doCleanupShuffle(shuffled.dependencies().head().shuffleId(), False)
 
 
 def _with_source(source: int, pairs: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, tuple[int, Any]]]:

@@ -18,6 +18,6 @@ def plan_memory(features: int, layout: Layout, partitions: int) -> MemoryPlan:
     collected = gradient * (partitions if partitions <= FAN_IN else 1)
     task = _INTERPRETER + known * 4 * (2 * layout.padded_width + 2 * layout.width)
     if features > known:
-        task = max(task, _INTERPRETER + min(features, AT_ONCE) * (8 * layout.padded_width + row))
+        task = max(task, _INTERPRETER + min(features, AT_ONCE) * (4 * layout.padded_width + row))
     driver = _INTERPRETER + collected + 4 * gradient + 100 * known + 2 * filters
     return MemoryPlan(features, partitions, gradient, max(collected, filters), driver, task)
