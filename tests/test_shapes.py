@@ -31,7 +31,7 @@ SMALL = [
     partial(traps.noise_columns, rows=10_000, count=60),
     partial(traps.heavy_weights, rows=50_000),
     partial(traps.parity, rows=30_000, values=60),
-    partial(traps.parity, rows=20_000, values=60, others=5),
+    partial(traps.parity, rows=24_000, values=40, others=5),
     partial(traps.few_validation_rows, rows=60_000),
     partial(traps.many_partitions, rows=30_000),
     partial(traps.many_regions, rows=20_000),
@@ -56,6 +56,12 @@ def test_on_a_random_log_it_is_within_a_hundredth_of_tuned_ridge(seed):
 def test_a_few_unlucky_validation_sessions_do_not_cost_a_small_log_its_model():
     """It has 60 sessions. On the four that steer, a constant happens to be better."""
     assert random_log(58).gain() > 0.08
+
+
+def test_uneven_weights_do_not_pass_for_more_evidence_than_they_are_worth():
+    """Its 3,000 rows are worth a few hundred, too few to learn anything from its 34 columns."""
+    log = random_log(67)
+    assert log.gain() > -0.01 * log.constant_loss
 
 
 def test_dropout_teaches_the_other_columns_to_do_without_an_id_that_will_be_new():

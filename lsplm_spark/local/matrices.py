@@ -82,8 +82,6 @@ def _take_vocabulary(whole: LabelledBlock, blocks: list[LabelledBlock], features
     is_in_every_row = (rows == len(whole.clicked)) & (ids > 0)
     origins, units = about_their_means(units, is_in_every_row, summed(whole, values) / weight[0], energy / weight[0])
     row_weights = whole.row_weights.astype(np.float64)
-    units[0] = weight_unit(
-        *(np.bincount(whole.clicked, each) for each in (row_weights > 0, row_weights, row_weights**2))
-    )
+    units[0] = weight_unit(np.bincount(whole.clicked, row_weights), np.bincount(whole.clicked, row_weights**2))
     roles = np.where(ids == 0, Role.INTERCEPT, Role.BOTH).astype(np.int8)
     return Vocabulary(ids, roles, (ids > 0).astype(np.int32), units, origins, totals[0], totals[1], 1, finish=finish)

@@ -41,11 +41,12 @@ def size_of(mass: NDArray, energy: NDArray) -> NDArray[np.float64]:
     return energy / np.maximum(mass, np.finfo(float).tiny)
 
 
-def weight_unit(rows: NDArray, weight: NDArray, squared_weight: NDArray) -> float:
-    """The root mean square of the row weights. Each argument has the sums over the rows without and with a click.
+def weight_unit(weight: NDArray, squared_weight: NDArray) -> float:
+    """Σw² ÷ Σw. Each argument has the sums over the rows without and with a click.
 
-    So uneven weights count as a smaller log. A row counts by its squared residual, as it does in the gradient's noise,
-    so the weights of sampled negatives hardly matter.
+    In this unit the weights add up to the number of equal rows that they are worth, and the gradient's variance equals
+    the curvature, as the evidence assumes. A row counts by its squared residual, as it does in both, so the weights of
+    sampled negatives hardly matter.
     """
     squared_residuals = (weight[::-1] / weight.sum()) ** 2
-    return float(np.sqrt(squared_weight @ squared_residuals / (rows @ squared_residuals)))
+    return float(squared_weight @ squared_residuals / (weight @ squared_residuals))

@@ -66,9 +66,7 @@ def vocabulary_of(
     is_in_every_row = is_vector[columns] & np.isclose(weight, total, rtol=1e-9, atol=0) & (not is_partial)
     sums = table["sum"].to_numpy() + finish * table["validation_sum"].to_numpy()
     origins, units = about_their_means(units, is_in_every_row, sums / total, energy / total)
-    of_weights = weight_unit(
-        *(sums[trained].sum(axis=0) for sums in (extent.rows, extent.weight, extent.squared_weight))
-    )
+    of_weights = weight_unit(extent.weight[trained].sum(axis=0), extent.squared_weight[trained].sum(axis=0))
     return Vocabulary(
         ids=np.insert(table["id"].to_numpy(), 0, 0),
         roles=np.insert(roles[columns], 0, Role.INTERCEPT),
