@@ -87,16 +87,12 @@ class Partitions(Protocol):
 class Parcels(Protocol):
     """Several kinds of results of one read."""
 
-    def unpack(self, kind: int, cleanup: ExitStack) -> Partitions:
-        """The contents of one kind.
+    def delivered(self, cleanup: ExitStack) -> dict[int, Partitions]:
+        """The contents by kind, which are computed once and kept.
 
-        If the kind has a number of partitions, a parcel goes to its target modulo that number. Each partition gets its
-        parcels in a fixed order, by rising target.
+        A parcel goes to its target, modulo its kind's number of partitions. Each partition gets its parcels in a fixed
+        order, by rising target.
         """
-
-    def collect(self, kind: int) -> list[Any]: ...
-
-    def kept(self, cleanup: ExitStack) -> Self: ...
 
     def __add__(self, later: Self) -> Self: ...
 
@@ -127,6 +123,9 @@ class Table(Protocol):
     def limit(self, rows: int) -> Self:
         """In one partition."""
 
+    def share_of_repeats(self, keys: Sequence[str], tasks: int) -> float:
+        """Of the rows, those that are equal in `keys` to an earlier one. Only their hashes are shuffled."""
+
     def with_equal_rows_together(self, keys: Sequence[str], order: Sequence[str], tasks: int) -> Self:
         """Rows that are equal in `keys` follow each other, sorted by `order`, and otherwise in a fixed order."""
 
@@ -151,8 +150,11 @@ class Table(Protocol):
     def collect(self, function: Callable[[Batches], Iterable[Any]]) -> list[Any]:
         """What `function` yields for each partition, in their order."""
 
+    def results(self, function: Callable[[int, Batches], Iterable[Any]]) -> Partitions:
+        """What `function` yields for each partition, given its number and its rows."""
+
     def pack(self, function: Callable[[int, Batches], Iterable[Parcel]], targets: Mapping[int, int]) -> Parcels:
-        """`function` gets a partition's number and its rows. `targets` gives some kinds a number of partitions."""
+        """The same for results of several kinds. `targets` has each kind's number of partitions."""
 
     def map_rows(self, function: Callable[[int, Batches], Batches], kept: Sequence[int], added: pa.Schema) -> Self:
         """`function` yields batches that have the columns at the places `kept`, and then the `added` ones."""

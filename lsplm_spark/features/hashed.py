@@ -1,11 +1,11 @@
 """Labelled rows as a block of hashed features, which any model with the same encoder can score."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from lsplm_spark.core.kernel.blocks import LabelledBlock
 from lsplm_spark.core.kernel.compiled import compiled
@@ -21,6 +21,12 @@ class HashedBlock:
     ids: NDArray[np.int64]
     columns: NDArray[np.int32]  # places in the encoder's columns
     missing: NDArray[np.bool_]
+
+    def __reduce__(self) -> tuple:
+        """Its indices and columns travel in as few bytes as they need, which is mostly two and one."""
+        block = _with_indices_as(np.min_scalar_type(len(self.ids)), self.block)
+        columns = self.columns.astype(np.min_scalar_type(self.columns.max(initial=0)))
+        return _widened, (block, self.ids, columns, self.missing)
 
     def with_rows(self, block: LabelledBlock) -> tuple["HashedBlock", NDArray[np.int64]]:
         """`block` holds some of its rows. Only the features that they use stay, and their places are returned too."""
@@ -50,6 +56,16 @@ def hash_rows(
     block = LabelledBlock(encoded.block.renumber(slots), np.array(clicked, bool), np.array(weight, np.float32))
     text = encoded.text.take(firsts)
     return HashedBlock(block, ids, encoded.columns[firsts], np.array(text.is_null())), text
+
+
+def _widened(block: LabelledBlock, ids: NDArray[np.int64], columns: NDArray, missing: NDArray[np.bool_]) -> HashedBlock:
+    return HashedBlock(_with_indices_as(np.int32, block), ids, columns.astype(np.int32), missing)
+
+
+def _with_indices_as(kind: DTypeLike, block: LabelledBlock) -> LabelledBlock:
+    features = block.features
+    common, own = (replace(side, indices=side.indices.astype(kind)) for side in (features.common, features.own))
+    return block.with_features(replace(features, common=common, own=own))
 
 
 @compiled

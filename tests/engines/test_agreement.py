@@ -55,6 +55,19 @@ def test_both_hold_out_the_same_rows(on_spark, tmp_path, keys):
     assert dealt(LocalEngine(), data) == dealt(on_spark, data)
 
 
+@pytest.mark.parametrize(("ads", "is_shuffled"), [(10**9, False), (100_000, True)])
+def test_a_large_log_is_shuffled_only_if_it_has_many_equal_rows(on_spark, tmp_path, monkeypatch, ads, is_shuffled):
+    """The first 50 rows come twice in a row, and share their draw unless they are numbered."""
+    rows = visits().assign(ad=lambda rows: np.random.default_rng(0).integers(ads, size=len(rows)))
+    rows = pd.concat([rows[:50], rows]).sort_index()
+    rows.to_parquet(tmp_path / "log.parquet", row_group_size=7000)
+    monkeypatch.setattr("lsplm_spark.pipeline.read.stream._SMALL_LOG", 1000)
+    data = Data(train=str(tmp_path / "log.parquet"), label="y", holdout=0.2)
+    found = dealt(LocalEngine(), data)
+    assert found == dealt(on_spark, data)
+    assert (found.total(), len(found)) == (len(rows), len(rows) if is_shuffled else len(rows) - 50)
+
+
 def test_equal_rows_are_held_out_like_so_many_trials_in_whichever_order_and_format(tmp_path):
     rows = visits()
     rows.to_parquet(tmp_path / "log.parquet")

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pyarrow.csv
@@ -53,6 +54,14 @@ def test_a_command_says_why_it_needs_spark_and_that_java_is_missing(tmp_path, va
     chosen, failure = done.stderr.splitlines()
     assert chosen.endswith(f"Engine: Spark, since {reason}.")
     assert (done.returncode, failure) == (1, NO_JAVA)
+
+
+@pytest.mark.spark
+def test_a_session_of_our_own_keeps_sparks_log_off_the_console(tmp_path):
+    start = "from lsplm_spark.engines.spark.launch import start_spark; start_spark()"
+    done = subprocess.run([sys.executable, "-c", start], capture_output=True, text=True, cwd=tmp_path, check=True)
+    assert "log4j" not in done.stderr
+    assert "ERROR" not in done.stderr
 
 
 def test_a_session_in_this_process_is_used(spark):

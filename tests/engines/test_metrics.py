@@ -1,5 +1,3 @@
-from contextlib import ExitStack
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -34,9 +32,8 @@ def test_metrics_match_sklearn_however_small_and_close_the_scores(engine, tmp_pa
         card = ValidationSums({(FINAL, 1.0): Performance.of(score[part], y[part], weight[part], draws[part])})
         batches.append((card, records_of(batch, {FINAL: score[part]}, FINAL)))
     places = table_from(engine, pa.table({"place": range(7)}), tmp_path, files=3)
-    parcels = places.pack(lambda _, own: ((0, 0, batches[at]) for each in own for at in each["place"].to_pylist()), {})
-    with ExitStack() as cleanup:
-        card = add_up(parcels.unpack(0, cleanup), 3, list, Validator({}, None, {}, None).score_groups)
+    results = places.results(lambda _, own: (batches[at] for each in own for at in each["place"].to_pylist()))
+    card = add_up(results, 3, list, Validator({}, None, {}, None).score_groups)
     found, weight = card.performances[FINAL, 1.0].ranking, rows["weight"]
     assert found.rows == 3000
     assert found.auc == pytest.approx(roc_auc_score(y, score, sample_weight=weight), abs=1e-9)

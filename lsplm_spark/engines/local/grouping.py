@@ -22,6 +22,22 @@ def sorted_by(batches: LocalPartitions, keys: Keys, order: Sequence[str], tasks:
     return batches.map(partial(_deal, keys, tasks)).shuffled(tasks).map(partial(_sort, order))
 
 
+def share_of_repeats(hashes: LocalPartitions, tasks: int) -> float:
+    """Among all numbers in these arrays."""
+
+    def deal(_: int, arrays: Iterable[NDArray[np.int64]]) -> Iterator[tuple[int, NDArray[np.int64]]]:
+        own = np.concatenate([np.zeros(0, np.int64), *arrays])
+        targets = own % tasks
+        return ((target, own[targets == target]) for target in range(tasks))
+
+    def count(_: int, arrays: Iterable[NDArray[np.int64]]) -> list[tuple[int, int]]:
+        received = np.concatenate(list(arrays))
+        return [(len(np.unique(received)), len(received))]
+
+    distinct, rows = np.sum(hashes.map(deal).shuffled(tasks).map(count).collect(), axis=0)
+    return float(1 - distinct / rows)
+
+
 def _deal(keys: Keys, tasks: int, place: int, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.Table]]:
     pending = []
     for number, batch in enumerate(batches, place * _BATCHES_A_PARTITION):

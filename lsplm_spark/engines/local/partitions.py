@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
-from lsplm_spark.engines.interface import Parcel
+from lsplm_spark.engines.interface import Parcel, Partitions
 from lsplm_spark.engines.local.scratch import Stored, store
 from lsplm_spark.engines.local.threads import in_parallel
 
@@ -50,32 +50,21 @@ class LocalPartitions:
 
 @dataclass(frozen=True)
 class LocalParcels:
-    """They are computed once, when they are first read."""
-
     tasks: Sequence[Callable[[int], Iterable[Parcel]]]  # each takes its partition's number
     targets: Mapping[int, int]
 
-    def unpack(self, kind: int, cleanup: ExitStack | None = None) -> LocalPartitions:
-        sources = [[(target, each) for (own, target), each in pairs if own == kind] for pairs in self._stored]
-        if kind in self.targets:
-            return _by_target((pair for pairs in sources for pair in pairs), self.targets[kind])
-        return LocalPartitions.of([each for _, each in pairs] for pairs in sources)
-
-    def collect(self, kind: int) -> list[Any]:
-        return self.unpack(kind).collect()
-
-    def kept(self, cleanup: ExitStack) -> "LocalParcels":
-        return self
-
-    def __add__(self, later: "LocalParcels") -> "LocalParcels":
-        return replace(self, tasks=[*self.tasks, *later.tasks])
-
-    @cached_property
-    def _stored(self) -> list[list[tuple[tuple[int, int], Stored]]]:
+    def delivered(self, cleanup: ExitStack) -> dict[int, Partitions]:
         def run(place: int) -> Iterable[tuple[tuple[int, int], Any]]:
             return (((kind, target), content) for kind, target, content in self.tasks[place](place))
 
-        return store([partial(run, place) for place in range(len(self.tasks))])
+        by_kind: dict[int, list[tuple[int, Stored]]] = {kind: [] for kind in self.targets}
+        for parcels in store([partial(run, place) for place in range(len(self.tasks))]):
+            for (kind, target), stored in parcels:
+                by_kind[kind].append((target, stored))
+        return {kind: _by_target(by_kind[kind], count) for kind, count in self.targets.items()}
+
+    def __add__(self, later: "LocalParcels") -> "LocalParcels":
+        return replace(self, tasks=[*self.tasks, *later.tasks])
 
 
 def _by_target(pairs: Iterable[tuple[int, Stored]], count: int) -> LocalPartitions:

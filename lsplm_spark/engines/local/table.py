@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from lsplm_spark.engines.interface import Batches, Engine, Parcel, Pruning
 from lsplm_spark.engines.local import file_writing
 from lsplm_spark.engines.local.fragments import FRAGMENT_ROWS, Columns, Fragment, Reader, in_partitions, joined
-from lsplm_spark.engines.local.grouping import Keys, sorted_by
+from lsplm_spark.engines.local.grouping import Keys, share_of_repeats, sorted_by
 from lsplm_spark.engines.local.partitions import LocalParcels, LocalPartitions
 from lsplm_spark.engines.local.threads import cores
 from lsplm_spark.errors import InputError
@@ -78,6 +78,10 @@ class LocalTable:
 
         return replace(self, fragments=[Fragment(read, min(rows, whole.rows), whole.files)])
 
+    def share_of_repeats(self, keys: Sequence[str], tasks: int) -> float:
+        hashes = self.results(lambda _, batches: (hash_columns([batch[name] for name in keys]) for batch in batches))
+        return share_of_repeats(hashes, tasks)
+
     def with_equal_rows_together(self, keys: Sequence[str], order: Sequence[str], tasks: int) -> "LocalTable":
         return self._sorted(lambda batch, _: hash_columns([batch[name] for name in keys]), order, tasks)
 
@@ -107,7 +111,10 @@ class LocalTable:
         return sum(self.pick([0], ["first"]).collect(partial(map, len)))
 
     def collect(self, function: Callable[[Batches], Iterable[object]]) -> list:
-        return self._partitions().map(lambda _, batches: function(iter(batches))).collect()
+        return self.results(lambda _, batches: function(batches)).collect()
+
+    def results(self, function: Callable[[int, Batches], Iterable[object]]) -> LocalPartitions:
+        return self._partitions().map(lambda place, batches: function(place, iter(batches)))
 
     def pack(self, function: Callable[[int, Batches], Iterable[Parcel]], targets: Mapping[int, int]) -> LocalParcels:
         def run(partition: Fragment, place: int) -> Iterable[Parcel]:

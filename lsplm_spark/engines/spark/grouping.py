@@ -19,6 +19,12 @@ def in_fixed_order(frame: DataFrame) -> bool:
     return not re.search(r"\bExchange \w+(?i:partition)|JDBCRelation", plan)
 
 
+def share_of_repeats(frame: DataFrame, keys: Sequence[str], tasks: int) -> float:
+    hashes = frame.select(_content_hash(frame, keys).alias(_KEY)).repartition(tasks, _KEY)
+    ((distinct, rows),) = hashes.groupBy(_KEY).count().select(F.count("*"), F.sum("count")).collect()
+    return 1 - distinct / rows
+
+
 def with_equal_rows_together(frame: DataFrame, keys: Sequence[str], order: Sequence[str], tasks: int) -> DataFrame:
     sortable = [named(name) for name in order if isinstance(frame.schema[name].dataType, T.AtomicType)]
     keyed = _numbered(frame).withColumn(_KEY, _content_hash(frame, keys))

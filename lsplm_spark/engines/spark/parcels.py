@@ -4,19 +4,21 @@ import pickle
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pyspark import StorageLevel
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+from pyspark import RDD
+from pyspark.sql import DataFrame, Row
 
-from lsplm_spark.engines.interface import Batches, Parcel
-from lsplm_spark.engines.spark.partitions import SparkPartitions
+from lsplm_spark.engines.interface import Batches, Parcel, Partitions
+from lsplm_spark.engines.spark.partitions import SparkPartitions, discard_last_shuffle
 
-SCHEMA = "kind int, partition_key int, target int, source int, number int, content binary"
+CONTENT = "content binary"
+_ADDRESS = "partition_key", "target", "source", "number"
+SCHEMA = ", ".join([*(f"{name} int" for name in _ADDRESS), CONTENT])
 
 
 @dataclass(frozen=True)
@@ -24,23 +26,12 @@ class SparkParcels:
     frame: DataFrame
     targets: Mapping[int, int]
 
-    def unpack(self, kind: int, cleanup: ExitStack) -> SparkPartitions:
-        chosen = self.frame.where(F.col("kind") == int(kind))
-        if kind in self.targets:
-            moved = chosen.repartition(self.targets[kind], "partition_key")
-            chosen = moved.sortWithinPartitions("target", "source", "number")
-        contents = chosen.select("content").rdd.map(lambda row: pickle.loads(row[0]))
-        if kind in self.targets:
-            cleanup.callback(contents.cleanShuffleDependencies)
-        return SparkPartitions(contents)
-
-    def collect(self, kind: int) -> list[Any]:
-        rows = self.frame.where(F.col("kind") == int(kind)).select("content").collect()
-        return [pickle.loads(row[0]) for row in rows]
-
-    def kept(self, cleanup: ExitStack) -> "SparkParcels":
-        cleanup.callback(self.frame.persist(StorageLevel.DISK_ONLY).unpersist, blocking=True)
-        return self
+    def delivered(self, cleanup: ExitStack) -> dict[int, Partitions]:
+        """One shuffle, in which each kind has partitions of its own. Its files keep them, so nothing is cached."""
+        moved = self.frame.repartition(sum(self.targets.values()), _ADDRESS[0]).sortWithinPartitions(*_ADDRESS[1:])
+        rows = moved.select("content").rdd
+        cleanup.callback(discard_last_shuffle, rows)
+        return {kind: SparkPartitions(_only(rows, own).map(opened)) for kind, own in _places(self.targets).items()}
 
     def __add__(self, later: "SparkParcels") -> "SparkParcels":
         return replace(self, frame=self.frame.union(later.frame))
@@ -49,13 +40,38 @@ class SparkParcels:
 def as_rows(
     function: Callable[[int, Batches], Iterable[Parcel]], targets: Mapping[int, int], source: int, batches: Batches
 ) -> Batches:
-    keys = {kind: _partition_keys(count) for kind, count in targets.items()}
+    keys, places = _partition_keys(sum(targets.values())), _places(targets)
     for number, (kind, target, content) in enumerate(function(source, batches)):
-        key = keys[kind][target % targets[kind]] if kind in keys else 0
-        address = kind, key, target, source, number
+        address = keys[places[kind][target % targets[kind]]], target, source, number
         columns = [pa.array([int(part)], pa.int32()) for part in address]
-        columns.append(pa.array([pickle.dumps(content, protocol=5)]))
-        yield pa.RecordBatch.from_arrays(columns, ["kind", "partition_key", "target", "source", "number", "content"])
+        yield pa.RecordBatch.from_arrays([*columns, _pickled(content)], [*_ADDRESS, "content"])
+
+
+def as_contents(function: Callable[[int, Batches], Iterable[Any]], source: int, batches: Batches) -> Batches:
+    """Results that need no address."""
+    return (pa.RecordBatch.from_arrays([_pickled(content)], ["content"]) for content in function(source, batches))
+
+
+def opened(row: Row) -> Any:
+    return pickle.loads(row[0])
+
+
+def _pickled(content: Any) -> pa.Array:
+    return pa.array([pickle.dumps(content, protocol=5)])
+
+
+def _places(targets: Mapping[int, int]) -> dict[int, range]:
+    """Each kind's partitions of the shuffle."""
+    bounds = pairwise(accumulate(targets.values(), initial=0))
+    return {kind: range(first, stop) for kind, (first, stop) in zip(targets, bounds, strict=True)}
+
+
+def _only(rows: RDD, places: range) -> RDD:
+    """No task is started for the other partitions. Scala takes a set for the function that picks them."""
+    jvm: Any = rows.context._jvm
+    chosen = jvm.PythonUtils.toSeq(list(places)).toSet()
+    pruned = jvm.org.apache.spark.rdd.PartitionPruningRDD.create(rows._jrdd.rdd(), chosen)
+    return RDD(pruned.toJavaRDD(), rows.context, rows._jrdd_deserializer)
 
 
 def _partition_keys(partitions: int) -> NDArray[np.int64]:

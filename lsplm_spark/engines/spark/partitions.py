@@ -28,7 +28,7 @@ class SparkPartitions:
 
     def shuffled(self, count: int, cleanup: ExitStack) -> "SparkPartitions":
         moved = self.rdd.mapPartitionsWithIndex(_with_source).partitionBy(count, int)
-        cleanup.callback(_discard_shuffle, moved)
+        cleanup.callback(discard_last_shuffle, moved)
         return SparkPartitions(moved.mapPartitions(_by_source))
 
     def kept(self, cleanup: ExitStack, hot: bool = False) -> "SparkPartitions":
@@ -43,12 +43,15 @@ class SparkPartitions:
         return SparkPartitions(self.rdd.union(later.rdd))
 
 
-def _discard_shuffle(moved: RDD) -> None:
-    """The files of its own shuffle alone. `cleanShuffleDependencies` would discard those of every ancestor too."""
-    shuffled = moved._jrdd.rdd().dependencies().head().rdd()
-    cleaner = moved.context._jsc.sc().cleaner()
-    if cleaner.isDefined():
-        cleaner.get().doCleanupShuffle(shuffled.dependencies().head().shuffleId(), False)
+def discard_last_shuffle(rdd: RDD) -> None:
+    """Delete its files. `cleanShuffleDependencies` would delete those of all earlier shuffles too."""
+    ancestor, cleaner = rdd._jrdd.rdd(), rdd.context._jsc.sc().cleaner()
+    while cleaner.isDefined() and ancestor.dependencies().nonEmpty():
+        dependency = ancestor.dependencies().head()
+        if dependency.getClass().getSimpleName() == "ShuffleDependency":
+            cleaner.get().doCleanupShuffle(dependency.shuffleId(), False)
+            return
+        ancestor = dependency.rdd()
 
 
 def _with_source(source: int, pairs: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, tuple[int, Any]]]:

@@ -22,6 +22,7 @@ from lsplm_spark.engines.spark import grouping, parcels
 from lsplm_spark.engines.spark.columns import TIME_TYPES, arrow_type, by_place, find, named, type_of
 from lsplm_spark.engines.spark.file_writing import write_files
 from lsplm_spark.engines.spark.parcels import SparkParcels
+from lsplm_spark.engines.spark.partitions import SparkPartitions
 from lsplm_spark.errors import InputError, first_line
 from lsplm_spark.location import Location
 
@@ -67,6 +68,9 @@ class SparkTable:
     def limit(self, rows: int) -> "SparkTable":
         return replace(self, frame=self.frame.limit(rows).coalesce(1))
 
+    def share_of_repeats(self, keys: Sequence[str], tasks: int) -> float:
+        return grouping.share_of_repeats(self.frame, keys, tasks)
+
     def with_equal_rows_together(self, keys: Sequence[str], order: Sequence[str], tasks: int) -> "SparkTable":
         return replace(self, frame=grouping.with_equal_rows_together(self.frame, keys, order, tasks))
 
@@ -98,7 +102,12 @@ class SparkTable:
     def collect(self, function: Callable[[Batches], Iterable[Any]]) -> list[Any]:
         tasks = max(2 * self.frame.sparkSession.sparkContext.defaultParallelism, _FEWEST_TASKS)
         fewer = replace(self, frame=self.frame.coalesce(tasks))
-        return fewer.pack(lambda _, batches: ((0, 0, result) for result in function(batches)), {}).collect(0)
+        pickled = fewer._map(partial(parcels.as_contents, lambda _, batches: function(batches)), parcels.CONTENT)
+        return list(map(parcels.opened, pickled.collect()))
+
+    def results(self, function: Callable[[int, Batches], Iterable[Any]]) -> SparkPartitions:
+        pickled = self._map(partial(parcels.as_contents, function), parcels.CONTENT)
+        return SparkPartitions(pickled.rdd.map(parcels.opened))
 
     def pack(self, function: Callable[[int, Batches], Iterable[Parcel]], targets: Mapping[int, int]) -> SparkParcels:
         return SparkParcels(self._map(partial(parcels.as_rows, function, targets), parcels.SCHEMA), targets)

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.features.working_columns import STOPPING, TRAINING
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.pipeline.prepare.encoding import Content
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 
 _SHIFTS = np.linspace(-2, 1, 13)  # of the experts' logits
@@ -27,7 +26,7 @@ def levelled(model: Artifact, data: TrainingSet, kept: float, finished: bool = F
     those for early stopping, which are never sampled.
     """
     trained_on = data.hashed.map(partial(_expected_clicks, model, kept, finished))
-    left_out = data.parcels.unpack(Content.LEVELLING, data.cache).map(partial(_expected_clicks, model, 1.0, finished))
+    left_out = data.levelling.map(partial(_expected_clicks, model, 1.0, finished))
     predicted = sum(trained_on.collect() + left_out.collect())
     observed = data.extent.weight[TRAINING, 1] + finished * data.extent.weight[STOPPING, 1]
     weights = model.weights.copy()

@@ -1,14 +1,14 @@
 """Stored models on labelled rows."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from lsplm_spark.engines.interface import Batches, Parcel
+from lsplm_spark.engines.interface import Batches
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.batch_size import batch_pieces
 from lsplm_spark.features.values.casts import spelt_out
@@ -36,12 +36,10 @@ def measure(
     rows = replace(rows, table=table, roles=rows.roles | ({_SEGMENT: by} if by else {}))
     segments = _segments(rows, by) if by else {}
     inputs = [name for each in models.values() for name in each.encoder.input_names(table.schema.names).values()]
-    scored = rows.for_reader(inputs).pack(partial(_score_partition, models, rows.reader), {})
+    records = rows.for_reader(inputs).results(partial(_score_partition, models, rows.reader))
     summarise = partial(SegmentSums.of, list(models), bool(by))
-    with ExitStack() as cleanup:
-        records = scored.unpack(0, cleanup)
-        reducers = table.engine.shuffle_tasks(rows.survey.rows)
-        return add_up(records, reducers, lambda own: ((None, each) for each in own), summarise), segments
+    reducers = table.engine.shuffle_tasks(rows.survey.rows)
+    return add_up(records, reducers, lambda own: ((None, each) for each in own), summarise), segments
 
 
 def _segments(rows: Impressions, by: str) -> dict[int, str | None]:
@@ -63,7 +61,7 @@ def _segment_hashes(values: pa.Array) -> np.ndarray:
     return hash_ids(values).fill_null(0).to_numpy()
 
 
-def _score_partition(models: dict[str, Artifact], reader: RowReader, place: int, batches: Batches) -> Iterator[Parcel]:
+def _score_partition(models: dict[str, Artifact], reader: RowReader, place: int, batches: Batches) -> Iterator[NDArray]:
     first = 0
     for batch in reader.read(batches):
         batch = with_columns(batch, {name: hash_ids(batch[name]) for name in (SESSION, USER)})
@@ -82,7 +80,7 @@ def _score_partition(models: dict[str, Artifact], reader: RowReader, place: int,
         users["group"], users["by_user"] = np.array(batch[USER].drop_null()), True
         by_place = mixed(np.full(len(batch), place), first + np.arange(len(batch)))
         first += len(batch)
-        yield 0, 0, np.concatenate([_with_folds(rows, by_place, IMPRESSIONS in batch.schema.names), users])
+        yield np.concatenate([_with_folds(rows, by_place, IMPRESSIONS in batch.schema.names), users])
 
 
 def _with_folds(rows: np.ndarray, by_place: np.ndarray, are_aggregated: bool) -> np.ndarray:

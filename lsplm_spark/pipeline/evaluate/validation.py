@@ -1,22 +1,19 @@
 """How a candidate does on the kept validation rows, beside logistic regression and the live model."""
 
-from lsplm_spark.engines.interface import Partitions
 from lsplm_spark.features.working_columns import PROMOTION, STOPPING
 from lsplm_spark.metrics.validation_batch import ValidationBatch
 from lsplm_spark.metrics.validation_result import ValidationResult
 from lsplm_spark.metrics.validator import Rival, Validator
 from lsplm_spark.model.fitted import Fit
 from lsplm_spark.pipeline.evaluate.grouped_sums import add_up
-from lsplm_spark.pipeline.prepare.encoding import Content
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 
 
 def validate(data: TrainingSet, fit: Fit, promotion_below: float, live: Rival | None) -> ValidationResult:
     """With no row held out it takes the training rows, which flatter the model but show what is usual."""
     held_out = int(data.extent.rows[[STOPPING, PROMOTION]].sum())
-    batches: Partitions
     if held_out:
-        batches = data.parcels.unpack(Content.VALIDATION, data.cache)
+        batches = data.validation
     else:
         batches = data.hashed.map(lambda _, blocks: ValidationBatch.in_sample(blocks))
         promotion_below, live = 1.0, None

@@ -89,6 +89,11 @@ class Encoding:
     live: Encoder | None  # the live model's, if it differs
     counts_days: bool = False
 
+    @property
+    def targets(self) -> dict[int, int]:
+        """The number of partitions for each kind of content."""
+        return dict.fromkeys(Content, self.partitions) | {Content.COUNTS: self.shards, Content.EXTENT: 1}
+
 
 def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[Content, int, Any]]:
     """Blocks are dealt out in slices, so every partition gets as much. Counts go where their id says."""
@@ -112,11 +117,11 @@ def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch])
                 for_live = _for_live(encoding.live, batch.filter(rows)) if encoding.live else None
                 yield (
                     Content.VALIDATION,
-                    0,
+                    source,
                     ValidationBatch(hashed, users, sessions, batch[DRAW].to_numpy()[rows], for_live),
                 )
             if part == LEVELLING:
-                yield Content.LEVELLING, 0, hashed
+                yield Content.LEVELLING, source, hashed
         if sum(map(len, pending)) > _PENDING_COUNTS:
             pending = [merge_counts(pending)]
             if len(pending[0]) > _PENDING_COUNTS // 2:
@@ -125,7 +130,7 @@ def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch])
         yield from _shards(merge_counts(pending), encoding.shards)
     yield Content.EXTENT, 0, extent
     for day in days.keys() - {NO_DAY}:
-        yield Content.DAYS, day % encoding.shards, {day: days[day]}
+        yield Content.DAYS, day, {day: days[day]}
 
 
 def hash_batch(encoder: Encoder, batch: pa.RecordBatch) -> tuple[HashedBlock, pa.StringArray]:

@@ -5,7 +5,7 @@ import operator
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 
 import numpy as np
@@ -43,7 +43,8 @@ class TrainingSet:
     extent: Extent
     days: dict[int, DayCounts]  # by place in the window
     hashed: Partitions  # of HashedBlock, with all their features
-    parcels: Parcels  # which hold the validation rows with their feature ids
+    validation: Partitions  # of ValidationBatch
+    levelling: Partitions  # of HashedBlock: a second sample of the rows without a click
     seconds: float  # that preparing it took
     cache: ExitStack = field(default_factory=ExitStack)  # what keeps `blocks`
     _numbered: tuple[Numbering, Partitions, ExitStack] | None = None  # the latest, and what keeps them
@@ -112,11 +113,11 @@ def prepare(
     parts = rows.reported_parts if validated else []
     encoding = Encoding(encoder, rows.impressions, needs.partitions, shards, rows.finish, parts, live, rows.is_nightly)
     with ExitStack() as cleanup:
-        parcels = _pack(rows, encoding, _has_weight).kept(cleanup)
-        extent = _measure(parcels, rows)
-        days = _count_days(parcels, cleanup) if rows.is_nightly else {}
+        found = _pack(rows, encoding, _has_weight).delivered(cleanup)
+        extent = _measure(found[Content.EXTENT], rows)
+        days = _count_days(found[Content.DAYS]) if rows.is_nightly else {}
         accidents = Accidents.of(encoder, extent.dates, list(days.values()))
-        counts = parcels.unpack(Content.COUNTS, cleanup).map(lambda _, tables: map(accidents.remove_from, tables))
+        counts = found[Content.COUNTS].map(lambda _, tables: map(accidents.remove_from, tables))
         selection = choose_features(counts, extent, encoder, rows, needs.screening_mass, cleanup)
         needs.approve(selection.size)
         training, stopping = extent.rows.sum(axis=1)[[TRAINING, STOPPING]]
@@ -125,27 +126,26 @@ def prepare(
             f"{stopping:,.0f} for early stopping. {selection.size:,} of {selection.distinct:,} features "
             "pass screening."
         )
-        hashed = parcels.unpack(Content.BLOCKS, cleanup)
-        data = TrainingSet(engine, encoder, selection, extent, days, hashed, parcels, time.perf_counter() - began)
+        kept = found[Content.BLOCKS], found[Content.VALIDATION], found[Content.LEVELLING]
+        data = TrainingSet(engine, encoder, selection, extent, days, *kept, time.perf_counter() - began)
         with data.cache:
             yield data
 
 
-def validation_parcels(rows: Rows, encoder: Encoder, live: Encoder) -> Parcels:
-    """The validation rows alone, and not kept."""
-    return _pack(rows, Encoding(encoder, rows.impressions, 1, 1, False, rows.reported_parts, live), _is_held_out)
+@contextmanager
+def with_validation_for(live: Encoder, rows: Rows, data: TrainingSet) -> Iterator[TrainingSet]:
+    """The validation rows alone are read again, and encoded for another live model."""
+    encoding = Encoding(data.encoder, rows.impressions, data.hashed.count, 1, False, rows.reported_parts, live)
+    with ExitStack() as cleanup:
+        yield replace(data, validation=_pack(rows, encoding, _is_held_out).delivered(cleanup)[Content.VALIDATION])
 
 
 def _pack(rows: Rows, encoding: Encoding, is_wanted: Callable[[pa.RecordBatch], NDArray[np.bool_]]) -> Parcels:
     """The second of a run's two reads."""
-    targets = {
-        int(Content.BLOCKS): encoding.partitions,
-        int(Content.COUNTS): encoding.shards,
-        int(Content.DAYS): encoding.shards,
-    }
     streams = (stream.arranged(bool(rows.features.common)) for stream in rows.streams)
     packed = (
-        each.table.pack(partial(_pack_partition, encoding, each.interpret, is_wanted), targets) for each in streams
+        each.table.pack(partial(_pack_partition, encoding, each.interpret, is_wanted), encoding.targets)
+        for each in streams
     )
     return reduce(operator.add, packed)
 
@@ -174,8 +174,8 @@ def _is_held_out(batch: pa.RecordBatch) -> NDArray[np.bool_]:
     return np.isin(batch[PART].to_numpy(), [STOPPING, PROMOTION])
 
 
-def _measure(parcels: Parcels, rows: Rows) -> Extent:
-    extent = sum(parcels.collect(Content.EXTENT), Extent())
+def _measure(extents: Partitions, rows: Rows) -> Extent:
+    extent = sum(extents.collect(), Extent())
     if rows.validation and not extent.rows[[STOPPING, PROMOTION]].all():
         raise InputError(
             f"The rows held out from {rows.validation} are too few, or have one class only. Early stopping and the "
@@ -190,9 +190,8 @@ def _measure(parcels: Parcels, rows: Rows) -> Extent:
     return extent
 
 
-def _count_days(parcels: Parcels, cleanup: ExitStack) -> dict[int, DayCounts]:
+def _count_days(counts: Partitions) -> dict[int, DayCounts]:
     """Each day's are added up by a task, since each partition's can take megabytes."""
-    counts = parcels.unpack(Content.DAYS, cleanup)
     return total(counts.map(lambda _, parts: [total(parts)]).collect()) or {}
 
 

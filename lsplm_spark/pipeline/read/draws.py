@@ -43,7 +43,8 @@ class Dealer:
     undated: int = 0  # the DAY of rows without `days`
     keep_negatives: float = 1.0
     sampled_by: Sequence[str] = ()  # the columns that tell a session's rows apart
-    has_sessions: bool = True  # if no row has one, equal rows must follow each other
+    has_sessions: bool = True  # whether any row has one
+    numbers_repeats: bool = False  # in a log without sessions; equal rows must then follow each other
 
     def deal(self, batches: Batches) -> Batches:
         """With a DRAW and a PART, the DAY as its place in the window, and hashes for the SESSION and the USER."""
@@ -72,12 +73,13 @@ class Dealer:
     def _draws(self, batch: pa.RecordBatch, repeats: "_Repeats") -> NDArray[np.float64]:
         """All rows of a session get the same draw, and so do equal rows that lack one.
 
-        Where no row has a session, equal rows may be all that there is. They are then numbered, and drawn one by one.
+        Where no row has a session, equal rows may be all that there is. If they are numbered, each has its own draw.
         """
         if not self.has_sessions:
             content = hash_columns([batch[name] for name in self.drawn_by])
             keys = mixed(content, hash_columns([batch[name] for name in (LABEL, DAY) if name in batch.schema.names]))
-            return uniform(mixed(keys, repeats.number(content, keys)))
+            numbers = repeats.number(content, keys) if self.numbers_repeats else np.zeros_like(keys)
+            return uniform(mixed(keys, numbers))
         hashes = hash_ids(batch[SESSION], chain("holdout"))
         draws = uniform(hashes.fill_null(0).to_numpy())
         if hashes.null_count:

@@ -12,6 +12,8 @@ from lsplm_spark.pipeline.read.reader import RowReader
 log = logging.getLogger(__name__)
 
 _WORTHWHILE = 1.5  # rows a group
+# In a larger log without sessions, so few equal rows may share a draw. That saves a shuffle of all its rows.
+_SMALL_LOG, _FEW_REPEATS = 500_000, 0.01
 _HUGE = 10_000  # a session with more rows is cut, so that no task gets it whole
 
 
@@ -34,12 +36,9 @@ class Stream:
         """In an order that a lost executor does not change, with a shuffle only where one is needed."""
         table, dealer, sessions = self.table, self.interpret.dealer, self.survey.sessions
         tasks = table.engine.shuffle_tasks(self.survey.rows)
-        if not dealer.has_sessions:
-            # A label or a day may be spelt in several ways, and the order must not depend on which.
-            spelt_freely = [DAY] if IMPRESSIONS in table.schema.names else [DAY, LABEL]
-            order = [name for name in table.schema.names if name not in (*dealer.drawn_by, *spelt_freely)]
-            return replace(self, table=table.with_equal_rows_together(dealer.drawn_by, order, tasks))
-        if not (shares_features and sessions):
+        if not dealer.has_sessions and self._may_have_many_repeats(tasks):
+            return self._with_repeats_numbered(tasks)
+        if not (shares_features and dealer.has_sessions and sessions):
             return self if table.in_fixed_order else replace(self, table=table.grouped(None, [], tasks))
         if _WORTHWHILE * sessions.distinct <= sessions.rows < _WORTHWHILE * sessions.runs:
             log.info(
@@ -49,3 +48,16 @@ class Stream:
             return self
         huge = [key for key, rows in sessions.large.items() if rows > _HUGE]
         return replace(self, table=table.grouped(SESSION, huge, tasks))
+
+    def _may_have_many_repeats(self, tasks: int) -> bool:
+        if self.survey.rows < _SMALL_LOG:
+            return True
+        return self.table.share_of_repeats(self.interpret.dealer.drawn_by, tasks) > _FEW_REPEATS
+
+    def _with_repeats_numbered(self, tasks: int) -> "Stream":
+        names, dealer = self.table.schema.names, self.interpret.dealer
+        # A label or a day may be spelt in several ways, and the order must not depend on which.
+        spelt_freely = [DAY] if IMPRESSIONS in names else [DAY, LABEL]
+        order = [name for name in names if name not in (*dealer.drawn_by, *spelt_freely)]
+        table = self.table.with_equal_rows_together(dealer.drawn_by, order, tasks)
+        return Stream(table, replace(self.interpret, dealer=replace(dealer, numbers_repeats=True)), self.survey)

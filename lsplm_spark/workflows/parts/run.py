@@ -11,7 +11,7 @@ from lsplm_spark.engines.interface import Engine
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.pipeline.optimise.training import needs_of
-from lsplm_spark.pipeline.prepare.training_set import TrainingSet, prepare, validation_parcels
+from lsplm_spark.pipeline.prepare.training_set import TrainingSet, prepare, with_validation_for
 from lsplm_spark.pipeline.read.split import Precedent, Split, read_window
 from lsplm_spark.store.versions import Store
 from lsplm_spark.workflows.parts.live import Live, is_newer, load_live
@@ -39,8 +39,11 @@ class Run:
         config, live, night = self.config, self.live.model.encoder, self.split.night
         day = date.fromisoformat(night) if night else None
         precedent = Precedent(live.inputs, self.split.drawn_by)
-        with read_window(data.engine, config.data, config.features, day, precedent, config.model.automatic) as again:
-            yield replace(data, parcels=validation_parcels(again.rows, data.encoder, live))
+        with (
+            read_window(data.engine, config.data, config.features, day, precedent, config.model.automatic) as again,
+            with_validation_for(live, again.rows, data) as encoded,
+        ):
+            yield encoded
 
     def prepare(self, settings: Settings, encoder: Encoder | None = None) -> AbstractContextManager[TrainingSet]:
         rows = self.split.rows
