@@ -65,7 +65,8 @@ def test_a_large_log_is_shuffled_only_if_it_has_many_equal_rows(on_spark, tmp_pa
     data = Data(train=str(tmp_path / "log.parquet"), label="y", holdout=0.2)
     found = dealt(LocalEngine(), data)
     assert found == dealt(on_spark, data)
-    assert (found.total(), len(found)) == (len(rows), len(rows) if is_shuffled else len(rows) - 50)
+    assert found.total() == len(rows)
+    assert len(found) == len(rows if is_shuffled else rows.drop_duplicates(["ad", "site", "y"]))
 
 
 def test_equal_rows_are_held_out_like_so_many_trials_in_whichever_order_and_format(tmp_path):
