@@ -55,9 +55,9 @@ class Problem:
 
     def judge(self, fit: Fit) -> dict[str, float]:
         """On the test rows."""
-        found, chosen = fit.model.predict(self.test.block.features, self.test.ids), fit.solution.chosen
+        found, weights = fit.model.predict(self.test.block.features, self.test.ids), fit.model.weights[1:]
         in_use = (np.bincount(found.shares.argmax(axis=1)) >= IN_USE * len(found.shares)).sum()
-        size = {"regions in use": in_use, "features": chosen.features_kept, "weights": chosen.nonzero_weights}
+        size = {"regions in use": in_use, "features": len(weights), "weights": np.count_nonzero(weights)}
         return self.quality(found.probability) | size | {"passes": fit.solution.passes}
 
     def quality(self, scores: np.ndarray) -> dict[str, float]:

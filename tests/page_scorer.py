@@ -72,6 +72,12 @@ def terms(column, row, earlier):
     return [(text(column, value), 1.0)]
 
 
+def as_source(column, row, earlier):
+    """Its features as a cross or an overlap takes them."""
+    levels = column.get("levels", [])
+    return terms(column | {"edges": levels[1]} if len(levels) > 1 else column, row, earlier)
+
+
 def score(folder, rows):
     model = json.loads((folder / "model.json").read_text())
     weights = {feature["id"]: feature for feature in pq.read_table(folder / "weights.parquet").to_pylist()}
@@ -79,11 +85,11 @@ def score(folder, rows):
     for row in rows:
         sums, earlier = {part: np.array(values) for part, values in model["intercepts"].items()}, {}
         for column in model["columns"]:
-            earlier[column["name"]] = terms(column, row, earlier)
+            earlier[column["name"]] = as_source(column, row, earlier)
             tag = {"binned": "bin", "map": "number", "vector": "number", "continuous": "number"}.get(
                 column["kind"], "value"
             )
-            for part, value in earlier[column["name"]]:
+            for part, value in terms(column, row, earlier):
                 key = feature_id(column["name"], "missing") if part is None else feature_id(column["name"], tag, part)
                 for name in sums if key in weights else []:
                     sums[name] = sums[name] + value * np.array(weights[key][name])

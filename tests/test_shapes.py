@@ -40,7 +40,7 @@ SMALL = [
 
 @pytest.mark.parametrize("trap", SMALL, ids=lambda trap: trap.func.__name__)
 def test_a_log_keeps_nine_tenths_of_its_controls_gain(trap, monkeypatch):
-    monkeypatch.setattr(working_set, "FREQUENT", 1_000)
+    monkeypatch.setattr(working_set, "ALWAYS_WIDE", 1_000)
     log, control = trap(np.random.default_rng(0))
     assert log.gain() >= 0.9 * control.gain() > 0.01
 

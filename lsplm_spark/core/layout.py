@@ -21,6 +21,7 @@ class Role(IntEnum):
     GATE = 2
     EXPERTS = 3
     POSITION = 4
+    LINEAR = 5  # the shared term alone, or the one expert of logistic regression
 
 
 @dataclass(frozen=True)
@@ -71,4 +72,5 @@ class Layout:
         usable[[Role.INTERCEPT, Role.BOTH, Role.EXPERTS], self.experts] = True
         usable[[Role.BOTH, Role.EXPERTS], self.shared_term] = True
         usable[[Role.INTERCEPT, Role.POSITION], self.position_term] = True
+        usable[Role.LINEAR, self.linear] = self.has_linear_term
         return usable

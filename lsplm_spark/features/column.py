@@ -1,7 +1,10 @@
 """One column of a trained model: all that is needed to encode it the same way again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+
+import numpy as np
+from numpy.typing import NDArray
 
 from lsplm_spark.core.layout import Role
 
@@ -40,6 +43,7 @@ class Column:
     role: Role = Role.BOTH
     separator: str | None = None  # list: splits text into elements
     edges: tuple[float, ...] = ()  # binned: a value on an edge is in the bin above it
+    levels: tuple[tuple[float, ...], ...] = ()  # binned: fewer of the edges, fewest first; see `levels.py`
     mean: float = 0.0  # continuous
     scale: float = 1.0  # continuous
     size: int = 0  # vector
@@ -63,6 +67,20 @@ class Column:
             return "bin"
         return "number" if self.kind in (Kind.MAP, Kind.VECTOR, Kind.CONTINUOUS) else "value"
 
+    @property
+    def usual_edges(self) -> tuple[float, ...]:
+        """Those of about 16 bins, where there are more. Crosses and overlaps go by them."""
+        return self.levels[1] if len(self.levels) > 1 else self.edges
+
+    @property
+    def as_source(self) -> "Column":
+        """As a cross or an overlap sees it."""
+        return replace(self, edges=self.usual_edges, levels=()) if self.levels else self
+
+    def bins_under(self, fewer: tuple[float, ...]) -> NDArray[np.int64]:
+        """For each of its bins, the one that holds it when only some of the edges count."""
+        return np.searchsorted(fewer, (-np.inf, *self.edges), "right")
+
     def readable(self, text: str | None, columns: dict[str, "Column"]) -> str:
         """A feature's value as people read it."""
         if text is None or text == ABSENT:
@@ -72,5 +90,5 @@ class Column:
             return f"[{bounds[int(text)]:.10g}, {bounds[int(text) + 1]:.10g})"
         if self.kind is Kind.CROSS and text.count(JOINT) == len(self.sources) - 1:
             parts = zip(self.sources, text.split(JOINT), strict=True)
-            return " & ".join(columns[source].readable(part, columns) for source, part in parts)
+            return " & ".join(columns[source].as_source.readable(part, columns) for source, part in parts)
         return text

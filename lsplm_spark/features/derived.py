@@ -1,15 +1,25 @@
 """Features made from other columns: last elements, crosses and overlaps."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lsplm_spark.features.column import ABSENT, JOINT
+from lsplm_spark.features.column import ABSENT, JOINT, Column
 from lsplm_spark.features.terms import NUMERALS, Terms, check_size, ranks_within
 from lsplm_spark.features.values.hashing import hash_texts
 
 MAX_OVERLAP = 10  # larger counts are told apart no further
+
+
+def in_usual_bins(column: Column, terms: Terms) -> Terms:
+    """A column's features as a cross or an overlap takes them."""
+    if len(column.usual_edges) == len(column.edges):
+        return terms
+    texts = NUMERALS.take(column.bins_under(column.usual_edges))
+    return replace(terms, texts=texts.take(terms.texts.cast(pa.int64())))
 
 
 def last(elements: Terms) -> Terms:

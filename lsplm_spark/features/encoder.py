@@ -13,7 +13,7 @@ from lsplm_spark.core.kernel.compiled import compiled
 from lsplm_spark.core.layout import Role
 from lsplm_spark.errors import InputError, MissingColumnError, suggest
 from lsplm_spark.features.column import Column, Kind
-from lsplm_spark.features.derived import cross, last, overlap
+from lsplm_spark.features.derived import cross, in_usual_bins, last, overlap
 from lsplm_spark.features.sessions import session_offsets
 from lsplm_spark.features.terms import Terms, terms_of
 from lsplm_spark.features.values.hashing import chain, hash_texts
@@ -113,6 +113,7 @@ class Encoder:
         if column.kind is Kind.LAST:
             return last(terms[column.sources[0]])
         session_of_row = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+        terms = {name: in_usual_bins(self.by_name[name], terms[name]) for name in column.sources}
         if column.kind is Kind.OVERLAP:
             return overlap(terms[column.sources[0]], terms[column.sources[1]], session_of_row)
         parts = []

@@ -5,15 +5,16 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from lsplm_spark.core.layout import Role
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.bins import bin_edges
+from lsplm_spark.features.bins import USUAL_BINS, bin_edges, nested_edges
 from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.summaries.survey import Survey
 
 
-def measure_columns(planned: Encoder, survey: Survey, bins: int) -> Encoder:
-    """The result does not depend on partitioning."""
+def measure_columns(planned: Encoder, survey: Survey, bins: int | None, clicks: float) -> Encoder:
+    """Without `bins`, the number of `clicks` decides the resolutions. The result does not depend on partitioning."""
 
     def measured(column: Column) -> Column:
         if column.kind not in (Kind.BINNED, Kind.CONTINUOUS):
@@ -21,9 +22,12 @@ def measure_columns(planned: Encoder, survey: Survey, bins: int) -> Encoder:
         histogram = survey.numbers[column.name].histogram
         values = histogram.values
         counts = histogram.totals[:, 0]
-        if column.kind is Kind.BINNED:
-            return replace(column, edges=bin_edges(values, counts, bins))
-        return _standardised(column, values, counts) if len(values) else column
+        if column.kind is Kind.CONTINUOUS:
+            return _standardised(column, values, counts) if len(values) else column
+        if bins or column.role is Role.POSITION:  # a position has no penalty to learn
+            return replace(column, edges=bin_edges(values, counts, bins or USUAL_BINS))
+        *levels, edges = nested_edges(values, counts, clicks)
+        return replace(column, edges=edges, levels=tuple(levels))
 
     return Encoder(tuple(map(measured, planned.columns)))
 
@@ -33,7 +37,7 @@ def have_same_plan(first: Encoder, second: Encoder) -> bool:
 
     def plan(encoder: Encoder) -> set[Column]:
         return {
-            replace(column, edges=(), mean=0.0, scale=1.0, form=Form.TEXT, flag=(), width=0, verbatim=False)
+            replace(column, edges=(), levels=(), mean=0.0, scale=1.0, form=Form.TEXT, flag=(), width=0, verbatim=False)
             for column in encoder.columns
         }
 

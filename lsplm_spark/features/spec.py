@@ -7,8 +7,9 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import Field, PositiveFloat, model_validator
 
 from lsplm_spark.core.layout import Role
-from lsplm_spark.core.settings import Section
+from lsplm_spark.core.settings import Section, Settings
 from lsplm_spark.errors import suggest
+from lsplm_spark.features.bins import MOST_BINS, USUAL_BINS
 from lsplm_spark.features.values.times import PER_SECOND
 
 MAX_FEATURES = 50_000_000
@@ -21,7 +22,9 @@ class FeatureSpec(Section):
     own: list[str] = Field(default=[], description="columns that vary from row to row")
     binned: list[str] = Field(default=[], description="columns cut into quantile bins; floating-point ones always are")
     continuous: list[str] = Field(default=[], description="columns that enter as one standardised number")
-    bins: int = Field(default=16, ge=2, le=256, description="the number of bins of a binned column")
+    bins: int | None = Field(
+        default=None, ge=2, le=MOST_BINS, description="the bins of a binned column, in place of several resolutions"
+    )
     split: dict[str, str] = Field(
         default={}, description='text columns that hold several values, each with its separator, or "[]" for [1, 7]'
     )
@@ -55,6 +58,10 @@ class FeatureSpec(Section):
     def lasts(self) -> dict[str, str]:
         """The source of each column of last elements."""
         return {f"last({name})": name for name in self.last}
+
+    def bins_under(self, settings: Settings) -> int | None:
+        """None for several resolutions. They need learnt penalties, and give more features than a budget counts."""
+        return self.bins or (None if settings.automatic and not settings.max_kept else USUAL_BINS)
 
     def is_common(self, name: str) -> bool:
         return self.lasts.get(name, name) in self.common

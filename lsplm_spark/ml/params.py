@@ -8,6 +8,7 @@ from pyspark.ml.param import Param, Params, TypeConverters, shared
 
 from lsplm_spark.core.settings import Section, Settings
 from lsplm_spark.errors import InputError, suggest
+from lsplm_spark.features.bins import USUAL_BINS
 from lsplm_spark.features.spec import FeatureSpec
 
 # Each Param's key in a configuration's [model] and [features] sections, where its default and its help come from.
@@ -64,7 +65,7 @@ class LSPLMParams(
     def __init__(self) -> None:
         super().__init__()
         defaults = {name: field.get_default() for name, field in _FIELDS.items() if field.default is not None}
-        self._setDefault(usePosition=True, **defaults)
+        self._setDefault(usePosition=True, numBins=USUAL_BINS, **defaults)
 
     def getPenalties(self) -> str:
         return settings_of(self).penalties
@@ -88,8 +89,8 @@ def settings_of(stage: LSPLMParams) -> Settings:
 
 
 def spec_of(stage: LSPLMParams) -> FeatureSpec:
-    values = {name: stage.getOrDefault(name) for name in FEATURES}
-    if not (values["commonCols"] or values["ownCols"]):
+    values = {name: stage.getOrDefault(name) for name in FEATURES if stage.isSet(name)}
+    if not (values.get("commonCols") or values.get("ownCols")):
         values["ownCols"] = [stage.getFeaturesCol()]
     return _section(FeatureSpec, FEATURES, values)
 

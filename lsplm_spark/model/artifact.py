@@ -27,7 +27,7 @@ FORMAT_VERSION = 3
 MANIFEST, WEIGHTS = "model.json", "weights.parquet"
 _PARTS = "gate", "experts", "shared", "position"
 # Fields of a column. A reader may take 0 for a half-life.
-_ONLY_IF_SET = "half_life", "zone", "written", "flag", "width", "verbatim"
+_ONLY_IF_SET = "levels", "half_life", "zone", "written", "flag", "width", "verbatim"
 _RESTORE = "Copy the model again, or roll back to an earlier version."
 
 
@@ -152,6 +152,7 @@ def _saved(column: Column) -> dict[str, Any]:
 def _column(saved: dict[str, Any]) -> Column:
     fields: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in saved.items()}
     fields |= {"kind": Kind(saved["kind"]), "role": Role[saved["role"].upper()]}
+    fields["levels"] = tuple(map(tuple, saved.get("levels", ())))
     fields["form"] = Form(saved.get("form", Form.TEXT))
     return Column(**fields)
 

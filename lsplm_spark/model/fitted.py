@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from lsplm_spark import __version__
 from lsplm_spark.core.optimiser.progress import Solution
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.levels import Features, Levels
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.record import LearntPenalties, TrainingRecord
 
@@ -21,21 +23,30 @@ class Fit:
     model: Artifact
     baseline: Artifact | None  # logistic regression
     forecast: Artifact | None  # the model before it was finished on the validation rows
+    novelty: NDArray[np.float32] | None = None  # (model's rows,) what each lacks of the effect it had on the last day
 
     @classmethod
     def of(
         cls, encoder: Encoder, vocabulary: Vocabulary, text: pa.Array | None, settings: Settings, solution: Solution
     ) -> "Fit":
         """`text` holds that of each feature in the vocabulary, where names are to be kept."""
-        columns = list(encoder.by_name)
+        levels = Levels(encoder)
         penalties = [
-            LearntPenalties.of(part.best, part.layout, columns, vocabulary.columns) if part else None
+            LearntPenalties.of(part.best, part.layout, levels.penalty_names, vocabulary.columns) if part else None
             for part in (solution, solution.baseline)
         ]
         record = TrainingRecord(__version__, settings.model_dump(), penalties[0], penalties[1])
-        baseline = _model(encoder, vocabulary, None, solution.baseline, record) if solution.baseline else None
-        forecast = _model(encoder, vocabulary, text, solution.forecast, record) if solution.forecast else None
-        return cls(settings, solution, _model(encoder, vocabulary, text, solution, record), baseline, forecast)
+        baseline = _model(levels, vocabulary, None, solution.baseline, record) if solution.baseline else None
+        forecast = _model(levels, vocabulary, text, solution.forecast, record) if solution.forecast else None
+        return cls(settings, solution, _model(levels, vocabulary, text, solution, record), baseline, forecast)
+
+    def on_its_last_day(self) -> Artifact:
+        """To be judged on rows of that day. The ids that first came then are old tomorrow, but new in those."""
+        if self.novelty is None:
+            return self.model
+        weights = self.model.weights.copy()
+        weights[:, self.model.layout.linear] += self.novelty
+        return replace(self.model, weights=weights)
 
     def unfinished(self) -> "Fit":
         """With the forecast as the model."""
@@ -47,14 +58,16 @@ class Fit:
 
 
 def _model(
-    encoder: Encoder, vocabulary: Vocabulary, text: pa.Array | None, solution: Solution, record: TrainingRecord
+    levels: Levels, vocabulary: Vocabulary, text: pa.Array | None, solution: Solution, record: TrainingRecord
 ) -> Artifact:
-    best = solution.best
-    nonzero = best.weights.any(axis=1) | (best.rows == 0)
-    rows = best.rows[nonzero]
-    columns = np.maximum(vocabulary.columns[rows] - 1, 0)
-    names = pa.nulls(len(rows), pa.string())
+    rows, encoder = solution.best.rows, levels.encoder
+    texts = pa.nulls(len(rows), pa.string()) if text is None else text.take(rows)
+    learnt = Features(vocabulary.ids[rows], np.maximum(vocabulary.columns[rows] - 1, 0), texts)
+    features, weights = levels.summed(learnt, solution.best.weights)
+    kept = np.union1d([0], np.flatnonzero(weights.any(axis=1)))
+    features = features.take(kept)
+    names = pa.nulls(len(kept), pa.string())
     if text is not None:
-        features = zip(columns[1:].tolist(), text.take(rows[1:]).to_pylist(), strict=True)
-        names = pa.array([None, *(encoder.feature_name(*feature) for feature in features)], pa.string())
-    return Artifact(encoder, solution.layout, vocabulary.ids[rows], best.weights[nonzero], columns, names, record)
+        named = zip(features.columns[1:].tolist(), features.text[1:].to_pylist(), strict=True)
+        names = pa.array([None, *(encoder.feature_name(*feature) for feature in named)], pa.string())
+    return Artifact(encoder, solution.layout, features.ids, weights[kept], features.columns, names, record)

@@ -124,6 +124,8 @@ class TrainingRecord:
     penalties: LearntPenalties | None = None
     baseline_penalties: LearntPenalties | None = None  # of its logistic regression
     run: RunRecord | None = None  # None for a model that an estimator made
+    new_values: dict[str, float] = field(default_factory=dict)  # by column, what a new id adds to the experts' logits
+    new_values_shift: float = 0.0  # what all rows got with that
 
     @property
     def last_day(self) -> str | None:

@@ -20,8 +20,9 @@ def anonymised(model: Artifact, values: Sequence[int], personal: Iterable[str | 
     encoder = model.encoder
     personal = {name.strip().lower() for name in personal if name}
     hidden = set[str]()
-    for column, count in zip(encoder.columns, values, strict=True):  # a derived column comes after its sources
-        if count > _MOST_VALUES or column.name.strip().lower() in personal or hidden & set(column.sources):
+    for column, count in zip(encoder.columns, values, strict=False):  # a derived column comes after its sources
+        has_many = count > _MOST_VALUES and not column.levels  # each of those bins holds many rows
+        if has_many or column.name.strip().lower() in personal or hidden & set(column.sources):
             hidden.add(column.name)
     is_hidden = np.array([name in hidden for name in encoder.by_name])[model.columns]
     columns = pa.array(list(encoder.by_name), pa.string()).take(model.columns)

@@ -41,16 +41,15 @@ class Summary:
         return cls(**saved | metrics)
 
 
-def summarise(solution: Solution, found: ValidationResult | None) -> Summary:
-    chosen = solution.chosen
+def summarise(model: Artifact, solution: Solution, found: ValidationResult | None) -> Summary:
     return Summary(
         stop_reason=str(solution.stop_reason),
         iterations=(solution.forecast or solution).iterations[-1].number,
         best_iteration=(solution.forecast or solution).best.number,
         passes=solution.passes,
-        objective=chosen.objective,
-        features_kept=chosen.features_kept,
-        nonzero_weights=chosen.nonzero_weights,
+        objective=solution.chosen.objective,
+        features_kept=len(model.ids) - 1,
+        nonzero_weights=int(np.count_nonzero(model.weights[1:])),
         regions_in_use=regions_in_use(found) if found else None,
         validation=found.validation if found else Validation(),
         baseline=found.baseline.metrics() if found and found.baseline else None,
@@ -75,7 +74,7 @@ def build_report(
         for column in kept_by_column(model)
     ]
     report: dict[str, Any] = {
-        "summary": asdict(summarise(solution, found)),
+        "summary": asdict(summarise(model, solution, found)),
         "training": {key: training[key] for key in ("settings", "first_day", "last_day", "rows", "parent")},
         "promotion": training["gate"],
         "iterations": [asdict(iteration) for iteration in (solution.forecast or solution).iterations],

@@ -67,7 +67,9 @@ def check(engine: Engine, config: Config, day: date | None) -> Checked:
         sample = _first_rows(source, config, cleanup)
         planner = planner_of(sample.table, spec, Hints(source.is_text, data.ids))
         rows = label_rows(sample, unfiltered, data.classes, planner.to_survey)
-        encoder = measure_columns(planner.plan(rows.survey), rows.survey, spec.bins)
+        encoder = measure_columns(
+            planner.plan(rows.survey), rows.survey, spec.bins_under(config.model), rows.rarer_class
+        )
         counts = _count_features(rows, encoder)
         if data.validation:
             held = _first_rows(read_source(engine, data.validation, data), config, cleanup)

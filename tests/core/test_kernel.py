@@ -154,6 +154,13 @@ def test_the_samples_of_successive_rounds_cover_all_rows_and_each_stands_for_all
         np.testing.assert_allclose(*(Lesson.from_matrix(each.gradient).curvature for each in (sample, whole)), rtol=0.3)
 
 
+def test_a_sample_has_as_many_late_rows_of_sessions_as_early_ones():
+    offsets = np.arange(0, 20 * 640 + 1, 20, dtype=np.int32)
+    session, start, stop = learner._chunks(offsets, np.random.default_rng(0), 0, 2).T
+    assert (stop - start).sum() == offsets[-1] / 2
+    assert np.mean(start == offsets[session]) == 0.5
+
+
 def test_a_round_moves_a_narrow_weight_as_it_would_that_of_a_wide_row():
     layout = Layout(3, shared=True)
     block, _, weights = problem(layout)

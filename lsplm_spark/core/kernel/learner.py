@@ -27,7 +27,7 @@ class Round:
     """What a task needs, beside the weights, to learn from its own blocks."""
 
     curvature: Packed  # of the training loss, as the round before found it
-    energy: NDArray[np.float32]  # (rows,) a feature pays its L2 penalty in instalments, as this is used up
+    energy: NDArray[np.float32]  # (rows,) Σ weight·value²; a feature pays its L2 in instalments, as this is used up
     l2: NDArray[np.float32]  # (kinds, width); zero for a weight that may not be used
     kinds: NDArray[np.integer]  # (rows,)
     rate: float
@@ -74,7 +74,7 @@ class Learner:
         every = 1 if plan.turn is None else max(int(plan.energy[0] / plan.tasks / rows.counts.mean() / ENOUGH_ROWS), 1)
         chunks = _chunks(rows.features.offsets, self._random, (plan.turn or 0) % every, every)
         share_of_the_pass = rows.row_weights.sum() * plan.tasks / plan.energy[0]
-        pieces = np.array_split(chunks, max(ceil(_PAUSES * share_of_the_pass), 1))
+        stretches = np.array_split(chunks, max(ceil(_PAUSES * share_of_the_pass), 1))
         rate = plan.rate / np.sqrt(rows.counts.mean())  # an aggregated row's step is that much noisier
         wide, narrow = (copy.state for copy in self._copies)
         state = wide.reshape(-1, layout.padded_width), narrow.reshape(-1, 4)
@@ -82,13 +82,13 @@ class Learner:
         shape = terms_of(layout), np.eye(1, len(lanes), layout.linear, np.float32), lanes
         given = block.common, block.own, rows.clicked, rows.row_weights
         probability, likelihood = np.full((2, len(rows.clicked)), np.nan)
-        for piece in pieces:
+        for stretch in stretches:
             if not self._since_a_pause:
                 for copy in self._copies:
                     copy.renew_steps(rate)
-            learn(state, given, piece, new_scratch(len(lanes)), (probability, likelihood), shape)
-            self._since_a_pause += share_of_the_pass / len(pieces)
-            if self._since_a_pause * _PAUSES > 3 / 4:  # pieces are a little shorter than the time between two
+            learn(state, given, stretch, new_scratch(len(lanes)), (probability, likelihood), shape)
+            self._since_a_pause += share_of_the_pass / len(stretches)
+            if self._since_a_pause * _PAUSES > 3 / 4:  # a stretch is a little shorter than the time between two pauses
                 self._pause()
         return self._tally(rows, probability, likelihood, every)
 
@@ -145,27 +145,27 @@ class _Copy:
 def _chunks(offsets: NDArray[np.int32], random: np.random.Generator, first: int, every: int) -> NDArray[np.int32]:
     """(chunks, 3): a session, and a range of its rows. A run's first chunks come together, and so do its second ones.
 
-    Of those groups it takes every so many, from the `first` on, in a random order.
+    It takes one in `every` of those groups, in a random order, and as many early chunks of sessions as late ones.
     """
-    pieces = -(-np.diff(offsets) // CHUNK)
-    longest = np.maximum.reduceat(pieces, np.arange(0, len(pieces), _RUN))
+    counts = -(-np.diff(offsets) // CHUNK)
+    longest = np.maximum.reduceat(counts, np.arange(0, len(counts), _RUN))
     run = np.repeat(np.arange(len(longest)), longest)
-    piece = np.arange(len(run)) - (np.cumsum(longest) - longest)[run]
-    order = random.permutation(np.arange(first, len(run), every))
-    return _spelt_out(run[order], piece[order], offsets, pieces)
+    number = np.arange(len(run)) - (np.cumsum(longest) - longest)[run]
+    order = random.permutation(np.flatnonzero((run + number) % every == first))
+    return _spelt_out(run[order], number[order], offsets, counts)
 
 
 @compiled
-def _spelt_out(runs: NDArray, numbers: NDArray, offsets: NDArray, pieces: NDArray) -> NDArray:
-    chunks = np.empty((pieces.sum(), 3), np.int32)
+def _spelt_out(runs: NDArray, numbers: NDArray, offsets: NDArray, counts: NDArray) -> NDArray:
+    chunks = np.empty((counts.sum(), 3), np.int32)
     filled = 0
-    for turn, number in enumerate(numbers):
-        for session in range(runs[turn] * _RUN, min((runs[turn] + 1) * _RUN, len(pieces))):
-            if number < pieces[session]:
+    for group, number in enumerate(numbers):
+        for session in range(runs[group] * _RUN, min((runs[group] + 1) * _RUN, len(counts))):
+            if number < counts[session]:
                 first, length = offsets[session], offsets[session + 1] - offsets[session]
                 chunks[filled, 0] = session
-                chunks[filled, 1] = first + number * length // pieces[session]
-                chunks[filled, 2] = first + (number + 1) * length // pieces[session]
+                chunks[filled, 1] = first + number * length // counts[session]
+                chunks[filled, 2] = first + (number + 1) * length // counts[session]
                 filled += 1
     return chunks[:filled]
 

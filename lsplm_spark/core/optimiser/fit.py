@@ -47,7 +47,7 @@ class _Run:
         origin = problem.vocabulary, problem.layout, self.settings.seed
         start = warm_start(*origin, self.parent) if self.parent else cold_start(*origin)
         name = "LS-PLM" if self.settings.regions > 1 else "Logistic regression"
-        return self._run(Stage(name, problem, self.watch), Iterate(0, *start))
+        return self._run_or_resume(Stage(name, problem, self.watch), Iterate(0, *start))
 
     def with_learnt_penalties(self) -> Solution:
         vocabulary = self.passes.vocabulary
@@ -70,13 +70,15 @@ class _Run:
         problem = self._problem(1, pooled)
         strengths = Strengths.first(problem.vocabulary)
         start = Iterate(0, *cold_start(problem.vocabulary, problem.layout, 0), strengths=strengths)
-        plain = self._run(Stage("Logistic regression", problem, self.watch), start)
+        plain = self._run_or_resume(Stage("Logistic regression", problem, self.watch), start)
         odds = odds_of_new_values(problem.vocabulary)
         if not odds.any() or self._is_out_of_time:
             return plain
         assert plain.best.strengths is not None
         start = replace(plain.best, strengths=replace(plain.best.strengths.l2_alone(), dropout=odds))
-        dropping = self._run(Stage("Logistic regression with dropout", problem, self.watch, halvings=1), start)
+        dropping = self._run_or_resume(
+            Stage("Logistic regression with dropout", problem, self.watch, halvings=1), start
+        )
         return min(plain, dropping, key=lambda solution: solution.best.validation.loss)
 
     def _or_regions(self, linear: Solution) -> Solution:
@@ -96,7 +98,7 @@ class _Run:
         else:
             start = grown_from(*origin, learnt.rows, learnt.weights, strengths)
         stage = Stage("LS-PLM", problem, self.watch, halvings, rival=learnt.validation)
-        mixture = self._run(stage, Iterate(0, *start, strengths=strengths))
+        mixture = self._run_or_resume(stage, Iterate(0, *start, strengths=strengths))
         return mixture if mixture.best.validation.beats(learnt.validation, OPTIMISM) else linear
 
     def _or_constant(self, model: Solution) -> Solution:
@@ -117,7 +119,7 @@ class _Run:
             return replace(forecast, forecast=forecast)
         problem = self._problem(forecast.layout.regions, pooled=True)
         halvings = _GENTLE if self.parent else 1
-        finished = self._run(Stage("Finish", problem, self.watch, halvings, steered=False), forecast.best)
+        finished = self._run_or_resume(Stage("Finish", problem, self.watch, halvings, steered=False), forecast.best)
         return replace(finished, forecast=forecast, stop_reason=forecast.stop_reason)
 
     def _problem(self, regions: int, pooled: bool = False) -> Problem:
@@ -125,7 +127,7 @@ class _Run:
         layout = self.settings.layout(position) if regions > 1 else Layout(1, position=position)
         return Problem(self.passes, layout, self.settings, pooled)
 
-    def _run(self, stage: Stage, start: Iterate) -> Solution:
+    def _run_or_resume(self, stage: Stage, start: Iterate) -> Solution:
         """A stage that the checkpoint has been through is not run again."""
         saved, place = self.checkpoint, len(self._done)
         if saved and place < len(saved.earlier):

@@ -1,4 +1,4 @@
-"""A penalty on packed weights. Each method is the `Penalty`'s of that name, for the wide rows and for the narrow."""
+"""A penalty on packed weights. Each method is the `Penalty`'s of that name, for each kind of row that needs it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -29,6 +29,7 @@ from lsplm_spark.core.packing import Packed, Packing
 
 _SUFFICIENT_DECREASE = 1e-4
 _MAX_TRIALS = 20
+_FIRST_GAIN, _FIRST_GAIN_AFTER_ROUNDS = 0.05, 5e-4  # the share of the objective that a step without history aims at
 _BUDGET_EVERY = 3  # iterations between two choices of the features that fit `max_kept`
 
 
@@ -131,7 +132,7 @@ class Solver:
         review = self._is_review_due and not self._is_full_review_due
         length = 1.0
         if not self._history.pairs:  # a row's features all move at once, which the diagonal cannot know
-            hoped = 5e-4 if self._rounds else 0.05  # the rounds leave less to gain
+            hoped = _FIRST_GAIN_AFTER_ROUNDS if self._rounds else _FIRST_GAIN
             length = min(1.0, hoped * point.objective / max(dot(step, direction), 1e-30))
         for _ in range(_MAX_TRIALS):
             weights = point.penalty.project(point.weights, step, length)
@@ -184,12 +185,14 @@ class Solver:
 
     def _admission(self, weights: Weights, beyond_vocabulary: bool) -> Admission:
         """At zero L2 has no say, so any of a column's features can stand for all. The vocabulary always holds one."""
-        columns, members = np.unique(self._vocabulary.columns, return_index=True)
-        rows = np.zeros(self._vocabulary.column_count + 1, np.int32)
-        rows[columns] = members
         most = max(MIN_NEWCOMERS, int(weights.any(axis=1).sum()), 2 * (self._settings.max_kept or 0))
         penalty = self._problem.penalty(self._strengths)
-        return Admission(penalty.on(rows) if beyond_vocabulary else penalty, most, beyond_vocabulary)
+        if beyond_vocabulary:
+            columns, members = np.unique(self._vocabulary.columns, return_index=True)
+            rows = np.zeros(self._vocabulary.column_count + 1, np.int32)
+            rows[columns] = members
+            penalty = penalty.on(rows)
+        return Admission(penalty, most, beyond_vocabulary)
 
     def _review(self, point: Point) -> Point:
         """Move to a new working set, if the point has the gradient of all rows.

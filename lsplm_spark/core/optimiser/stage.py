@@ -1,6 +1,6 @@
 """The loop of one stage: rounds if its penalties are learnt, and then the paper's optimiser.
 
-It alone writes `Progress`, and it alone decides when to stop.
+It owns `Progress`, and lends the solver its history. It stops by its own rule, or when the solver can go no further.
 """
 
 from collections.abc import Callable
@@ -65,7 +65,8 @@ class Stage:
             progress.stride = replace(outcome.stride, halvings=halvings)
 
     def _descend(self, progress: Progress) -> StopReason:
-        is_bold = progress.rounds > 0 and not self.halvings  # a trained start would forget what these rows do not show
+        starts_trained = self.halvings > 0  # bold steps would make it forget what these rows do not show
+        is_bold = progress.rounds > 0 and not starts_trained
         solver = Solver(self.problem, progress.latest, progress.history, progress.rounds, is_bold)
         if len(progress.iterations) == progress.rounds:
             self._record(progress, solver.begin())

@@ -69,6 +69,7 @@ def warm_start(vocabulary: Vocabulary, layout: Layout, seed: int, parent: Parent
     for part in ("gate", "experts", "shared_term", "position_term"):
         if (earlier := parent.weights[there, getattr(parent.layout, part)]).size:
             weights[here, getattr(layout, part)] = earlier
+    weights *= layout.usable()[vocabulary.roles]
     if dead.any():
         rows, fresh = cold_start(vocabulary, layout, seed)
         columns = np.flatnonzero(np.tile(dead, 2))

@@ -20,7 +20,7 @@ def steer(at: Observation, have_formed: bool) -> Strengths:
     """
     l2 = at.strengths.l2
     confidence = 1 if at.layout.regions == 1 else 1 / 2  # a quadratic model fits the regions' loss less well
-    given_up = at.for_each_weight(l2) / (at.curvature + at.ridge)  # of a weight, were its L2 e times as strong
+    given_up = at.for_each_weight(l2) / (at.curvature + at.ridge)  # the share of a weight, for each unit of log L2
 
     # The evidence is highest where these two are equal.
     determined = at.total(given_up * at.curvature / at.ridge) + _DOUBT

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lsplm_spark.core.layout import Layout, Rows, Weights
+from lsplm_spark.core.layout import Layout, Role, Rows, Weights
 from lsplm_spark.core.optimiser.penalty import FREE, Penalty
 from lsplm_spark.core.optimiser.strengths import SHARED, Strengths
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.packing import Packed, Packing
 
-FREQUENT = 50_000  # features that may use the regions in any case: those of which the rows say most
+ALWAYS_WIDE = 50_000  # features that may use the regions in any case: those of which the rows say most
 _TELLING = 1.0  # so may any whose curvature is this many times its L2 there
 MIN_NEWCOMERS = 50_000  # a review admits this many rows, or doubles the set if that is more
 _CHUNK = 2**16  # rows looked at together, to bound the temporary arrays
@@ -32,11 +32,13 @@ def may_be_wide(vocabulary: Vocabulary, layout: Layout, strengths: Strengths | N
     is_free = np.isin(vocabulary.roles, FREE)
     if layout.regions == 1:
         return is_free
-    if strengths is None or len(is_free) <= FREQUENT:
-        return np.ones_like(is_free)
-    told = vocabulary.linear_curvature / strengths.l2[:, :SHARED].min(axis=1)[vocabulary.columns]
-    is_wide = is_free | (told >= _TELLING)
-    is_wide[np.argsort(-told, kind="stable")[:FREQUENT]] = True
+    has_use = vocabulary.roles != Role.LINEAR
+    if strengths is None or len(is_free) <= ALWAYS_WIDE:
+        return has_use | (not layout.has_linear_term)
+    l2 = strengths.l2[:, :SHARED].min(axis=1)[vocabulary.columns]
+    curvature_per_l2 = has_use * vocabulary.linear_curvature / l2
+    is_wide = is_free | (curvature_per_l2 >= _TELLING)
+    is_wide[np.argsort(-curvature_per_l2, kind="stable")[:ALWAYS_WIDE]] = True
     return is_wide
 
 
@@ -66,7 +68,7 @@ def is_full_review_due(iteration: int, after_rounds: bool) -> bool:
 def choose_rows(rows: Rows, weights: Weights, gradient: Weights, penalty: Penalty) -> Rows:
     """The next working set, given the present one's weights and the gradient and penalty of all rows.
 
-    It holds the row with the largest entry of `D`, so a point that is stationary on it is so everywhere.
+    It holds the row with the largest entry of `D`, so a point that is stationary on it is so in all weights reviewed.
     """
     urge = urge_to_leave_zero(gradient, penalty)
     staying = rows[weights.any(axis=1) | (rows == 0)]

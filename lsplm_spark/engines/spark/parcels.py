@@ -75,7 +75,10 @@ def _only(rows: RDD, places: range) -> RDD:
 
 
 def _partition_keys(partitions: int) -> NDArray[np.int64]:
-    """For each partition, an integer that Spark's Murmur3 hash sends there."""
+    """For each partition, an integer that Spark's hash sends there: 32-bit Murmur3, with the seed 42.
+
+    With 30 candidates for each partition, the chance that one gets none is e^-30.
+    """
     bits = np.arange(30 * partitions, dtype=np.uint32) * np.uint32(0xCC9E2D51)
     bits = ((bits << 15) | (bits >> 17)) * np.uint32(0x1B873593) ^ np.uint32(42)
     bits = (((bits << 13) | (bits >> 19)) * np.uint32(5) + np.uint32(0xE6546B64)) ^ np.uint32(4)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.features.working_columns import STOPPING, TRAINING
 from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.new_values import without_effects_of_new_values
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 
 _SHIFTS = np.linspace(-2, 1, 13)  # of the experts' logits
@@ -25,8 +26,9 @@ def levelled(model: Artifact, data: TrainingSet, kept: float, finished: bool = F
     `kept` is the share of the rows without a click that it was trained on. A `finished` model's training rows include
     those for early stopping, which are never sampled.
     """
-    trained_on = data.hashed.map(partial(_expected_clicks, model, kept, finished))
-    left_out = data.levelling.map(partial(_expected_clicks, model, 1.0, finished))
+    plain = without_effects_of_new_values(model)  # which are for later rows
+    trained_on = data.hashed.map(partial(_expected_clicks, plain, kept, finished))
+    left_out = data.levelling.map(partial(_expected_clicks, plain, 1.0, finished))
     predicted = sum(trained_on.collect() + left_out.collect())
     observed = data.extent.weight[TRAINING, 1] + finished * data.extent.weight[STOPPING, 1]
     weights = model.weights.copy()

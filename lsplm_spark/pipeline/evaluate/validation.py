@@ -1,5 +1,6 @@
 """How a candidate does on the kept validation rows, beside logistic regression and the live model."""
 
+from lsplm_spark.features.levels import Levels
 from lsplm_spark.features.working_columns import PROMOTION, STOPPING
 from lsplm_spark.metrics.validation_batch import ValidationBatch
 from lsplm_spark.metrics.validation_result import ValidationResult
@@ -15,7 +16,8 @@ def validate(data: TrainingSet, fit: Fit, promotion_below: float, live: Rival | 
     if held_out:
         batches = data.validation
     else:
-        batches = data.hashed.map(lambda _, blocks: ValidationBatch.in_sample(blocks))
+        levels = Levels(data.encoder)
+        batches = data.hashed.map(lambda _, blocks: ValidationBatch.in_sample(map(levels.removed_from, blocks)))
         promotion_below, live = 1.0, None
     validator = Validator.of(fit, data.selection.seen_before_finish, promotion_below, live)
     reducers = data.engine.shuffle_tasks(min(held_out, data.extent.encoded))

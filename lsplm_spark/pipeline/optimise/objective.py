@@ -23,10 +23,11 @@ def evaluate(data: TrainingSet, query: Query) -> Evaluation:
     if query.admission and query.admission.beyond_vocabulary:
         return review(data, query)
     size = len(data.selection.vocabulary.ids)
+    evaluate_them: Callable[[Iterable, Query], Evaluation]
     if query.review:
         blocks, evaluate_them = data.blocks, partial(evaluate_blocks, size=size)
     else:
-        blocks, evaluate_them = data.numbered(query.numbering(size)), partial(evaluate_numbered)
+        blocks, evaluate_them = data.numbered(query.numbering(size)), evaluate_numbered
         query = replace(query, units=None, origins=None)
     shared = data.engine.share(query)
     try:

@@ -12,6 +12,7 @@ from lsplm_spark.core.optimiser.start import Parent
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.model.fitted import Fit
 from lsplm_spark.pipeline.optimise.memory import plan_memory
+from lsplm_spark.pipeline.optimise.new_values import with_new_values
 from lsplm_spark.pipeline.optimise.objective import evaluate
 from lsplm_spark.pipeline.prepare.training_set import Needs, TrainingSet
 from lsplm_spark.pipeline.read.split import Rows
@@ -25,6 +26,7 @@ def needs_of(rows: Rows, settings: Settings, partitions: int | None = None) -> N
     layout = settings.layout(bool(rows.features.position))
     return Needs(
         count,
+        rows.features.bins_under(settings),
         None if settings.automatic else settings.screening_mass,
         lambda features: rows.engine.require_memory(plan_memory(features, layout, count)),
     )
@@ -51,4 +53,5 @@ def optimise(
 
 
 def as_fit(data: TrainingSet, settings: Settings, solution: Solution) -> Fit:
-    return Fit.of(data.encoder, data.selection.vocabulary, data.selection.text, settings, solution)
+    selection = data.selection
+    return with_new_values(data, Fit.of(data.encoder, selection.vocabulary, selection.text, settings, solution))

@@ -45,8 +45,11 @@ class Accidents:
     @classmethod
     def of(cls, encoder: Encoder, dates: Dates, days: Collection[DayCounts] = ()) -> Self:
         thin = {name: _thin_weekdays(rows) for name, rows in dates.items()}
-        by_date = {name for place, name in enumerate(encoder.by_name) if _tells_the_date(place, days)}
-        by_date &= {column.name for column in encoder.inputs if column.kind in (Kind.CATEGORY, Kind.BINNED)}
+        by_date = {
+            column.name
+            for place, column in enumerate(encoder.inputs)
+            if column.kind in (Kind.CATEGORY, Kind.BINNED) and _tells_the_date(place, days)
+        }
         weekdays = {}
         columns = set()
         for place, name in enumerate(encoder.by_name):

@@ -13,6 +13,7 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import Kind
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.hashed import HashedBlock, hash_rows
+from lsplm_spark.features.levels import Levels
 from lsplm_spark.features.summaries.day_counts import DayCounts, count_days
 from lsplm_spark.features.summaries.merging import field_by_field, merged
 from lsplm_spark.features.working_columns import (
@@ -45,6 +46,7 @@ class Content(IntEnum):
     VALIDATION = 3  # a ValidationBatch
     LEVELLING = 4  # a HashedBlock
     DAYS = 5  # DayCounts by day
+    STOPPING = 6  # a HashedBlock of the rows for early stopping, as a model takes them
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ class Encoding:
 
 def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[Content, int, Any]]:
     """Blocks are dealt out in slices, so every partition gets as much. Counts go where their id says."""
-    extent = Extent()
+    extent, levels = Extent(), Levels(encoding.encoder)
     pending = list[pa.Table]()
     days: dict[int, DayCounts] = {}
     for turn, batch in enumerate(batches, source * _TURNS_APART):
@@ -106,10 +108,12 @@ def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch])
             if part == TRAINING or (part == STOPPING and encoding.finish):
                 extent += Extent(dates=count_dates(encoding.encoder, _times(encoding.encoder, batch, rows)))
             if part != LEVELLING and encoding.counts_days:
-                days = merged(days, count_days(hashed, batch[DAY].to_numpy()[rows], len(encoding.encoder.columns)))
+                usual = levels.in_usual_bins(hashed)
+                days = merged(days, count_days(usual, batch[DAY].to_numpy()[rows], len(encoding.encoder.columns)))
             if part in (TRAINING, STOPPING):
                 marked = replace(hashed, block=replace(hashed.block, validation=part == STOPPING))
-                pending.append(count_block(marked, text, trained_on=part == TRAINING or encoding.finish))
+                marked, texts = levels.added_to(marked, text)
+                pending.append(count_block(marked, texts, trained_on=part == TRAINING or encoding.finish))
                 for target, piece in slices(marked, turn, encoding.partitions, encoding.impressions):
                     yield Content.BLOCKS, target, piece
             if part in encoding.validated:
@@ -120,6 +124,8 @@ def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch])
                     source,
                     ValidationBatch(hashed, users, sessions, batch[DRAW].to_numpy()[rows], for_live),
                 )
+            if part == STOPPING:
+                yield Content.STOPPING, source, hashed
             if part == LEVELLING:
                 yield Content.LEVELLING, source, hashed
         if sum(map(len, pending)) > _PENDING_COUNTS:

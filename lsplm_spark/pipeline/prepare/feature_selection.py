@@ -11,7 +11,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
-from lsplm_spark.core.optimiser.working_set import FREQUENT
 from lsplm_spark.engines.interface import Engine, Partitions
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import Encoder
@@ -23,7 +22,8 @@ from lsplm_spark.pipeline.prepare.encoding import Extent
 from lsplm_spark.pipeline.prepare.screening import FEW_FEATURES, column_sizes, most_frequent, vocabulary_of
 from lsplm_spark.pipeline.read.split import Rows
 
-MOST_ON_THE_DRIVER = 1_000_000  # of a larger vocabulary, it starts with the most frequent features
+MOST_ON_THE_DRIVER = 1_000_000
+FREQUENT = 50_000  # features of a larger vocabulary that the driver starts with
 _MERGED_AT_ONCE = 2_000_000
 
 

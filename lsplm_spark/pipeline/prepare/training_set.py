@@ -20,6 +20,7 @@ from lsplm_spark.features.batch_size import batch_pieces
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.features.levels import Levels
 from lsplm_spark.features.scales import inherited, measure_columns
 from lsplm_spark.features.summaries.day_counts import DayCounts
 from lsplm_spark.features.summaries.merging import total
@@ -42,7 +43,8 @@ class TrainingSet:
     selection: Selection
     extent: Extent
     days: dict[int, DayCounts]  # by place in the window
-    hashed: Partitions  # of HashedBlock, with all their features
+    hashed: Partitions  # of HashedBlock, with all their features and the `Levels` of their bins
+    stopping: Partitions  # of HashedBlock: the rows for early stopping, as a model takes them
     validation: Partitions  # of ValidationBatch
     levelling: Partitions  # of HashedBlock: a second sample of the rows without a click
     seconds: float  # that preparing it took
@@ -61,10 +63,11 @@ class TrainingSet:
         """Of SplitBlock. They are kept until another numbering is asked for."""
         if not (self._numbered and self._numbered[0].is_like(numbering)):
             self._drop_numbered()
-            shared, cleanup = self.engine.share(numbering), ExitStack()
-            cleanup.callback(shared.destroy)
-            blocks = self.blocks.map(lambda _, own: shared.value.split(own)).kept(cleanup, hot=True)
-            self._numbered = numbering, blocks, cleanup
+            with ExitStack() as cleanup:
+                shared = self.engine.share(numbering)
+                cleanup.callback(shared.destroy)
+                blocks = self.blocks.map(lambda _, own: shared.value.split(own)).kept(cleanup, hot=True)
+                self._numbered = numbering, blocks, cleanup.pop_all()
         return self._numbered[1]
 
     def _drop_numbered(self) -> None:
@@ -91,6 +94,7 @@ class Needs:
     """What the coming optimisation asks of the blocks."""
 
     partitions: int
+    bins: int | None  # of a binned column; None for several resolutions
     screening_mass: float | None  # features with less would end as zero; None under learnt penalties
     approve: Callable[[int], None]  # refuses features that will not fit in memory
 
@@ -105,9 +109,11 @@ def prepare(
     """
     began = time.perf_counter()
     engine = rows.engine
-    encoder = (
-        inherited(encoder, rows.planned) if encoder else measure_columns(rows.planned, rows.survey, rows.features.bins)
-    )
+    if encoder:
+        encoder = inherited(encoder, rows.planned)
+    else:
+        encoder = measure_columns(rows.planned, rows.survey, needs.bins, rows.rarer_class)
+    learnt = Levels(encoder).learnt
     shards = engine.shuffle_tasks(rows.survey.rows)
     live = None if live == encoder else live
     parts = rows.reported_parts if validated else []
@@ -116,9 +122,9 @@ def prepare(
         found = _pack(rows, encoding, _has_weight).delivered(cleanup)
         extent = _measure(found[Content.EXTENT], rows)
         days = _count_days(found[Content.DAYS]) if rows.is_nightly else {}
-        accidents = Accidents.of(encoder, extent.dates, list(days.values()))
+        accidents = Accidents.of(learnt, extent.dates, list(days.values()))
         counts = found[Content.COUNTS].map(lambda _, tables: map(accidents.remove_from, tables))
-        selection = choose_features(counts, extent, encoder, rows, needs.screening_mass, cleanup)
+        selection = choose_features(counts, extent, learnt, rows, needs.screening_mass, cleanup)
         needs.approve(selection.size)
         training, stopping = extent.rows.sum(axis=1)[[TRAINING, STOPPING]]
         log.info(
@@ -126,7 +132,7 @@ def prepare(
             f"{stopping:,.0f} for early stopping. {selection.size:,} of {selection.distinct:,} features "
             "pass screening."
         )
-        kept = found[Content.BLOCKS], found[Content.VALIDATION], found[Content.LEVELLING]
+        kept = found[Content.BLOCKS], found[Content.STOPPING], found[Content.VALIDATION], found[Content.LEVELLING]
         data = TrainingSet(engine, encoder, selection, extent, days, *kept, time.perf_counter() - began)
         with data.cache:
             yield data
@@ -182,7 +188,8 @@ def _measure(extents: Partitions, rows: Rows) -> Extent:
             "promotion check each need rows with and without a click. Check the latest labels, hold out more, or "
             "train without a validation set (data.holdout = 0)."
         )
-    if not (extent.rows[TRAINING] + (rows.finish and not rows.validation) * extent.rows[STOPPING]).all():
+    trained_on = [TRAINING, STOPPING] if rows.finish and not rows.validation else [TRAINING]
+    if not extent.rows[trained_on].sum(axis=0).all():
         raise InputError(
             f"The {extent.rows[TRAINING].sum():,.0f} rows left to train on beside {extent.rows[STOPPING].sum():,.0f} "
             "for validation do not hold both classes. Give more rows, hold fewer out, or shorten the window."

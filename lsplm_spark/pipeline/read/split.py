@@ -36,6 +36,7 @@ class Rows:
     streams: list[Stream]  # of the training source, and of a separate validation set
     features: FeatureSpec
     planned: Encoder  # with no bins or scales yet
+    rarer_class: float  # the training source's clicks, or its other impressions if they are fewer
     finish: bool  # whether training ends on the rows for early stopping too
     is_nightly: bool = False  # whether a command is to judge their days and their model, which no estimator does
     validation: str | None = None  # for messages, the name of its validation set
@@ -147,7 +148,9 @@ def split_rows(
         streams.append(_stream(validation, validation_dealer(drawn_by, promotion_below), spec, carried))
         left_out += validation.left_out
     return Split(
-        rows=Rows(streams, spec, planned, finish, is_nightly, is_topped_up=bool(held) and are_few),
+        rows=Rows(
+            streams, spec, planned, training.rarer_class, finish, is_nightly, is_topped_up=bool(held) and are_few
+        ),
         data=data.model_copy(update={"negative": list(training.classes.negative)}),
         night=source.window.last.isoformat() if source.window and source.window.last else None,
         days=training.days,

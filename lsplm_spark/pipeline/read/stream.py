@@ -11,8 +11,8 @@ from lsplm_spark.pipeline.read.reader import RowReader
 
 log = logging.getLogger(__name__)
 
-_WORTHWHILE = 1.5  # rows a group
-# In a larger log without sessions, so few equal rows may share a draw. That saves a shuffle of all its rows.
+_WORTHWHILE = 1.5  # rows a session, from which grouping pays
+# In a larger log where at most this share of the rows repeat another, equal rows share a draw. That saves a shuffle.
 _SMALL_LOG, _FEW_REPEATS = 500_000, 0.01
 _HUGE = 10_000  # a session with more rows is cut, so that no task gets it whole
 
@@ -40,7 +40,8 @@ class Stream:
             return self._with_repeats_numbered(tasks)
         if not (shares_features and dealer.has_sessions and sessions):
             return self if table.in_fixed_order else replace(self, table=table.grouped(None, [], tasks))
-        if _WORTHWHILE * sessions.distinct <= sessions.rows < _WORTHWHILE * sessions.runs:
+        are_scattered = sessions.rows / sessions.distinct >= _WORTHWHILE > sessions.rows / sessions.runs
+        if are_scattered:
             log.info(
                 "The rows of a session are scattered, so they are shuffled. A log stored by session skips this step."
             )

@@ -22,9 +22,9 @@ class TermTensors:
     values: Tensor
 
 
-def terms_of(g: Graph, column: Column, earlier: dict[str, TermTensors]) -> TermTensors:
-    if column.sources:
-        return _DERIVED[column.kind](g, *(earlier[source] for source in column.sources))
+def terms_of(g: Graph, column: Column, sources: list[tuple[Column, TermTensors]]) -> TermTensors:
+    if sources:
+        return _DERIVED[column.kind](g, *(_in_usual_bins(g, *source) for source in sources))
     found = _READERS[column.kind](g, column)
     return TermTensors(found.text, _rounded(g, found.values))
 
@@ -133,6 +133,14 @@ def _vector(g: Graph, column: Column) -> TermTensors:
     numbers = _several(g, column, DOUBLE, 0.0, ".values")
     is_padding = g("Less", indices, 0)
     return _numbered(g, g("Where", is_padding, PAD, g("Cast", indices, to=TEXT)), g("Where", is_padding, 0.0, numbers))
+
+
+def _in_usual_bins(g: Graph, column: Column, terms: TermTensors) -> TermTensors:
+    if column.usual_edges == column.edges:
+        return terms
+    usual = NUMERALS.take(column.bins_under(column.usual_edges)).to_pylist()
+    lookup = {"keys_strings": NUMERALS[: len(usual)].to_pylist(), "values_strings": usual, "default_string": NULL}
+    return TermTensors(g("LabelEncoder", terms.text, **lookup), terms.values)
 
 
 def _last(g: Graph, elements: TermTensors) -> TermTensors:

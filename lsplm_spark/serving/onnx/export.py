@@ -24,7 +24,8 @@ def to_onnx(model: Artifact) -> bytes:
     terms = dict[str, TermTensors]()
     layout = model.layout
     for column in model.encoder.columns:
-        terms[column.name] = terms_of(g, column, terms)
+        sources = [(model.encoder.by_name[name], terms[name]) for name in column.sources]
+        terms[column.name] = terms_of(g, column, sources)
     logits = g("Identity", model.weights[:1].astype(np.float64))
     for common in (True, False):
         if places := [place for place, column in enumerate(model.encoder.columns) if column.common == common]:

@@ -8,11 +8,15 @@ from lsplm_spark.config.data import Data
 from lsplm_spark.core.optimiser.start import Parent
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.errors import InputError
+from lsplm_spark.features.bins import USUAL_BINS
+from lsplm_spark.features.column import Kind
 from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.levels import Levels
 from lsplm_spark.features.scales import have_same_plan
 from lsplm_spark.features.values.fields import spelt
 from lsplm_spark.metrics.validator import Rival
 from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.new_values import without_effects_of_new_values
 from lsplm_spark.model.record import RunRecord
 from lsplm_spark.model.seen import Seen
 from lsplm_spark.pipeline.read.day_spellings import day_of_folder
@@ -37,8 +41,14 @@ class Live:
         section: dict[str, Any] = {"train": "", "label": ""} | self.run.section("data", Data.model_fields)
         return Data.model_construct(**section)
 
-    def obstacle_to_warm_start(self, planned: Encoder, bins: int, settings: Settings) -> str | None:
-        if self.run.configuration.get("features", {}).get("bins") != bins:
+    @property
+    def bins(self) -> int | None:
+        """As `FeatureSpec.bins_under` gave them."""
+        named, settings = self.run.configuration.get("features", {}).get("bins"), self.model.training.settings
+        return named or (None if settings.get("penalties") == "auto" and not settings.get("max_kept") else USUAL_BINS)
+
+    def obstacle_to_warm_start(self, planned: Encoder, bins: int | None, settings: Settings) -> str | None:
+        if self.bins != bins and any(column.kind is Kind.BINNED for column in planned.columns):
             return "features.bins changed"
         if not have_same_plan(self.model.encoder, planned):
             changed = sorted(set(planned.by_name) ^ set(self.model.encoder.by_name))
@@ -50,10 +60,10 @@ class Live:
         return None
 
     def as_parent(self) -> Parent:
-        model = self.model
-        penalties = model.training.penalties
-        l2 = penalties.as_start(list(model.encoder.by_name)) if penalties else None
-        return Parent(model.layout, model.ids, model.weights, self.run.gate_shares, l2)
+        model = without_effects_of_new_values(self.model)
+        penalties, levels = model.training.penalties, Levels(model.encoder)
+        l2 = penalties.as_start(levels.penalty_names) if penalties else None
+        return Parent(model.layout, *levels.taken_apart(model.ids, model.weights), self.run.gate_shares, l2)
 
     def is_older(self, split: Split) -> bool:
         return bool(self.run.last_day and split.last_day and self.run.last_day < split.last_day)

@@ -97,7 +97,7 @@ def publish(run: Run, candidate: Candidate) -> Result:
         date=split.night,
         parent=candidate.parent,
         left_out=split.left_out.to_json(),
-        summary=summarise(fit.solution, reported),
+        summary=summarise(model, fit.solution, reported),
         promotion=record.promotion,
         seconds={"prepare": candidate.data.seconds, "optimise": candidate.seconds},
         settings=model.training.settings,
@@ -134,7 +134,8 @@ def _examine(run: Run, data: TrainingSet, fit: Fit) -> tuple[Fit, ValidationResu
 
 def _validate(run: Run, data: TrainingSet, fit: Fit) -> ValidationResult:
     """Its explanations are for the report, so they name no person."""
-    shown = replace(fit, model=_anonymised(run, data, fit.model))
+    model = fit.on_its_last_day() if len(run.split.days) > 1 else fit.model
+    shown = replace(fit, model=_anonymised(run, data, model))
     live = run.live
     return validate(data, shown, run.split.promotion_below, live.as_rival(run.split) if live else None)
 

@@ -1,0 +1,83 @@
+"""Whether rows with a new id are clicked more or less often than a model expects, column by column."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+_NEWTON_STEPS = 6
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    """A model's predictions for rows that it was not trained on."""
+
+    logits: NDArray[np.float64]  # (rows,)
+    slopes: NDArray[np.float64]  # (rows,) of the logits, by a shift of all experts' intercepts
+    clicked: NDArray[np.bool_]  # (rows,)
+    weights: NDArray[np.float64]  # (rows,)
+
+
+@dataclass(frozen=True)
+class NewIds:
+    """The rows that have one in some column."""
+
+    rows: NDArray[np.int64]
+    ids: NDArray[np.int64]
+
+
+def effects_of_new_values(forecasts: Forecasts, columns: dict[int, NewIds]) -> tuple[dict[int, float], float]:
+    """By column, what a new value adds to the experts' logits; and what all rows then get beside it.
+
+    Columns are taken one by one while the best is clearly no chance, which is the harder to show the more there are.
+    """
+    needed = 4 + 2 * np.log(max(len(columns), 1))  # squared standard errors
+    design = np.ones((len(forecasts.logits), 1))
+    evidence: dict[int, float] = {}
+    while others := [place for place in columns if place not in evidence]:
+        residuals, curvature = _derivatives(forecasts, design @ _fitted(forecasts, design))
+        found = {place: _evidence(residuals, curvature, columns[place]) for place in others}
+        best = max(found, key=found.__getitem__)
+        if found[best] < needed:
+            break
+        evidence[best] = found[best]
+        design = np.column_stack([design, np.bincount(columns[best].rows, minlength=len(design))])
+    effects = _fitted(forecasts, design)[1:] * (1 - 1 / np.array(list(evidence.values())))
+    return dict(zip(evidence, effects.tolist(), strict=True)), _shift_of_all(forecasts, design[:, 1:] @ effects)
+
+
+def _shift_of_all(forecasts: Forecasts, effects: NDArray[np.float64]) -> float:
+    """Training took in the effect of the ids that were new in its own days, so all rows may have to give that back.
+
+    It is never more than that. Anything else in which these rows differ may be an accident of their day.
+    """
+    (shift,) = _fitted(forecasts, np.ones((len(effects), 1)), effects)
+    mean = np.average(effects, weights=forecasts.weights)
+    return float(np.clip(shift, min(-mean, 0), max(-mean, 0)))
+
+
+def _evidence(residuals: NDArray[np.float64], curvature: NDArray[np.float64], new: NewIds) -> float:
+    """The score test. The rows of one new id share that id's own effect, so they count as one observation."""
+    share = curvature[new.rows].sum() / curvature.sum()
+    by_id = np.bincount(np.unique(new.ids, return_inverse=True)[1], residuals[new.rows])
+    others = np.delete(residuals, new.rows)
+    variance = (1 - share) ** 2 * (by_id @ by_id) + share**2 * (others @ others)
+    return float(((1 - share) * by_id.sum() - share * others.sum()) ** 2 / variance) if len(others) else 0.0
+
+
+def _fitted(forecasts: Forecasts, design: NDArray[np.float64], offsets: NDArray | float = 0.0) -> NDArray[np.float64]:
+    """Logistic regression on top of the forecasts. One row's worth of ridge keeps it finite."""
+    shifts, ridge = np.zeros(design.shape[1]), forecasts.weights.mean()
+    for _ in range(_NEWTON_STEPS):
+        residuals, curvature = _derivatives(forecasts, offsets + design @ shifts)
+        hessian = design.T @ (design * curvature[:, None]) + ridge * np.eye(len(shifts))
+        shifts += np.clip(np.linalg.solve(hessian, residuals @ design - ridge * shifts), -1, 1)
+    return shifts
+
+
+def _derivatives(forecasts: Forecasts, shifts: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Each row's gain in log likelihood by a further shift, and its curvature."""
+    probability = expit(forecasts.logits + forecasts.slopes * shifts)
+    scale = forecasts.weights * forecasts.slopes
+    return scale * (forecasts.clicked - probability), scale * forecasts.slopes * probability * (1 - probability)

@@ -1,0 +1,179 @@
+"""Learning a number at several resolutions, so that its fine bins borrow from coarse ones.
+
+A binned column's `levels` are coarser cuts of its bins. In training alone, each level is a further column, with a
+penalty of its own. All logits are linear in the features, so a bin's weights in the model are the sum over the levels.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lsplm_spark.core.kernel.blocks import SparseRows
+from lsplm_spark.core.kernel.compiled import compiled
+from lsplm_spark.core.layout import Role, Weights
+from lsplm_spark.features.column import Column
+from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.hashed import HashedBlock
+from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.features.terms import NUMERALS
+from lsplm_spark.features.values.hashing import hash_texts
+
+
+@dataclass(frozen=True)
+class Features:
+    ids: NDArray[np.int64]
+    columns: NDArray[np.int32]  # places in `Levels.learnt`
+    text: pa.StringArray  # null for the missing feature
+
+    @classmethod
+    def of_bins(cls, encoder: Encoder, place: int) -> "Features":
+        """All of a binned column's, with the missing one last."""
+        numerals = NUMERALS[: len(encoder.columns[place].edges) + 1]
+        ids = np.append(hash_texts(numerals, np.full(len(numerals), encoder.seeds[place])), encoder.missing_ids[place])
+        return cls(ids, np.full(len(ids), place, np.int32), pa.concat_arrays([numerals, pa.nulls(1, pa.string())]))
+
+    @classmethod
+    def joined(cls, parts: list["Features"]) -> "Features":
+        ids, columns = (np.concatenate([getattr(part, name) for part in parts]) for name in ("ids", "columns"))
+        return cls(ids, columns, pa.concat_arrays([part.text for part in parts]))
+
+    def take(self, places: NDArray[np.integer]) -> "Features":
+        return Features(self.ids[places], self.columns[places], self.text.take(places))
+
+
+@dataclass(frozen=True)
+class _Tree:
+    """The features of all columns that have levels."""
+
+    fine: Features
+    coarse: Features
+    parents: NDArray[np.int32]  # (fine features, levels) places among the coarse ones, coarsest first; or -1
+    usual_ids: NDArray[np.int64]  # (fine features,) that each would have in a column with the usual edges
+
+
+@dataclass(frozen=True)
+class Levels:
+    encoder: Encoder
+
+    @cached_property
+    def learnt(self) -> Encoder:
+        """The columns that training sees: the encoder's, and then the levels. It encodes nothing."""
+        own = (_with_its_role(column, column) for column in self.encoder.columns)
+        levels = (
+            _with_its_role(column, replace(column, name=_name_of(column, level), edges=edges, sources=(column.name,)))
+            for column in self.encoder.columns
+            for level, edges in enumerate(column.levels)
+        )
+        return Encoder((*own, *levels))
+
+    @property
+    def penalty_names(self) -> list[str]:
+        """Of the learnt columns. A column's own name goes to its level with the usual edges, which feeds all parts."""
+        names = list(self.learnt.by_name)
+        for place, column in enumerate(self.encoder.columns):
+            if column.usual_edges != column.edges:
+                names[names.index(_name_of(column, 1))] = column.name
+                names[place] = _name_of(column, len(column.levels))
+        return names
+
+    def added_to(self, hashed: HashedBlock, text: pa.StringArray) -> tuple[HashedBlock, pa.StringArray]:
+        """A row that has a bin also gets the coarser ones that hold it."""
+        if not (tree := self._tree):
+            return hashed, text
+        fine = FeatureIndex(tree.fine.ids).rows_of(hashed.ids)
+        parents = np.where((fine[:, None] >= 0) & (tree.parents[fine] >= 0), len(hashed.ids) + tree.parents[fine], -1)
+        features = hashed.block.features
+        common, own = (SparseRows(*_with_parents(*side.arrays, parents)) for side in (features.common, features.own))
+        block = hashed.block.with_features(replace(features, common=common, own=own))
+        both = Features.joined([Features(hashed.ids, hashed.columns, text), tree.coarse])
+        return HashedBlock(block, both.ids, both.columns, np.array(both.text.is_null())), both.text
+
+    def removed_from(self, hashed: HashedBlock) -> HashedBlock:
+        is_own = hashed.columns < len(self.encoder.columns)
+        block = hashed.block.renumber(np.where(is_own, np.cumsum(is_own) - 1, -1).astype(np.int32))
+        return HashedBlock(block, hashed.ids[is_own], hashed.columns[is_own], hashed.missing[is_own])
+
+    def in_usual_bins(self, hashed: HashedBlock) -> HashedBlock:
+        """For comparing days, which fine bins would make noisy. An id may then occur more than once."""
+        if not (tree := self._tree):
+            return hashed
+        fine = FeatureIndex(tree.fine.ids).rows_of(hashed.ids)
+        return replace(hashed, ids=np.where(fine >= 0, tree.usual_ids[fine], hashed.ids))
+
+    def summed(self, features: Features, weights: Weights) -> tuple[Features, Weights]:
+        """From learnt weights to a model's."""
+        if not (tree := self._tree):
+            return features, weights
+        own, coarse = (_weights_of(part.ids, features.ids, weights) for part in (tree.fine, tree.coarse))
+        totals = own + (coarse[tree.parents] * (tree.parents >= 0)[:, :, None]).sum(axis=1)
+        others = np.flatnonzero(~np.isin(features.ids, np.concatenate([tree.fine.ids, tree.coarse.ids])))
+        return Features.joined([features.take(others), tree.fine]), np.vstack([weights[others], totals])
+
+    def taken_apart(self, ids: NDArray[np.int64], weights: Weights) -> tuple[NDArray[np.int64], Weights]:
+        """The reverse, for a warm start. A coarse bin gets the mean of what the coarser ones leave to its fine bins."""
+        if not (tree := self._tree):
+            return ids, weights
+        left = _weights_of(tree.fine.ids, ids, weights)
+        coarse = np.zeros((len(tree.coarse.ids), weights.shape[1]), np.float32)
+        for parents in tree.parents.T:
+            children = np.flatnonzero(parents >= 0)
+            parents = parents[children]
+            np.add.at(coarse, parents, left[children] / np.bincount(parents)[parents, None])
+            left[children] -= coarse[parents]
+        others = ~np.isin(ids, tree.fine.ids)
+        return np.concatenate([ids[others], tree.fine.ids, tree.coarse.ids]), np.vstack([weights[others], left, coarse])
+
+    @cached_property
+    def _tree(self) -> _Tree | None:
+        depth = max(len(column.levels) for column in self.encoder.columns)
+        fine, coarse = list[Features](), list[Features]()
+        parents, usual_ids = list[NDArray](), list[NDArray]()
+        for place, column in enumerate(self.encoder.columns):
+            if not column.levels:
+                continue
+            fine.append(Features.of_bins(self.encoder, place))
+            usual_ids.append(np.append(fine[-1].ids[column.bins_under(column.usual_edges)], fine[-1].ids[-1]))
+            parents.append(np.full((len(fine[-1].ids), depth), -1, np.int32))
+            for level, edges in enumerate(column.levels):
+                first = sum(len(earlier.ids) for earlier in coarse)
+                parents[-1][:, level] = first + np.append(column.bins_under(edges), len(edges) + 1)
+                coarse.append(Features.of_bins(self.learnt, len(self.encoder.columns) + len(coarse)))
+        if not fine:
+            return None
+        return _Tree(Features.joined(fine), Features.joined(coarse), np.vstack(parents), np.concatenate(usual_ids))
+
+
+def _name_of(column: Column, level: int) -> str:
+    return f"{column.name} (level {level + 1})"
+
+
+def _with_its_role(column: Column, level: Column) -> Column:
+    """Bins that are finer than the usual ones have too few rows for the regions, and are far cheaper without them."""
+    is_fine = len(level.edges) > len(column.usual_edges)
+    return replace(level, role=Role.LINEAR) if is_fine and column.role is not Role.GATE else level
+
+
+def _weights_of(wanted: NDArray[np.int64], ids: NDArray[np.int64], weights: Weights) -> Weights:
+    """Zero for one that is not among `ids`."""
+    rows = FeatureIndex(ids).rows_of(wanted)
+    return weights[rows] * (rows >= 0)[:, None]
+
+
+@compiled
+def _with_parents(starts: NDArray, indices: NDArray, values: NDArray, parents: NDArray) -> tuple:
+    counts = 1 + (parents >= 0).sum(axis=1)
+    size = counts[indices].sum()
+    new_starts, new_indices, new_values = np.zeros_like(starts), np.empty(size, np.int32), np.empty(size, np.float32)
+    filled = 0
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            index = indices[entry]
+            for level in range(counts[index]):
+                new_indices[filled] = parents[index, level - 1] if level else index
+                new_values[filled] = values[entry]
+                filled += 1
+        new_starts[row + 1] = filled
+    return new_starts, new_indices, new_values
