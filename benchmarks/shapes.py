@@ -1,13 +1,21 @@
-"""The default fit on synthetic logs of many shapes. The arguments `traps` and `random` choose one half."""
+"""The default fit on synthetic logs of many shapes. The arguments `traps`, `random` and `init` choose a part."""
 
 import sys
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
+import pyarrow.parquet as pq
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
+
+from lsplm_spark.config.file import Config
+from lsplm_spark.engines.local.engine import LocalEngine
+from lsplm_spark.pipeline.search.combinations import with_combinations
+from lsplm_spark.workflows.init.combinations import find_combinations
 
 sys.path.append(str(Path(__file__).parent.parent))
 from tests.random_logs import random_log, ridge_loss
@@ -52,8 +60,27 @@ def random(pool: ProcessPoolExecutor) -> None:
         )
 
 
+def cost_of_proposals(seed: int) -> float | None:
+    """A random log's loss with the crosses and overlaps that `init` finds, over that without. None if it finds none."""
+    log = random_log(seed)
+    with TemporaryDirectory() as folder:
+        pq.write_table(log.rows, path := f"{folder}/log.parquet")
+        config = Config(data={"train": path, "label": "clicked", **log.data}, features=log.features)
+        found = find_combinations(LocalEngine(), config)
+    if not found:
+        return None
+    richer = replace(log, features=with_combinations(config.features, found).model_dump(exclude_unset=True))
+    return log.loss_of(richer.fit().model) / log.loss_of(log.fit().model) - 1
+
+
+def init(pool: ProcessPoolExecutor) -> None:
+    costs = np.array([cost for cost in pool.map(cost_of_proposals, range(RANDOM_LOGS)) if cost is not None])
+    print(f"Proposals for {len(costs)} of {RANDOM_LOGS} logs; {np.sum(costs > 0.001)} cost over 0.1%; ", end="")
+    print(f"mean {costs.mean():+.2%}, worst {costs.max():+.2%}")
+
+
 if __name__ == "__main__":
-    halves = {half.__name__: half for half in (traps, random)}
+    parts = {part.__name__: part for part in (traps, random, init)}
     with ProcessPoolExecutor() as processes:
-        for name in sys.argv[1:] or halves:
-            halves[name](processes)
+        for name in sys.argv[1:] or parts:
+            parts[name](processes)

@@ -11,6 +11,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
+from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.hashed import hash_rows
 from tests.shapes import TEST_ROWS, Log, as_lists, as_maps, effect, ids
 
@@ -92,7 +93,8 @@ def random_log(seed, most_rows=30_000):
 
 
 def ridge_loss(log, encoder):
-    """scikit-learn's, on the encoder's features. A fifth of the sessions choose its penalty, and it is fitted again."""
+    """scikit-learn's, on the encoder's features with 16 bins. A fifth of the sessions choose its penalty for a refit."""
+    encoder = Encoder(tuple(column.as_source for column in encoder.columns))
     both = pa.concat_tables([log.rows, log.test]).combine_chunks().to_batches()[0]
     arrays, ones = dict(zip(both.schema.names, both.columns, strict=True)), pa.array(np.ones(len(both)))
     hashed, _ = hash_rows(encoder, arrays, pa.nulls(len(both), pa.int64()), both["clicked"], ones)

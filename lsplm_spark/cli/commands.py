@@ -217,6 +217,8 @@ def _describe_result(result: "Result") -> str:
     lines += [f"Warning: {printable(warning)}" for warning in result.warnings]
     lines += [f"Model: {result.model}", f"Report: {result.model}/report.html"]
     if result.trials:
-        block = tune.tuned_keys(Settings(**result.settings))
-        lines += ["", tomlkit.dumps({"model": block}).strip()]
+        chosen = next(trial for trial in result.trials if trial["chosen"])
+        features = {key: chosen[key] for key in ("crosses", "overlaps") if key in chosen}
+        blocks = {"features": features, "model": tune.tuned_keys(Settings(**result.settings))}
+        lines += ["", tomlkit.dumps({name: block for name, block in blocks.items() if block}).strip()]
     return "\n".join(lines)

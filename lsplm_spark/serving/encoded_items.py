@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from lsplm_spark.features.terms import Terms, terms_of
 from lsplm_spark.features.values.fields import field_paths, spelt
 from lsplm_spark.features.values.records import arrays_of, in_batches, some_rows
 from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.serving.pairings import Pairings
 from lsplm_spark.serving.sides import Logits, Sides
 from lsplm_spark.serving.watch import Watch
 
@@ -99,28 +101,31 @@ class Shelf:
     def best(self, users: Any, top: int, excluded: tuple[Places, Places]) -> Iterator[Best]:
         """`users` are `sliceable`. `excluded` holds pairs of places, by ascending user. Ties go to the smaller key."""
         count = len(self.keys)
-        layout = self.model.layout
-        step = max(_PAIRS_AT_ONCE // count, 8)
         logits = self.sides.of_users(users)
-        factors = factors_of(logits, layout)
+        step = 1 if self._pairings else max(_PAIRS_AT_ONCE // count, 8)
         for first in range(0, len(users), step):
             stop = min(first + step, len(users))
-            if self.sides.pair:
-                exact = np.array([self.score(some_rows(users, [at]), np.arange(count)) for at in range(first, stop)])
-            estimates = (
-                exact.astype(np.float32) if self.sides.pair else estimate(factors[first:stop], self.factors, count)
-            )
+            if pairings := self._pairings:
+                table = pairings.table_for(some_rows(users, [first]))
+                estimates = pairings.estimates(logits[first:stop], table)
+            else:
+                estimates = estimate(factors_of(logits[first:stop], self.model.layout), self.factors, count)
             left_out = slice(*np.searchsorted(excluded[0], [first, stop]))
             estimates[excluded[0][left_out] - first, excluded[1][left_out]] = estimates[:, self.replaced] = -1
             who, what = shortlist(estimates, count, min(top, count))
-            if self.sides.pair:
-                scores = exact[who, what]
-            else:
-                scores = self.model.kernel.probabilities(self.logits[what] + logits[first + who])
+            exact = self.logits[what] + logits[first + who]
+            scores = self.model.kernel.probabilities(exact + pairings.logits(table, what) if pairings else exact)
             order = np.lexsort((pc.rank(self.keys.take(what)).to_numpy(), -scores, who))
             ranks = np.arange(len(who)) - np.searchsorted(who, who) + 1
             order = order[ranks <= top]
             yield Best(first + who[order], what[order], ranks[ranks <= top], scores[order])
+
+    @cached_property
+    def _pairings(self) -> Pairings | None:
+        if not self.sides.pair:
+            return None
+        by_item = self.factors.transpose(0, 2, 1).reshape(-1, self.factors.shape[1])[: len(self.keys)]
+        return Pairings(self.model, self.sides, self.terms, np.ascontiguousarray(by_item))
 
     def _with_room(self, items: int) -> "Shelf":
         if items <= len(self.logits):

@@ -95,8 +95,8 @@ class Sides:
         self.of_user = [column.name for column in model.encoder.inputs if column.name not in {*of_item, *given}]
         self.user, self.item, self.given = (Side(model, inputs, watch) for inputs in (self.of_user, of_item, given))
         alone = {column.name for side in (self.user, self.item, self.given) for column in side.columns}
-        paired = [column for column in model.encoder.columns if column.name not in alone]
-        self.pair = ColumnGroup(model, paired, self.of_user) if paired else None
+        self.paired = [column for column in model.encoder.columns if column.name not in alone]
+        self.pair = ColumnGroup(model, self.paired, self.of_user) if self.paired else None
         self._intercepts = model.kernel.weights[:1].astype(np.float64)
 
     def of_users(self, users: Any) -> Logits:

@@ -61,8 +61,7 @@ def _choose_parent(run: Run) -> Live | None:
     if live is None:
         log.info("Cold start: no live model was trained on these or earlier days alone.")
         return None
-    bins = config.features.bins_under(config.model)
-    obstacle = live.obstacle_to_warm_start(run.split.rows.planned, bins, config.model)
+    obstacle = live.obstacle_to_warm_start(run.split.rows.planned, config.features.bins, config.model)
     if not live.has_label_of(run.split.data):
         obstacle = "the live model is for another label"
     elif run.split.rows.finish and run.split.days and not live.is_older(run.split):

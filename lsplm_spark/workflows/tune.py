@@ -1,9 +1,10 @@
-"""`lsplm tune`: what learnt penalties leave to choose, tried on blocks that are prepared once."""
+"""`lsplm tune`: crosses and overlaps, and then what learnt penalties leave to choose."""
 
 import logging
 import time
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any
 
@@ -11,9 +12,12 @@ from lsplm_spark.config.file import Config
 from lsplm_spark.core.settings import PENALTIES, Settings
 from lsplm_spark.engines.interface import Engine
 from lsplm_spark.errors import InputError
+from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.model.fitted import Fit
 from lsplm_spark.pipeline.optimise.training import as_fit, optimise
-from lsplm_spark.workflows.parts.run import open_run
+from lsplm_spark.pipeline.prepare.training_set import TrainingSet
+from lsplm_spark.pipeline.search.combinations import search, with_combinations
+from lsplm_spark.workflows.parts.run import Run, open_run
 from lsplm_spark.workflows.publish.history import announce_doubts
 from lsplm_spark.workflows.publish.publication import Candidate, Result, publish
 
@@ -21,40 +25,85 @@ log = logging.getLogger(__name__)
 
 _REGIONS = 4, 24, 1, 6, 2
 _MORE_SEEDS = 2
+_CONFIRMING = 5e-4  # the share of the validation loss that a fit with further features must gain
 
 
 def tune(engine: Engine, config: Config, day: date | None = None) -> Result:
     """Publish the trial with the lowest validation loss."""
-    deadline = time.monotonic() + 60 * config.tune.minutes
     configured = config.model
     learnt = Settings(
         **configured.model_dump(exclude={"penalties", *PENALTIES, *([] if configured.automatic else ["patience"])})
     )
-    with open_run(engine, config.model_copy(update={"model": learnt}), day) as run:
+    config = config.model_copy(update={"model": learnt})
+    trials = _Trials(config.tune.trials, time.monotonic() + 60 * config.tune.minutes)
+    with ExitStack() as cleanup:
+        run, data = cleanup.enter_context(_prepared(engine, config, day))
+        announce_doubts(run, data)
+        began = time.perf_counter()
+        first = trials.fit(run, data, learnt)
+        for features in _richer_features(config.features, data, first) if trials.may_go_on else []:
+            with ExitStack() as attempt:
+                richer = attempt.enter_context(_prepared(engine, config.model_copy(update={"features": features}), day))
+                if _loss(fit := trials.fit(*richer, learnt)) < _loss(first) * (1 - _CONFIRMING):
+                    cleanup.close()
+                    cleanup.push(attempt.pop_all())
+                    (run, data), first = richer, fit
+                    break
+            if not trials.may_go_on:
+                break
+        fits = [first]
+        # Fixed penalties have no finish on the newest day, so they compete only where none is due.
+        for settings in _other_settings(
+            learnt, [] if configured.automatic or run.split.rows.finish else [configured], fits
+        ):
+            if trials.may_go_on:
+                fits.append(trials.fit(run, data, settings))
+        winner = replace(min(fits, key=_loss), baseline=first.baseline)
+        record = [trial | {"chosen": trial["logloss"] == _loss(winner)} for trial in trials.done]
+        return publish(run, Candidate(winner, data, None, time.perf_counter() - began, record))
+
+
+@dataclass
+class _Trials:
+    most: int
+    deadline: float
+    done: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def may_go_on(self) -> bool:
+        return len(self.done) < self.most and time.monotonic() < self.deadline
+
+    def fit(self, run: Run, data: TrainingSet, settings: Settings) -> Fit:
+        minutes = min(max(self.deadline - time.monotonic(), 1) / 60, settings.max_minutes or float("inf"))
+        found = optimise(data, settings.model_copy(update={"max_minutes": minutes}))
+        fit = as_fit(data, settings, found.solution)
+        keys = tuned_keys(settings) | combination_keys(run.config.features)
+        self.done.append(keys | {"logloss": _loss(fit)})
+        shown = ", ".join(f"{key} = {value}" for key, value in keys.items())
+        log.info("Trial %d (%s): validation loss %.5f", len(self.done), shown, _loss(fit))
+        return fit
+
+
+@contextmanager
+def _prepared(engine: Engine, config: Config, day: date | None) -> Iterator[tuple[Run, TrainingSet]]:
+    with open_run(engine, config, day) as run:
         if not run.split.rows.validation:
             raise InputError("Tuning needs validation rows. Set data.validation, or data.holdout above 0.")
-        with run.prepare(learnt.model_copy(update={"regions": max(*_REGIONS, learnt.regions)})) as data:
-            announce_doubts(run, data)
-            began = time.perf_counter()
-            fits = list[Fit]()
-            # Fixed penalties have no finish on the newest day, so they compete only where none is due.
-            for settings in _trials(
-                learnt, [] if configured.automatic or run.split.rows.finish else [configured], fits
-            ):
-                if fits and (len(fits) >= config.tune.trials or time.monotonic() >= deadline):
-                    break
-                minutes = min(max(deadline - time.monotonic(), 1) / 60, settings.max_minutes or float("inf"))
-                found = optimise(data, settings.model_copy(update={"max_minutes": minutes}))
-                fits.append(as_fit(data, settings, found.solution))
-                shown = ", ".join(f"{key} = {value}" for key, value in tuned_keys(settings).items())
-                log.info("Trial %d (%s): validation loss %.5f", len(fits), shown, _loss(fits[-1]))
-            trials = [tuned_keys(fit.settings) | {"logloss": _loss(fit)} for fit in fits]
-            winner = replace(min(fits, key=_loss), baseline=fits[0].baseline)
-            return publish(run, Candidate(winner, data, None, time.perf_counter() - began, trials))
+        with run.prepare(config.model.model_copy(update={"regions": max(*_REGIONS, config.model.regions)})) as data:
+            yield run, data
 
 
-def _trials(learnt: Settings, fixed: list[Settings], done: list[Fit]) -> Iterator[Settings]:
-    yield from (learnt, *fixed)
+def _richer_features(spec: FeatureSpec, data: TrainingSet, fit: Fit) -> Iterator[FeatureSpec]:
+    """With all crosses and overlaps that would add to this fit, and then with the best one alone."""
+    found = search(data, fit.forecast or fit.model, triples=True)
+    if found:
+        yield with_combinations(spec, found)
+    if len(found) > 1:
+        yield with_combinations(spec, found[:1])
+
+
+def _other_settings(learnt: Settings, fixed: list[Settings], done: list[Fit]) -> Iterator[Settings]:
+    yield from fixed
     yield from (learnt.model_copy(update={"regions": regions}) for regions in _REGIONS if regions != learnt.regions)
     best = min(done, key=_loss).settings
     if best.regions > 1:
@@ -73,3 +122,8 @@ def tuned_keys(settings: Settings) -> dict[str, Any]:
         key: getattr(settings, key)
         for key in ("regions", "penalties", *(() if settings.automatic else PENALTIES), "seed")
     }
+
+
+def combination_keys(spec: FeatureSpec) -> dict[str, Any]:
+    """The same of `[features]`."""
+    return {key: lists for key, lists in spec.model_dump(mode="json", include={"crosses", "overlaps"}).items() if lists}

@@ -121,11 +121,13 @@ def test_down_sampled_negatives_stay_calibrated_and_names_can_be_withheld(lsplm,
 
 
 def test_tune_publishes_the_best_trial_and_prints_a_block_that_loads(lsplm, days, tmp_path):
-    outcome = lsplm("tune", write_config(tmp_path, days), "--set", "tune.trials=4", "--set", "model.max_iter=6")
+    outcome = lsplm("tune", write_config(tmp_path, days), "--set", "tune.trials=5", "--set", "model.max_iter=6")
     (result,) = (json.loads(file.read_text()) for file in (tmp_path / "models/versions").glob("*/result.json"))
-    best = min(result["trials"], key=lambda trial: trial["logloss"] or 1)
+    best = next(trial for trial in result["trials"] if trial.pop("chosen"))
+    printed = tomllib.loads(outcome.out[outcome.out.index("\n[") :])
     assert outcome.code == 0
-    assert len(result["trials"]) == 4
+    assert len(result["trials"]) == 5
     assert {trial["regions"] == 1 for trial in result["trials"]} == {True, False}
-    assert tomllib.loads(outcome.out[outcome.out.index("[model]") :])["model"] | {"logloss": best["logloss"]} == best
-    assert {key: result["settings"][key] for key in best if key != "logloss"}.items() <= best.items()
+    assert best["logloss"] == pytest.approx(min(trial["logloss"] for trial in result["trials"]), rel=5e-4)
+    assert printed["model"] | printed.get("features", {}) | {"logloss": best["logloss"]} == best
+    assert printed["model"].items() <= result["settings"].items()

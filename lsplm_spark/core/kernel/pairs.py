@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.core.kernel.compiled import compiled
+from lsplm_spark.core.kernel.simd import load, total
 from lsplm_spark.core.layout import Layout
 
 BLOCK = 256  # items whose factors stay in the first-level cache while several users pass
@@ -22,11 +23,11 @@ _LEAST_GATE = 1e-8  # a smaller sum may have lost terms that matter
 _RELATIVE, _ABSOLUTE = 1e-4, 1e-7  # far more than an estimate is ever off by
 
 
-def factors_of(logits: NDArray[np.float64], layout: Layout) -> NDArray[np.float32]:
-    """(rows, 2 * regions): one side's G and E."""
+def factors_of(logits: NDArray[np.float64], layout: Layout, sharing: int = 1) -> NDArray[np.float32]:
+    """(rows, 2 * regions): one side's G and E. So many factors are `sharing` that side's reach."""
     gate = logits[:, layout.gate] - logits[:, layout.gate].max(axis=1, keepdims=True)
     experts = logits[:, layout.experts] + logits[:, layout.shared_term].sum(axis=1, keepdims=True)
-    exponents = np.where(gate < -_REACH, -np.inf, gate), np.where(np.abs(experts) > _REACH, np.nan, -experts)
+    exponents = np.where(gate < -_REACH, -np.inf, gate), np.where(np.abs(experts) > _REACH / sharing, np.nan, -experts)
     return np.exp(np.hstack(exponents, dtype=np.float32))
 
 
@@ -40,10 +41,10 @@ def estimate(users: NDArray, items: NDArray, count: int) -> NDArray:
     blocks = -(-count // BLOCK)
     one = np.float32(1)
     found = np.empty((len(users), blocks, BLOCK), np.float32)
-    hit, total = np.empty(BLOCK, np.float32), np.empty(BLOCK, np.float32)
+    hit, whole = np.empty(BLOCK, np.float32), np.empty(BLOCK, np.float32)
     for block in range(blocks):
         for user in range(len(users)):
-            hit[:], total[:] = 0, 0
+            hit[:], whole[:] = 0, 0
             for j in range(m):
                 gate = users[user, j]
                 expert = users[user, m + j]
@@ -51,12 +52,31 @@ def estimate(users: NDArray, items: NDArray, count: int) -> NDArray:
                 experts = items[block, m + j]
                 for i in range(BLOCK):
                     share = gate * gates[i]
-                    total[i] += share
+                    whole[i] += share
                     hit[i] += share / (one + expert * experts[i])
             out = found[user, block]
             for i in range(BLOCK):
-                out[i] = hit[i] / total[i] if total[i] > np.float32(_LEAST_GATE) else np.float32(np.nan)
+                out[i] = hit[i] / whole[i] if whole[i] > np.float32(_LEAST_GATE) else np.float32(np.nan)
     return found.reshape(len(users), -1)
+
+
+@compiled
+def estimate_with_pairs(user: NDArray, items: NDArray, values: NDArray, rows: NDArray, lanes: tuple) -> NDArray:
+    """Relevance for one user, where each item has further factors: `values[rows[item]]`.
+
+    All three are (rows, 2 * regions), so vector lanes run over the regions.
+    """
+    m = len(lanes)
+    found = np.empty(len(items), np.float32)
+    for item in range(len(items)):
+        gates = load(user, 0, 0, lanes) * load(items, item, 0, lanes)
+        experts = load(user, 0, m, lanes) * load(items, item, m, lanes)
+        for group in range(rows.shape[1]):
+            gates = gates * load(values, rows[item, group], 0, lanes)
+            experts = experts * load(values, rows[item, group], m, lanes)
+        hit, whole = total(gates / (np.float32(1) + experts)), total(gates)
+        found[item] = hit / whole if whole > np.float32(_LEAST_GATE) else np.float32(np.nan)
+    return found
 
 
 @compiled

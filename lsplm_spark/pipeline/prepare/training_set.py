@@ -24,7 +24,7 @@ from lsplm_spark.features.levels import Levels
 from lsplm_spark.features.scales import inherited, measure_columns
 from lsplm_spark.features.summaries.day_counts import DayCounts
 from lsplm_spark.features.summaries.merging import total
-from lsplm_spark.features.working_columns import PART, PROMOTION, STOPPING, TRAINING, WEIGHT
+from lsplm_spark.features.working_columns import DRAW, PART, PROMOTION, STOPPING, TRAINING, WEIGHT
 from lsplm_spark.pipeline.prepare.date_features import Accidents
 from lsplm_spark.pipeline.prepare.encoding import Content, Encoding, Extent, contents
 from lsplm_spark.pipeline.prepare.feature_selection import Selection, choose_features
@@ -97,6 +97,7 @@ class Needs:
     bins: int | None  # of a binned column; None for several resolutions
     screening_mass: float | None  # features with less would end as zero; None under learnt penalties
     approve: Callable[[int], None]  # refuses features that will not fit in memory
+    share: float = 1.0  # of the sessions, where a sample will do
 
 
 @contextmanager
@@ -119,7 +120,7 @@ def prepare(
     parts = rows.reported_parts if validated else []
     encoding = Encoding(encoder, rows.impressions, needs.partitions, shards, rows.finish, parts, live, rows.is_nightly)
     with ExitStack() as cleanup:
-        found = _pack(rows, encoding, _has_weight).delivered(cleanup)
+        found = _pack(rows, encoding, partial(_is_wanted, needs.share)).delivered(cleanup)
         extent = _measure(found[Content.EXTENT], rows)
         days = _count_days(found[Content.DAYS]) if rows.is_nightly else {}
         accidents = Accidents.of(learnt, extent.dates, list(days.values()))
@@ -171,9 +172,10 @@ def _pack_partition(
     return contents(encoding, place, pieces)
 
 
-def _has_weight(batch: pa.RecordBatch) -> NDArray[np.bool_]:
-    """Training rows without any would count as uses of features."""
-    return (batch[WEIGHT].to_numpy() > 0) | (batch[PART].to_numpy() != TRAINING)
+def _is_wanted(share: float, batch: pa.RecordBatch) -> NDArray[np.bool_]:
+    """Training rows without any weight would count as uses of features. A draw's later digits choose a sample."""
+    has_weight = (batch[WEIGHT].to_numpy() > 0) | (batch[PART].to_numpy() != TRAINING)
+    return has_weight & (batch[DRAW].to_numpy() * 2**20 % 1 < share)
 
 
 def _is_held_out(batch: pa.RecordBatch) -> NDArray[np.bool_]:

@@ -21,6 +21,7 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
 from lsplm_spark.features.summaries.merging import total
 from lsplm_spark.features.summaries.survey import Values
+from lsplm_spark.features.values.row_hashes import hash_ids
 from lsplm_spark.features.working_columns import LABEL, PART, PROMOTION, STOPPING, TRAINING, WEIGHT, impressions_in
 from lsplm_spark.model.days import Day
 from lsplm_spark.pipeline.read.columns import select, with_fields
@@ -31,12 +32,15 @@ from lsplm_spark.pipeline.read.reader import RowReader
 from lsplm_spark.pipeline.read.sources import read_source
 from lsplm_spark.pipeline.read.split import Precedent, read_window
 from lsplm_spark.pipeline.read.stream import Interpreter
+from lsplm_spark.pipeline.search.combinations import Combination
 from lsplm_spark.workflows.checks.window import unusual_days
+from lsplm_spark.workflows.init.combinations import find_combinations
 from lsplm_spark.workflows.init.guesses import Guess, look_at
 
 log = logging.getLogger(__name__)
 
 _FEW_CLICKS = 200  # with fewer rows of one class, a held-out tenth says little
+_FIRST_ROWS = 2_000
 _SMALL_DAY, _MOST_DAYS = 10_000, 92
 _DAY_NAME = re.compile(
     r"(?i)^((event|log|request|impression|view)[\W_]?)?(dt|ds|ts|day|date|hour|time|timestamp|datetime)$"
@@ -55,6 +59,8 @@ def propose_config(engine: Engine, data: Data) -> str:
     rows = label_rows(replace(source, table=table), data, classes)
     rows.require_both_classes()
     names = [name for name in source.table.schema.names if name not in roles]
+    if data.session and _sessions_return(engine, data, table):
+        names.insert(0, match_names([data.session], table.schema.names)[data.session])
     guesses = look_at(rows, names, data, source.is_text)
     by_any_click = look_at(rows, names, data, source.is_text, by_any_click=True) if data.impressions else guesses
     leaks = {guess.name for guess in guesses if guess.profile.evidence.predicts_all}
@@ -69,10 +75,41 @@ def propose_config(engine: Engine, data: Data) -> str:
         day = min(dated, key=lambda guess: (not _DAY_NAME.match(guess.name), bool(guess.written)))  # days before times
         _propose_date(given, rows, day.name)
     model = {"regions": _noted(12, "the penalties are learnt; `lsplm tune` searches this")}
-    sections = {"data": given, "features": _features(guesses, leaks), "model": model, "output": {"models": "models"}}
-    if not _can_hold_out(engine, Config.model_validate(tomlkit.loads(tomlkit.dumps(sections)).unwrap())):
+    features = _features(guesses, leaks)
+    sections = {"data": given, "features": features, "model": model, "output": {"models": "models"}}
+    config = Config.model_validate(tomlkit.loads(tomlkit.dumps(sections)).unwrap())
+    if _can_hold_out(engine, config):
+        _propose_combinations(features, find_combinations(engine, config))
+    else:
         given["holdout"] = _noted(0, "too few rows to hold any out for validation")
     return tomlkit.dumps(sections).strip()
+
+
+def _sessions_return(engine: Engine, data: Data, table: Table) -> bool:
+    """Whether most validation rows are of a session that is trained on. Its id is then a feature too, like a user's."""
+    if not (data.session and data.validation):
+        return False
+    held = with_fields(read_source(engine, data.validation, data).table, [data.session])
+    later = hash_ids(select(held, [data.session]).first_rows(_FIRST_ROWS).column(0).combine_chunks())
+    is_returning = select(table, [data.session]).collect(partial(_are_among, later.fill_null(0).to_numpy()))
+    return 2 * np.any(is_returning, axis=0).sum() > len(later)
+
+
+def _are_among(hashes: np.ndarray, batches: Batches) -> Iterator[np.ndarray]:
+    found = np.zeros(len(hashes), bool)
+    for batch in batches:
+        found |= np.isin(hashes, hash_ids(batch.column(0)).drop_null().unique())
+    yield found
+
+
+def _propose_combinations(features: Any, found: list[Combination]) -> None:
+    for key in dict.fromkeys(combination.key for combination in found):
+        listed = tomlkit.array()
+        for each in (combination for combination in found if combination.key == key):
+            note = f"logistic regression's loss fell by {each.gain:.2%}, for {each.features:,} features"
+            listed.add_line(list(each.sources), comment=note)
+        listed.add_line(indent="")
+        features[key] = listed
 
 
 def _propose_date(given: Any, rows: Impressions, name: str) -> None:

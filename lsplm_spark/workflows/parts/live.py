@@ -9,7 +9,6 @@ from lsplm_spark.core.optimiser.start import Parent
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.bins import USUAL_BINS
-from lsplm_spark.features.column import Kind
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.levels import Levels
 from lsplm_spark.features.scales import have_same_plan
@@ -41,15 +40,12 @@ class Live:
         section: dict[str, Any] = {"train": "", "label": ""} | self.run.section("data", Data.model_fields)
         return Data.model_construct(**section)
 
-    @property
-    def bins(self) -> int | None:
-        """As `FeatureSpec.bins_under` gave them."""
-        named, settings = self.run.configuration.get("features", {}).get("bins"), self.model.training.settings
-        return named or (None if settings.get("penalties") == "auto" and not settings.get("max_kept") else USUAL_BINS)
-
     def obstacle_to_warm_start(self, planned: Encoder, bins: int | None, settings: Settings) -> str | None:
-        if self.bins != bins and any(column.kind is Kind.BINNED for column in planned.columns):
+        """`bins` is as the configuration names it."""
+        if (self.run.configuration.get("features", {}).get("bins") or USUAL_BINS) != (bins or USUAL_BINS):
             return "features.bins changed"
+        if (bins or settings.max_kept) and any(column.levels for column in self.model.encoder.columns):
+            return "the live model has numbers at several resolutions"
         if not have_same_plan(self.model.encoder, planned):
             changed = sorted(set(planned.by_name) ^ set(self.model.encoder.by_name))
             return f"the features changed ({', '.join(changed) or 'in type or role'})"

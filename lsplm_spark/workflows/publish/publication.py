@@ -57,7 +57,7 @@ class Result:
     seconds: dict[str, float]  # by stage
     settings: dict[str, Any]  # the `[model]` section
     warnings: list[str]
-    trials: list[dict[str, Any]]  # of `tune`: the settings tried, each with its `logloss`
+    trials: list[dict[str, Any]]  # of `tune`: the settings tried, each with its `logloss`, and whether it is `chosen`
 
     def to_json(self) -> dict[str, Any]:
         facts = asdict(self)
