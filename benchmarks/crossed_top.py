@@ -1,4 +1,4 @@
-"""`top` over a million items, with and without crosses. Usage: crossed_top.py PLAIN CROSSED, two MovieLens-1M models."""
+"""`top` over a million items, with and without crosses. Usage: crossed_top.py PLAIN CROSSED, MovieLens-1M models."""
 
 import sys
 import timeit

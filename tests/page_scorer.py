@@ -74,8 +74,7 @@ def terms(column, row, earlier):
 
 def as_source(column, row, earlier):
     """Its features as a cross or an overlap takes them."""
-    levels = column.get("levels", [])
-    return terms(column | {"edges": levels[1]} if len(levels) > 1 else column, row, earlier)
+    return terms(column | {"edges": column["cross_edges"]} if "cross_edges" in column else column, row, earlier)
 
 
 def score(folder, rows):

@@ -93,7 +93,7 @@ def random_log(seed, most_rows=30_000):
 
 
 def ridge_loss(log, encoder):
-    """scikit-learn's, on the encoder's features with 16 bins. A fifth of the sessions choose its penalty for a refit."""
+    """scikit-learn's, on the encoder's features with 16 bins. A fifth of the sessions choose its penalty."""
     encoder = Encoder(tuple(column.as_source for column in encoder.columns))
     both = pa.concat_tables([log.rows, log.test]).combine_chunks().to_batches()[0]
     arrays, ones = dict(zip(both.schema.names, both.columns, strict=True)), pa.array(np.ones(len(both)))

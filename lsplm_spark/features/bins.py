@@ -1,5 +1,7 @@
 """Quantile bins that stay useful when most values are equal."""
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,20 +10,20 @@ Edges = tuple[float, ...]
 USUAL_BINS, MOST_BINS = 16, 256
 _RESOLUTIONS = 4, USUAL_BINS, 64, MOST_BINS
 _CLICKS_A_BIN = 20  # that a finer resolution than the usual one needs; with fewer it only adds noise
+_AMPLE_CLICKS = 1_000  # a bin that has so many need not borrow from a coarser one
 
 
-def nested_edges(values: NDArray[np.float64], counts: NDArray[np.float64], clicks: float) -> list[Edges]:
-    """At each resolution that so many `clicks` support, coarsest first. Each one's edges are among the next one's."""
+def nested_edges(values: NDArray[np.float64], counts: NDArray[np.float64], clicks: float) -> dict[int, Edges]:
+    """By each resolution of use with so many `clicks`, coarsest first. Each one's edges are among the next one's."""
     resolutions = [bins for bins in _RESOLUTIONS if bins <= max(USUAL_BINS, clicks / _CLICKS_A_BIN)]
-    levels = [bin_edges(values, counts, resolutions.pop())]
-    for bins in reversed(resolutions):
-        finer = levels[0]
-        sizes = np.bincount(np.searchsorted(finer, values, "right"), counts, len(finer) + 1).astype(np.float64)
-        cuts = bin_edges(np.arange(len(sizes), dtype=np.float64), sizes, bins)  # each between two bins' numbers
-        levels.insert(0, tuple(finer[int(cut)] for cut in cuts))
-    while len(levels) > 1 and levels[-1] == levels[-2]:
-        levels.pop()
-    return levels
+    levels = {resolutions[-1]: bin_edges(values, counts, resolutions[-1])}
+    for finer, bins in pairwise(reversed(resolutions)):
+        edges = levels[min(levels)]
+        if bins == USUAL_BINS or clicks / finer < _AMPLE_CLICKS:
+            sizes = np.bincount(np.searchsorted(edges, values, "right"), counts, len(edges) + 1).astype(np.float64)
+            cuts = bin_edges(np.arange(len(sizes), dtype=np.float64), sizes, bins)  # each between two bins' numbers
+            levels[bins] = tuple(edges[int(cut)] for cut in cuts)
+    return dict(sorted(levels.items()))
 
 
 def bin_edges(values: NDArray[np.float64], counts: NDArray[np.float64], bins: int) -> Edges:

@@ -43,7 +43,8 @@ class Column:
     role: Role = Role.BOTH
     separator: str | None = None  # list: splits text into elements
     edges: tuple[float, ...] = ()  # binned: a value on an edge is in the bin above it
-    levels: tuple[tuple[float, ...], ...] = ()  # binned: fewer of the edges, fewest first; see `levels.py`
+    levels: tuple[tuple[float, ...], ...] = ()  # binned: the coarser cuts that it was learnt with, coarsest first
+    cross_edges: tuple[float, ...] = ()  # binned: those of about 16 bins, where it has more; one of the levels
     mean: float = 0.0  # continuous
     scale: float = 1.0  # continuous
     size: int = 0  # vector
@@ -69,13 +70,13 @@ class Column:
 
     @property
     def usual_edges(self) -> tuple[float, ...]:
-        """Those of about 16 bins, where there are more. Crosses and overlaps go by them."""
-        return self.levels[1] if len(self.levels) > 1 else self.edges
+        """By which crosses and overlaps go, and by which days are compared."""
+        return self.cross_edges or self.edges
 
     @property
     def as_source(self) -> "Column":
         """As a cross or an overlap sees it."""
-        return replace(self, edges=self.usual_edges, levels=()) if self.levels else self
+        return replace(self, edges=self.usual_edges, levels=(), cross_edges=()) if self.levels else self
 
     def bins_under(self, fewer: tuple[float, ...]) -> NDArray[np.int64]:
         """For each of its bins, the one that holds it when only some of the edges count."""

@@ -16,7 +16,7 @@ MAX_OVERLAP = 10  # larger counts are told apart no further
 
 def in_usual_bins(column: Column, terms: Terms) -> Terms:
     """A column's features as a cross or an overlap takes them."""
-    if len(column.usual_edges) == len(column.edges):
+    if not column.cross_edges:
         return terms
     texts = NUMERALS.take(column.bins_under(column.usual_edges))
     return replace(terms, texts=texts.take(terms.texts.cast(pa.int64())))

@@ -74,8 +74,8 @@ class Levels:
         """Of the learnt columns. A column's own name goes to its level with the usual edges, which feeds all parts."""
         names = list(self.learnt.by_name)
         for place, column in enumerate(self.encoder.columns):
-            if column.usual_edges != column.edges:
-                names[names.index(_name_of(column, 1))] = column.name
+            if column.cross_edges:
+                names[names.index(_name_of(column, column.levels.index(column.cross_edges)))] = column.name
                 names[place] = _name_of(column, len(column.levels))
         return names
 

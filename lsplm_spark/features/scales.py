@@ -26,8 +26,10 @@ def measure_columns(planned: Encoder, survey: Survey, bins: int | None, clicks: 
             return _standardised(column, values, counts) if len(values) else column
         if bins or column.role is Role.POSITION:  # a position has no penalty to learn
             return replace(column, edges=bin_edges(values, counts, bins or USUAL_BINS))
-        *levels, edges = nested_edges(values, counts, clicks)
-        return replace(column, edges=edges, levels=tuple(levels))
+        nested = nested_edges(values, counts, clicks)
+        *levels, edges = dict.fromkeys(nested.values())  # with few distinct values, several are the same
+        usual = nested[USUAL_BINS]
+        return replace(column, edges=edges, levels=tuple(levels), cross_edges=usual if usual != edges else ())
 
     return Encoder(tuple(map(measured, planned.columns)))
 
@@ -37,7 +39,18 @@ def have_same_plan(first: Encoder, second: Encoder) -> bool:
 
     def plan(encoder: Encoder) -> set[Column]:
         return {
-            replace(column, edges=(), levels=(), mean=0.0, scale=1.0, form=Form.TEXT, flag=(), width=0, verbatim=False)
+            replace(
+                column,
+                edges=(),
+                levels=(),
+                cross_edges=(),
+                mean=0.0,
+                scale=1.0,
+                form=Form.TEXT,
+                flag=(),
+                width=0,
+                verbatim=False,
+            )
             for column in encoder.columns
         }
 

@@ -27,7 +27,7 @@ FORMAT_VERSION = 3
 MANIFEST, WEIGHTS = "model.json", "weights.parquet"
 _PARTS = "gate", "experts", "shared", "position"
 # Fields of a column. A reader may take 0 for a half-life.
-_ONLY_IF_SET = "levels", "half_life", "zone", "written", "flag", "width", "verbatim"
+_ONLY_IF_SET = "levels", "cross_edges", "half_life", "zone", "written", "flag", "width", "verbatim"
 _RESTORE = "Copy the model again, or roll back to an earlier version."
 
 

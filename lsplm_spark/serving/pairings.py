@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lsplm_spark.core.kernel.pairs import estimate_with_pairs, factors_of
+from lsplm_spark.core.kernel.pairs import estimate_with_pairs, factors_of, reach_left_by
 from lsplm_spark.features.column import Column
 from lsplm_spark.features.index import distinct
 from lsplm_spark.features.terms import Terms, ranks_within
@@ -56,7 +56,8 @@ class Pairings:
 
     def estimates(self, user: Logits, table: Logits) -> NDArray[np.float32]:
         """(1, items) as `pairs.estimate` gives them."""
-        of_user, of_values = (factors_of(each, self._layout, len(self._groups) + 1) for each in (user, table))
+        of_user = factors_of(user, self._layout)
+        of_values = factors_of(table, self._layout, reach_left_by(user, self._layout) / len(self._groups))
         return estimate_with_pairs(of_user, self._factors, of_values, self._rows, (0,) * self._layout.regions)[None]
 
     def logits(self, table: Logits, items: NDArray[np.int64]) -> Logits:

@@ -38,10 +38,12 @@ def crossed():
     return log, log.fit()
 
 
-@pytest.mark.parametrize(("clicks", "sizes"), [(10, [4, 16]), (2_000, [4, 16, 64]), (10**6, [4, 16, 64, 256])])
-def test_levels_are_nested_quantiles_as_fine_as_the_clicks_allow(clicks, sizes):
+@pytest.mark.parametrize(
+    ("clicks", "sizes"), [(10, [4, 16]), (2_000, [4, 16, 64]), (10_000, [4, 16, 64, 256]), (10**6, [16, 256])]
+)
+def test_levels_are_nested_quantiles_as_fine_as_the_clicks_allow_and_as_coarse_as_they_need(clicks, sizes):
     values = np.arange(8_192.0)
-    levels = nested_edges(values, np.ones(len(values)), clicks)
+    levels = nested_edges(values, np.ones(len(values)), clicks).values()
     for edges, bins in zip(levels, sizes, strict=True):
         np.testing.assert_allclose(edges, np.quantile(values, np.arange(1, bins) / bins), atol=0.5)
     assert all(set(coarse) < set(fine) for coarse, fine in pairwise(levels))

@@ -23,12 +23,21 @@ _LEAST_GATE = 1e-8  # a smaller sum may have lost terms that matter
 _RELATIVE, _ABSOLUTE = 1e-4, 1e-7  # far more than an estimate is ever off by
 
 
-def factors_of(logits: NDArray[np.float64], layout: Layout, sharing: int = 1) -> NDArray[np.float32]:
-    """(rows, 2 * regions): one side's G and E. So many factors are `sharing` that side's reach."""
+def factors_of(logits: NDArray[np.float64], layout: Layout, reach: float = _REACH) -> NDArray[np.float32]:
+    """(rows, 2 * regions): one side's G and E."""
     gate = logits[:, layout.gate] - logits[:, layout.gate].max(axis=1, keepdims=True)
-    experts = logits[:, layout.experts] + logits[:, layout.shared_term].sum(axis=1, keepdims=True)
-    exponents = np.where(gate < -_REACH, -np.inf, gate), np.where(np.abs(experts) > _REACH / sharing, np.nan, -experts)
+    experts = _experts(logits, layout)
+    exponents = np.where(gate < -_REACH, -np.inf, gate), np.where(np.abs(experts) > reach, np.nan, -experts)
     return np.exp(np.hstack(exponents, dtype=np.float32))
+
+
+def reach_left_by(logits: NDArray[np.float64], layout: Layout) -> float:
+    """To further factors on the same side."""
+    return _REACH - float(np.abs(_experts(logits, layout)).max())
+
+
+def _experts(logits: NDArray[np.float64], layout: Layout) -> NDArray[np.float64]:
+    return logits[:, layout.experts] + logits[:, layout.shared_term].sum(axis=1, keepdims=True)
 
 
 @compiled

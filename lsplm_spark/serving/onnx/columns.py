@@ -136,7 +136,7 @@ def _vector(g: Graph, column: Column) -> TermTensors:
 
 
 def _in_usual_bins(g: Graph, column: Column, terms: TermTensors) -> TermTensors:
-    if column.usual_edges == column.edges:
+    if not column.cross_edges:
         return terms
     usual = NUMERALS.take(column.bins_under(column.usual_edges)).to_pylist()
     lookup = {"keys_strings": NUMERALS[: len(usual)].to_pylist(), "values_strings": usual, "default_string": NULL}
