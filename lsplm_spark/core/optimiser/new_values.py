@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 _NEWTON_STEPS = 6
+_CLEAR = 6.0  # squared standard errors, for one column
+_USUAL_EFFECT = 0.25  # in logits; one that is measured less exactly than this is mostly shrunk away
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class Forecasts:
     slopes: NDArray[np.float64]  # (rows,) of the logits, by a shift of all experts' intercepts
     clicked: NDArray[np.bool_]  # (rows,)
     weights: NDArray[np.float64]  # (rows,)
+    begins_session: NDArray[np.bool_]  # (rows,)
 
 
 @dataclass(frozen=True)
@@ -32,18 +35,20 @@ def effects_of_new_values(forecasts: Forecasts, columns: dict[int, NewIds]) -> t
 
     Columns are taken one by one while the best is clearly no chance, which is the harder to show the more there are.
     """
-    needed = 4 + 2 * np.log(max(len(columns), 1))  # squared standard errors
+    needed = _CLEAR + 2 * np.log(max(len(columns), 1))
     design = np.ones((len(forecasts.logits), 1))
     evidence: dict[int, float] = {}
     while others := [place for place in columns if place not in evidence]:
         residuals, curvature = _derivatives(forecasts, design @ _fitted(forecasts, design))
-        found = {place: _evidence(residuals, curvature, columns[place]) for place in others}
+        found = {place: _evidence(forecasts, residuals, curvature, columns[place]) for place in others}
         best = max(found, key=found.__getitem__)
         if found[best] < needed:
             break
         evidence[best] = found[best]
         design = np.column_stack([design, np.bincount(columns[best].rows, minlength=len(design))])
-    effects = _fitted(forecasts, design)[1:] * (1 - 1 / np.array(list(evidence.values())))
+    effects = _fitted(forecasts, design)[1:]
+    variances = effects**2 / np.array(list(evidence.values()))
+    effects *= _USUAL_EFFECT**2 / (_USUAL_EFFECT**2 + variances)
     return dict(zip(evidence, effects.tolist(), strict=True)), _shift_of_all(forecasts, design[:, 1:] @ effects)
 
 
@@ -57,13 +62,20 @@ def _shift_of_all(forecasts: Forecasts, effects: NDArray[np.float64]) -> float:
     return float(np.clip(shift, min(-mean, 0), max(-mean, 0)))
 
 
-def _evidence(residuals: NDArray[np.float64], curvature: NDArray[np.float64], new: NewIds) -> float:
-    """The score test. The rows of one new id share that id's own effect, so they count as one observation."""
-    share = curvature[new.rows].sum() / curvature.sum()
-    by_id = np.bincount(np.unique(new.ids, return_inverse=True)[1], residuals[new.rows])
-    others = np.delete(residuals, new.rows)
-    variance = (1 - share) ** 2 * (by_id @ by_id) + share**2 * (others @ others)
-    return float(((1 - share) * by_id.sum() - share * others.sum()) ** 2 / variance) if len(others) else 0.0
+def _evidence(forecasts: Forecasts, residuals: NDArray, curvature: NDArray, new: NewIds) -> float:
+    """The score test's z². The rows of one new id share its own effect, and those of a session that session's.
+
+    A few residuals can all be small by chance, so their variance is never taken to be less than the forecasts imply.
+    """
+    is_new = np.bincount(new.rows, minlength=len(residuals))
+    if is_new.all():
+        return 0.0
+    contrast = is_new - curvature[new.rows].sum() / curvature.sum()
+    scores = contrast * residuals
+    by_id = np.bincount(np.unique(new.ids, return_inverse=True)[1], scores[new.rows])
+    others = np.bincount(np.cumsum(forecasts.begins_session), scores * (1 - is_new))
+    implied = contrast**2 @ (curvature * forecasts.weights)
+    return float(scores.sum() ** 2 / max(by_id @ by_id + others @ others, implied))
 
 
 def _fitted(forecasts: Forecasts, design: NDArray[np.float64], offsets: NDArray | float = 0.0) -> NDArray[np.float64]:

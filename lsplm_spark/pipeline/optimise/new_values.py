@@ -112,7 +112,8 @@ def _forecasts(model: Artifact, hashed: HashedBlock) -> Forecasts:
     probability = np.clip(found.probability, _CERTAIN, 1 - _CERTAIN)
     parts = found.shares * found.experts
     slopes = (parts * (1 - found.experts)).sum(axis=1) / np.maximum(parts.sum(axis=1), _CERTAIN) / (1 - probability)
-    return Forecasts(logit(probability), slopes, block.clicked, block.row_weights.astype(np.float64))
+    begins_session = np.isin(np.arange(len(probability)), block.features.offsets)
+    return Forecasts(logit(probability), slopes, block.clicked, block.row_weights.astype(np.float64), begins_session)
 
 
 def _uses(hashed: HashedBlock, is_new: NDArray[np.bool_]) -> Uses:
