@@ -9,7 +9,7 @@ from tests.logs import ROOT
 from tests.processes import finish, start_job
 
 # Test log loss halfway between ours and tuned ridge regression's, as docs/quality.md has them.
-HALFWAY = {"ranklens": 0.4279, "adult": 0.2788, "kuairand": 0.5889, "movielens": 0.5290}
+HALFWAY = {"ranklens": 0.4279, "adult": 0.2762, "kuairand": 0.5889, "movielens": 0.5290}
 
 
 @pytest.mark.slow
