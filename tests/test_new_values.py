@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy.special import expit
 
@@ -67,6 +68,17 @@ def test_the_formats_page_scores_a_new_id_and_one_that_the_penalties_removed_is_
     np.testing.assert_allclose(scores, page_scorer.score(folder, rows), rtol=1e-6)
     assert scores[0] == pytest.approx(scores[1], rel=1e-6)
     assert scores[2] > 1.3 * scores[0]
+
+
+def test_counted_rows_show_the_same_effect():
+    rows = news(1, boost=1.5)
+    counted = rows.groupby(["item", "site"], as_index=False).agg(truth=("truth", "first"), shown=("truth", "size"))
+    counted["shown"] *= 500
+    counted["clicked"] = np.random.default_rng(0).binomial(counted["shown"], counted["truth"])
+    known = counted[counted["item"] < ITEMS]
+    training, later = (pa.Table.from_pandas(each, preserve_index=False) for each in (known, counted))
+    log = Log(training, later, {"own": ["item", "site"]}, {"impressions": "shown"}, {"regions": 1}, later)
+    assert log.fit().model.training.new_values == {"item": pytest.approx(0.48, abs=0.1)}
 
 
 def test_where_new_ids_are_like_the_others_the_model_stays_as_it_is(night):

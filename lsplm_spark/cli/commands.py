@@ -218,7 +218,7 @@ def _describe_result(result: "Result") -> str:
     lines += [f"Model: {result.model}", f"Report: {result.model}/report.html"]
     if result.trials:
         chosen = next(trial for trial in result.trials if trial["chosen"])
-        features = {key: chosen[key] for key in ("crosses", "overlaps") if key in chosen}
+        features = {key: chosen[key] for key in tune.FEATURE_KEYS if key in chosen}
         blocks = {"features": features, "model": tune.tuned_keys(Settings(**result.settings))}
         lines += ["", tomlkit.dumps({name: block for name, block in blocks.items() if block}).strip()]
     return "\n".join(lines)

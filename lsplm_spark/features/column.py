@@ -44,7 +44,7 @@ class Column:
     separator: str | None = None  # list: splits text into elements
     edges: tuple[float, ...] = ()  # binned: a value on an edge is in the bin above it
     levels: tuple[tuple[float, ...], ...] = ()  # binned: the coarser cuts that it was learnt with, coarsest first
-    cross_edges: tuple[float, ...] = ()  # binned: those of about 16 bins, where it has more; one of the levels
+    cross_edges: tuple[float, ...] = ()  # binned: the level of about 16 bins; none if `edges` have no more
     mean: float = 0.0  # continuous
     scale: float = 1.0  # continuous
     size: int = 0  # vector

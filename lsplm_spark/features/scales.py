@@ -26,7 +26,8 @@ def measure_columns(planned: Encoder, survey: Survey, bins: int | None, clicks: 
             return _standardised(column, values, counts) if len(values) else column
         if bins or column.role is Role.POSITION:  # a position has no penalty to learn
             return replace(column, edges=bin_edges(values, counts, bins or USUAL_BINS))
-        nested = nested_edges(values, counts, clicks)
+        filled = counts.sum() / sum(rows for rows, _ in survey.labels.totals.values())
+        nested = nested_edges(values, counts, filled * clicks)
         *levels, edges = dict.fromkeys(nested.values())  # with few distinct values, several are the same
         usual = nested[USUAL_BINS]
         return replace(column, edges=edges, levels=tuple(levels), cross_edges=usual if usual != edges else ())

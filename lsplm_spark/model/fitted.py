@@ -23,7 +23,8 @@ class Fit:
     model: Artifact
     baseline: Artifact | None  # logistic regression
     forecast: Artifact | None  # the model before it was finished on the validation rows
-    novelty: NDArray[np.float32] | None = None  # (model's rows,) what each lacks of the effect it had on the last day
+    # (model's rows,) for ids that came on the last day, the part of the effect of new ids that the finish did not learn
+    novelty: NDArray[np.float32] | None = None
 
     @classmethod
     def of(

@@ -23,6 +23,7 @@ from lsplm_spark.workflows.publish.publication import Candidate, Result, publish
 
 log = logging.getLogger(__name__)
 
+FEATURE_KEYS = "bins", "crosses", "overlaps"
 _REGIONS = 4, 24, 1, 6, 2
 _MORE_SEEDS = 2
 _CONFIRMING = 5e-4  # the share of the validation loss that a fit with further features must gain
@@ -34,7 +35,8 @@ def tune(engine: Engine, config: Config, day: date | None = None) -> Result:
     learnt = Settings(
         **configured.model_dump(exclude={"penalties", *PENALTIES, *([] if configured.automatic else ["patience"])})
     )
-    config = config.model_copy(update={"model": learnt})
+    same_bins = config.features.model_copy(update={"bins": config.features.bins_under(configured)})  # in all trials
+    config = config.model_copy(update={"model": learnt, "features": same_bins})
     trials = _Trials(config.tune.trials, time.monotonic() + 60 * config.tune.minutes)
     with ExitStack() as cleanup:
         run, data = cleanup.enter_context(_prepared(engine, config, day))
@@ -43,7 +45,13 @@ def tune(engine: Engine, config: Config, day: date | None = None) -> Result:
         first = trials.fit(run, data, learnt)
         for features in _richer_features(config.features, data, first) if trials.may_go_on else []:
             with ExitStack() as attempt:
-                richer = attempt.enter_context(_prepared(engine, config.model_copy(update={"features": features}), day))
+                try:
+                    richer = attempt.enter_context(
+                        _prepared(engine, config.model_copy(update={"features": features}), day)
+                    )
+                except InputError as error:  # such as too many features for the memory
+                    log.warning("The crosses and overlaps that were found cannot be tried: %s", error)
+                    continue
                 if _loss(fit := trials.fit(*richer, learnt)) < _loss(first) * (1 - _CONFIRMING):
                     cleanup.close()
                     cleanup.push(attempt.pop_all())
@@ -58,8 +66,10 @@ def tune(engine: Engine, config: Config, day: date | None = None) -> Result:
         ):
             if trials.may_go_on:
                 fits.append(trials.fit(run, data, settings))
-        winner = replace(min(fits, key=_loss), baseline=first.baseline)
-        record = [trial | {"chosen": trial["logloss"] == _loss(winner)} for trial in trials.done]
+        best = min(fits, key=_loss)
+        winner = replace(best, baseline=first.baseline or best.baseline)
+        chosen = [trial["logloss"] for trial in trials.done].index(_loss(best))
+        record = [trial | {"chosen": place == chosen} for place, trial in enumerate(trials.done)]
         return publish(run, Candidate(winner, data, None, time.perf_counter() - began, record))
 
 
@@ -126,4 +136,5 @@ def tuned_keys(settings: Settings) -> dict[str, Any]:
 
 def combination_keys(spec: FeatureSpec) -> dict[str, Any]:
     """The same of `[features]`."""
-    return {key: lists for key, lists in spec.model_dump(mode="json", include={"crosses", "overlaps"}).items() if lists}
+    named = spec.model_dump(mode="json", include=set(FEATURE_KEYS))
+    return {key: value for key, value in named.items() if value}

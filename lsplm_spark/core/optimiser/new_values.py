@@ -20,6 +20,7 @@ class Forecasts:
     clicked: NDArray[np.bool_]  # (rows,)
     weights: NDArray[np.float64]  # (rows,)
     begins_session: NDArray[np.bool_]  # (rows,)
+    counts: NDArray[np.int64]  # (rows,) the independent impressions that each stands for, at least 1
 
 
 @dataclass(frozen=True)
@@ -73,14 +74,14 @@ def _evidence(forecasts: Forecasts, residuals: NDArray, curvature: NDArray, new:
     contrast = is_new - curvature[new.rows].sum() / curvature.sum()
     scores = contrast * residuals
     by_id = np.bincount(np.unique(new.ids, return_inverse=True)[1], scores[new.rows])
-    others = np.bincount(np.cumsum(forecasts.begins_session), scores * (1 - is_new))
-    implied = contrast**2 @ (curvature * forecasts.weights)
+    others = np.bincount(np.cumsum(forecasts.begins_session), scores * (1 - is_new) / np.sqrt(forecasts.counts))
+    implied = contrast**2 @ (curvature * forecasts.weights / forecasts.counts)
     return float(scores.sum() ** 2 / max(by_id @ by_id + others @ others, implied))
 
 
 def _fitted(forecasts: Forecasts, design: NDArray[np.float64], offsets: NDArray | float = 0.0) -> NDArray[np.float64]:
-    """Logistic regression on top of the forecasts. One row's worth of ridge keeps it finite."""
-    shifts, ridge = np.zeros(design.shape[1]), forecasts.weights.mean()
+    """Logistic regression on top of the forecasts. One impression's worth of ridge keeps it finite."""
+    shifts, ridge = np.zeros(design.shape[1]), forecasts.weights.sum() / forecasts.counts.sum()
     for _ in range(_NEWTON_STEPS):
         residuals, curvature = _derivatives(forecasts, offsets + design @ shifts)
         hessian = design.T @ (design * curvature[:, None]) + ridge * np.eye(len(shifts))

@@ -50,8 +50,9 @@ def with_new_values(data: TrainingSet, fit: Fit) -> Fit:
     model = completed(fit.model, counts)
     if not fit.forecast:
         return replace(fit, model=model)
-    forecast = completed(fit.forecast, counts.filter(pc.field("energy") > 0))
-    novelty = _novelty(data, fit, model, effects, counts.filter(pc.field("energy") == 0))
+    is_seen_before_finish = pc.field("energy") > 0
+    forecast = completed(fit.forecast, counts.filter(is_seen_before_finish))
+    novelty = _novelty(data, fit, model, effects, counts.filter(~is_seen_before_finish))
     return replace(fit, model=model, forecast=forecast, novelty=novelty)
 
 
@@ -81,7 +82,8 @@ def _columns_of_single_ids(data: TrainingSet) -> NDArray[np.bool_]:
 
 
 def _observe(data: TrainingSet, model: Artifact, columns: NDArray[np.bool_]) -> tuple[Forecasts, dict[int, NewIds]]:
-    share = _ENOUGH_ROWS / data.extent.rows[STOPPING].sum()
+    impressions_a_row = data.extent.rows.sum() / data.extent.encoded
+    share = _ENOUGH_ROWS * impressions_a_row / data.extent.rows[STOPPING].sum()
     nameless = replace(model, names=pa.nulls(len(model.ids), pa.string()))
     task = partial(_in_a_task, nameless, data.selection.seen_before_finish, columns, share)
     by_row, uses = list[tuple](), list[Uses]()
@@ -113,7 +115,8 @@ def _forecasts(model: Artifact, hashed: HashedBlock) -> Forecasts:
     parts = found.shares * found.experts
     slopes = (parts * (1 - found.experts)).sum(axis=1) / np.maximum(parts.sum(axis=1), _CERTAIN) / (1 - probability)
     begins_session = np.isin(np.arange(len(probability)), block.features.offsets)
-    return Forecasts(logit(probability), slopes, block.clicked, block.row_weights.astype(np.float64), begins_session)
+    weights = block.row_weights.astype(np.float64)
+    return Forecasts(logit(probability), slopes, block.clicked, weights, begins_session, block.counts.clip(1))
 
 
 def _uses(hashed: HashedBlock, is_new: NDArray[np.bool_]) -> Uses:

@@ -1,6 +1,7 @@
 """A table prepared for training: kept blocks, and the features that they index."""
 
 import logging
+import math
 import operator
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -34,6 +35,8 @@ from lsplm_spark.pipeline.read.split import Rows
 from lsplm_spark.pipeline.read.stream import Interpreter
 
 log = logging.getLogger(__name__)
+
+Choice = Callable[[pa.RecordBatch], NDArray[np.bool_]]  # of a batch's rows
 
 
 @dataclass
@@ -97,7 +100,7 @@ class Needs:
     bins: int | None  # of a binned column; None for several resolutions
     screening_mass: float | None  # features with less would end as zero; None under learnt penalties
     approve: Callable[[int], None]  # refuses features that will not fit in memory
-    share: float = 1.0  # of the sessions, where a sample will do
+    most_rows: float = math.inf  # of each source, where a sample of its sessions will do
 
 
 @contextmanager
@@ -120,7 +123,7 @@ def prepare(
     parts = rows.reported_parts if validated else []
     encoding = Encoding(encoder, rows.impressions, needs.partitions, shards, rows.finish, parts, live, rows.is_nightly)
     with ExitStack() as cleanup:
-        found = _pack(rows, encoding, partial(_is_wanted, needs.share)).delivered(cleanup)
+        found = _pack(rows, encoding, _has_weight, needs.most_rows).delivered(cleanup)
         extent = _measure(found[Content.EXTENT], rows)
         days = _count_days(found[Content.DAYS]) if rows.is_nightly else {}
         accidents = Accidents.of(learnt, extent.dates, list(days.values()))
@@ -147,22 +150,19 @@ def with_validation_for(live: Encoder, rows: Rows, data: TrainingSet) -> Iterato
         yield replace(data, validation=_pack(rows, encoding, _is_held_out).delivered(cleanup)[Content.VALIDATION])
 
 
-def _pack(rows: Rows, encoding: Encoding, is_wanted: Callable[[pa.RecordBatch], NDArray[np.bool_]]) -> Parcels:
+def _pack(rows: Rows, encoding: Encoding, is_wanted: Choice, most_rows: float = math.inf) -> Parcels:
     """The second of a run's two reads."""
-    streams = (stream.arranged(bool(rows.features.common)) for stream in rows.streams)
-    packed = (
-        each.table.pack(partial(_pack_partition, encoding, each.interpret, is_wanted), encoding.targets)
-        for each in streams
-    )
+    packed = []
+    for stream in rows.streams:
+        stream = stream.arranged(bool(rows.features.common))
+        is_chosen = partial(_is_in_sample, is_wanted, most_rows / max(stream.survey.rows, 1))
+        pack = partial(_pack_partition, encoding, stream.interpret, is_chosen)
+        packed.append(stream.table.pack(pack, encoding.targets))
     return reduce(operator.add, packed)
 
 
 def _pack_partition(
-    encoding: Encoding,
-    interpret: Interpreter,
-    is_wanted: Callable[[pa.RecordBatch], NDArray[np.bool_]],
-    place: int,
-    batches: Batches,
+    encoding: Encoding, interpret: Interpreter, is_wanted: Choice, place: int, batches: Batches
 ) -> Iterator[Parcel]:
     encoder = encoding.encoder
     wanted = (only(batch, pa.array(is_wanted(batch))) for batch in interpret(batches))
@@ -172,10 +172,14 @@ def _pack_partition(
     return contents(encoding, place, pieces)
 
 
-def _is_wanted(share: float, batch: pa.RecordBatch) -> NDArray[np.bool_]:
-    """Training rows without any weight would count as uses of features. A draw's later digits choose a sample."""
-    has_weight = (batch[WEIGHT].to_numpy() > 0) | (batch[PART].to_numpy() != TRAINING)
-    return has_weight & (batch[DRAW].to_numpy() * 2**20 % 1 < share)
+def _is_in_sample(is_wanted: Choice, share: float, batch: pa.RecordBatch) -> NDArray[np.bool_]:
+    """A draw's first digits choose its part, and its later ones a sample."""
+    return is_wanted(batch) & (batch[DRAW].to_numpy() * 2**20 % 1 < share)
+
+
+def _has_weight(batch: pa.RecordBatch) -> NDArray[np.bool_]:
+    """Training rows without any would count as uses of features."""
+    return (batch[WEIGHT].to_numpy() > 0) | (batch[PART].to_numpy() != TRAINING)
 
 
 def _is_held_out(batch: pa.RecordBatch) -> NDArray[np.bool_]:

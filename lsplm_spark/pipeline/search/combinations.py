@@ -64,5 +64,5 @@ def _ranked(
     """Those that are affordable and clearly gain enough, best first."""
     needed = sqrt(2 * log(tried or 1)) + _SURPRISE
     gains = [(each, residuals.gain_of(each.first, each.second)) for each in waiting if each.entries <= allowance]
-    worthwhile = [(each, gain) for each, gain in gains if gain.share >= _LEAST_GAIN and gain.errors >= needed]
+    worthwhile = [(each, gain) for each, gain in gains if gain.share >= _LEAST_GAIN and gain.z >= needed]
     return sorted(worthwhile, key=lambda pair: -pair[1].share)

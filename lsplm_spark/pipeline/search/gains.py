@@ -19,9 +19,9 @@ _MOST_SLOTS = 4_194_301  # a prime; more pairs of values than this share them
 @dataclass(frozen=True)
 class Gain:
     share: float  # of the held-out rows' loss, by a quadratic model
-    errors: float  # standard errors by which it lies above none
+    z: float  # standard errors by which it lies above none
     l2: float
-    length: float  # of the best multiple of the steps
+    step_size: float  # the best multiple of the steps
     features: int  # pairs of values in the training rows
 
 
@@ -50,10 +50,12 @@ class Residuals:
         slopes = np.maximum(self._residuals[trained:] @ steps, 0)
         curvatures = self._curvature[trained:] @ steps**2 + 1e-12
         best = int(np.argmax(slopes**2 / curvatures))
-        length = slopes[best] / curvatures[best]
+        step_size = slopes[best] / curvatures[best]
         error = np.linalg.norm(np.add.reduceat(self._noise * steps[:, best], self._sessions)) + 1e-12
         features = int(np.count_nonzero(sums[:, 1]))
-        return Gain(length * slopes[best] / 2 / self.loss, slopes[best] / error, _PENALTIES[best], length, features)
+        return Gain(
+            step_size * slopes[best] / 2 / self.loss, slopes[best] / error, _PENALTIES[best], step_size, features
+        )
 
     def after(self, first: Values, second: Values, gain: Gain) -> "Residuals":
         """With that cross. A training row's step leaves the row itself out, as a held-out one's does."""
@@ -61,7 +63,7 @@ class Residuals:
         sums = self._sums(first, second)
         steps = _steps(first.arrays, second.arrays, second.size, sums, np.array([gain.l2]), 0, own)[:, 0]
         steps -= np.average(steps, weights=self._curvature)
-        return Residuals(self._sample, self._logits + gain.length * steps)
+        return Residuals(self._sample, self._logits + gain.step_size * steps)
 
     def _sums(self, first: Values, second: Values) -> NDArray[np.float32]:
         """(slots, 2) each pair's residual and curvature over the training rows."""

@@ -79,7 +79,10 @@ def propose_config(engine: Engine, data: Data) -> str:
     sections = {"data": given, "features": features, "model": model, "output": {"models": "models"}}
     config = Config.model_validate(tomlkit.loads(tomlkit.dumps(sections)).unwrap())
     if _can_hold_out(engine, config):
-        _propose_combinations(features, find_combinations(engine, config))
+        try:
+            _propose_combinations(features, find_combinations(engine, config))
+        except InputError as error:  # as when its sample lacks a class, which all rows need not
+            log.warning("No crosses or overlaps were searched for: %s", error)
     else:
         given["holdout"] = _noted(0, "too few rows to hold any out for validation")
     return tomlkit.dumps(sections).strip()
