@@ -1,55 +1,84 @@
-"""Test-split quality of default settings beside tuned rivals. Our figures are medians of five seeds."""
+"""Test log loss of the commands themselves beside tuned rivals, with the seconds that each took."""
 
 import argparse
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
 
-import pyarrow.parquet as pq
-from real_data import Problem, load, real_config
-from rivals import Rivals
-from standard_log import next_day, show, standard_config
+import tomlkit
+from real_data import real_config
+from sklearn.metrics import log_loss, roc_auc_score
+from standard_log import FOLDER, show
 
-NAMES = "ranklens", "ranklens-rich", "adult", "movielens", "kuairand", "synthetic"
-FIXED = {"l1": 0, "l21": 0, "l2": 3}  # the best single L2 on MovieLens-1M's validation rows
+from lsplm_spark.config.file import Config
 
-
-def ours(name: str, problem: Problem) -> None:
-    found = problem.median_of(1 if name == "synthetic" else 5)
-    show(f"{name}, default settings", found)
-    if name == "synthetic":
-        show("  the true probabilities", problem.quality(pq.read_table(next_day())["truth"].to_numpy()))
-        show("  fixed penalties", problem.median_of(1, penalties="fixed"))
-    if name == "movielens":
-        show("  fixed penalties", problem.median_of(1, **FIXED))
-    if name in ("ranklens", "movielens"):
-        budget = int(found["features"] // 10)
-        show(f"  max_kept = {budget}", problem.median_of(3, max_kept=budget))
-        show("  L1 logistic regression, the smallest with as many features", lasso(problem, budget))
+NAMES, SEEDS = ("adult", "kuairand", "ranklens", "movielens"), 3
+OUT = FOLDER / "quality"
 
 
-def lasso(problem: Problem, size: int) -> dict[str, float]:
-    low, high, found = 1.0, 100.0, {}
-    for _ in range(6):
-        middle = (low * high) ** 0.5
-        trial = problem.median_of(1, regions=1, l1=middle, l21=0)
-        low, high, found = (middle, high, trial) if trial["features"] >= size else (low, middle, found)
-    return found
+def lsplm(*arguments: object) -> tuple[str, float]:
+    began = time.time()
+    printed = subprocess.check_output([Path(sys.executable).parent / "lsplm", *arguments], stderr=subprocess.DEVNULL)
+    return printed.decode(), time.time() - began
 
 
-def theirs(name: str, problem: Problem) -> None:
-    if name != "synthetic":  # as a plain matrix it has 200M entries
-        rivals = Rivals(problem)
-        for rival in (rivals.ridge, rivals.lightgbm, rivals.vowpal_wabbit):
-            show(f"{name}, {rival.__name__}", problem.quality(rival()))
+def trained(title: str, document: str, test: str) -> None:
+    """Medians over the seeds. The last seed's model stays in `OUT`."""
+    (conf := OUT / f"{title}.toml").write_text(document)
+    runs = []
+    for seed in range(SEEDS):
+        shutil.rmtree(store := OUT / title, ignore_errors=True)
+        printed, seconds = lsplm("train", conf, "--json", f"--set=model.seed={seed}", f"--set=output.models={store}")
+        figures = json.loads(lsplm("evaluate", "--model", store, "--input", test, "--json")[0])
+        kept = json.loads(printed)["features_kept"]
+        runs.append({"log loss": figures["logloss"], "AUC": figures["auc"], "seconds": seconds, "features": kept})
+    show(title, {key: median(run[key] for run in runs) for key in runs[0]})
+
+
+def ours(name: str, config: Config, test: str) -> None:
+    named = config.model_dump(include={"data", "features"}, exclude_unset=True)
+    trained(f"{name}-plain", tomlkit.dumps(named), test)
+    given = (f"--set=data.{key}={_as_toml(value)}" for key, value in named["data"].items() if key != "train")
+    proposed, seconds = lsplm("init", config.data.train, "--label", config.data.label, *given)
+    show(f"{name}, init", {"seconds": seconds})
+    trained(f"{name}-init", proposed, test)
+
+
+def _as_toml(value: object) -> str:
+    table = tomlkit.inline_table()
+    table["value"] = value
+    return table.item("value").as_string()
+
+
+def theirs(name: str, config: Config, test: str, chosen: list[str]) -> None:
+    """The seconds are those of all set-ups, since a tuned model needs them all."""
+    import neural_rivals
+    import rivals
+
+    log = rivals.Log.of(config, test)
+    for rival in chosen:
+        began = time.time()
+        set_ups = list((getattr(rivals, rival, None) or getattr(neural_rivals, rival))(log))
+        losses = [log_loss(log.clicked[log.validation], scores(log.validation)) for scores in set_ups]
+        seconds, best = time.time() - began, losses.index(min(losses))
+        clicked, scores = log.clicked[log.test], set_ups[best](log.test)
+        figures = {"log loss": log_loss(clicked, scores), "AUC": roc_auc_score(clicked, scores), "seconds": seconds}
+        show(f"{name}, {rival}, set-up {best + 1} of {len(set_ups)}", figures)
 
 
 if __name__ == "__main__":
+    models = "lsplm", "ridge", "light_gbm", "cat_boost", "factorisation_machine", "deep_fm"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
-    parser.add_argument("--side", choices=["ours", "theirs"], help="both by default")
+    parser.add_argument("--models", nargs="+", choices=models, default=models)
     arguments = parser.parse_args()
-    problems = {
-        name: load(*((standard_config(), next_day()) if name == "synthetic" else real_config(name)))
-        for name in arguments.only
-    }
-    for part in [globals()[arguments.side]] if arguments.side else (ours, theirs):
-        for name, problem in problems.items():
-            part(name, problem)
+    OUT.mkdir(parents=True, exist_ok=True)
+    for each in arguments.only:
+        if "lsplm" in arguments.models:
+            ours(each, *real_config(each))
+        if others := [model for model in arguments.models if model != "lsplm"]:
+            theirs(each, *real_config(each), others)

@@ -1,106 +1,132 @@
-"""Other models on the very same features and rows, with their settings chosen on the same validation rows."""
+"""Ridge regression and boosted trees, each in the set-ups among which the validation rows choose."""
 
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
+import catboost
 import lightgbm
 import numpy as np
-from real_data import Problem
+import pandas as pd
+import pyarrow as pa
 from scipy import sparse
-from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
 
-from lsplm_spark.core.kernel.blocks import SessionBlock
-from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.config.file import Config
+from lsplm_spark.engines.local.engine import LocalEngine
+from lsplm_spark.features.bins import bin_edges
+from lsplm_spark.features.column import Column, Kind
+from lsplm_spark.features.terms import terms_of
+from lsplm_spark.features.values.casts import as_numbers
+from lsplm_spark.features.working_columns import LABEL
+from lsplm_spark.pipeline.read.impressions import label_rows
+from lsplm_spark.pipeline.read.sources import open_source
+from lsplm_spark.pipeline.read.split import Precedent, read_window
 
-Rows = tuple[sparse.csr_matrix, np.ndarray]
+COMMONEST = 100  # elements of a list that become columns of their own, where the other ids are categories
 
 
-def as_matrix(block: SessionBlock, width: int) -> sparse.csr_matrix:
-    common, own = (
-        sparse.csr_matrix(side.arrays[::-1], (len(side.starts) - 1, width)) for side in (block.common, block.own)
-    )
-    return own + common[np.repeat(np.arange(common.shape[0]), np.diff(block.offsets))]
+@dataclass(frozen=True, eq=False)
+class Log:
+    """The training, validation and test rows in one table, with the columns that a configuration names."""
+
+    rows: pa.RecordBatch
+    columns: tuple[Column, ...]
+    training: slice
+    validation: slice
+    test: slice
+
+    @classmethod
+    def of(cls, config: Config, test: str) -> "Log":
+        """Without `data.validation`, the last tenth of the training rows are for that."""
+        engine, data, tables = LocalEngine(), config.data, []
+        with read_window(engine, data, config.features, None, Precedent(), True) as split:
+            columns = tuple(split.rows.planned.inputs)
+        for address in filter(None, (data.train, data.validation, test)):
+            rows = label_rows(open_source(engine, address, data, None), data, data.classes)
+            batches = rows.for_reader(config.features.inputs).collect(rows.reader.read)
+            tables.append(pa.Table.from_batches(batches).select([LABEL, *config.features.inputs]))
+        (rows,) = pa.concat_tables(tables).combine_chunks().to_batches()
+        tested = len(rows) - len(tables[-1])
+        trained = len(tables[0]) if data.validation else int(0.9 * tested)
+        return cls(rows, columns, slice(trained), slice(trained, tested), slice(tested, None))
+
+    @cached_property
+    def clicked(self) -> np.ndarray:
+        return np.array(self.rows[LABEL])
+
+    @cache  # noqa: B019
+    def numbers(self, column: Column) -> np.ndarray:
+        return as_numbers(self.rows[column.name], column.name)
+
+    @cache  # noqa: B019
+    def one_hot(self, column: Column, bins: int = 0) -> sparse.csr_matrix:
+        """With a column for each value that the training rows have, commonest first. A list's row has length 1."""
+        if column.kind is Kind.BINNED:
+            numbers = self.numbers(column)[self.training]
+            values, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
+            column = replace(column, edges=bin_edges(values, counts.astype(np.float64), bins))
+        terms = terms_of(column, self.rows[column.name])
+        codes = terms.text.dictionary_encode(null_encoding="encode").indices.to_numpy()
+        matrix = sparse.csr_matrix((terms.values, codes, np.insert(np.cumsum(terms.counts), 0, 0)))
+        uses = matrix[self.training].getnnz(axis=0)
+        return matrix[:, np.argsort(-uses, kind="stable")[: np.count_nonzero(uses)]]
+
+    def codes(self, column: Column, bins: int = 0) -> np.ndarray:
+        """From 1, and 0 for a value that the training rows lack."""
+        matrix = self.one_hot(column, bins)
+        return (matrix @ np.arange(1, matrix.shape[1] + 1)).astype(np.int32)
+
+    def of_kind(self, kind: Kind) -> list[Column]:
+        return [column for column in self.columns if column.kind is kind]
 
 
-class Rivals:
-    """Each method returns its best model's test scores."""
+Scores = Callable[[slice], np.ndarray]
+Rival = Callable[[Log], Iterator[Scores]]  # trains one set-up after the other
 
-    def __init__(self, problem: Problem) -> None:
-        vocabulary, blocks = problem.data.selection.vocabulary, [block for part in problem.partitions for block in part]
-        self.training, self.validation = (
-            (
-                sparse.vstack([as_matrix(block.features, len(vocabulary.ids)) for block in part]),
-                np.concatenate([block.clicked for block in part]),
+
+def ridge(log: Log) -> Iterator[Scores]:
+    for bins in (16, 128) if log.of_kind(Kind.BINNED) else (16,):
+        X = sparse.hstack([log.one_hot(column, bins) for column in log.columns], "csr")
+        for l2 in (1, 3, 10, 30):
+            model = LogisticRegression(C=1 / l2, max_iter=300).fit(X[log.training], log.clicked[log.training])
+            yield _scores_of(model, X)
+
+
+def light_gbm(log: Log) -> Iterator[Scores]:
+    for X in (_with_categories(log), _with_one_hot_ids(log)):
+        for leaves in (15, 63):
+            model = lightgbm.LGBMClassifier(
+                n_estimators=1500, num_leaves=leaves, learning_rate=0.08, colsample_bytree=0.4, verbose=-1
             )
-            for part in ([block for block in blocks if block.validation == role] for role in (False, True))
-        )
-        test = problem.test.block.features.renumber(FeatureIndex(vocabulary.ids).rows_of(problem.test.ids))
-        self.test = as_matrix(test, len(vocabulary.ids))
-        self.is_common = np.array([False, *(column.common for column in problem.data.encoder.columns)])[
-            vocabulary.columns
-        ]
-
-    def _best(self, models: list) -> np.ndarray:
-        X, y = self.validation
-        return min(models, key=lambda model: log_loss(y, model.predict_proba(X))).predict_proba(self.test)[:, 1]
-
-    def ridge(self) -> np.ndarray:
-        return self._best(
-            [LogisticRegression(C=1 / l2, max_iter=300).fit(*self.training) for l2 in (0.3, 1, 3, 10, 20, 40)]
-        )
-
-    def lightgbm(self) -> np.ndarray:
-        X, y = self.validation
-        stopping = {"eval_X": X, "eval_y": y, "callbacks": [lightgbm.early_stopping(30, verbose=False)]}
-        settings = {"n_estimators": 1500, "learning_rate": 0.08, "colsample_bytree": 0.3, "verbose": -1, "n_jobs": 1}
-        return self._best(
-            [lightgbm.LGBMClassifier(num_leaves=n, **settings).fit(*self.training, **stopping) for n in (15, 63)]
-        )
-
-    def vowpal_wabbit(self) -> np.ndarray:
-        """Linear, with all pairs of a common and an own feature, and with low-rank pairs; each after 1 to 3 passes."""
-        found = []
-        with tempfile.TemporaryDirectory() as folder:
-            X, y = self.training
-            order = np.random.default_rng(0).permutation(len(y))
-            self._write(Path(folder, "train"), X[order], y[order])
-            self._write(Path(folder, "held"), sparse.vstack([self.validation[0], self.test]), None)
-            pairs, low_rank = ("-q", "co"), ("--lrq", "co8")
-            for terms in ((), pairs, low_rank) if self.is_common.any() else ((), ("-q", "oo"), ("--lrq", "oo8")):
-                is_wide = bool(terms) and X.nnz > 30 * X.shape[0]  # thousands of pairs a row want the smaller rate
-                for rate in ("0.1",) if is_wide else ("0.1", "0.4"):
-                    learning = (
-                        "--loss_function=logistic",
-                        "-b22",
-                        "-l",
-                        rate,
-                        *terms,
-                        f"--passes={2 if is_wide else 3}",
-                        "--holdout_off",
-                    )
-                    vw(folder, "-d", "train", "-c", "-f", "model", "--save_per_pass", *learning)
-                    for model in ("model.1", "model.2", "model"):
-                        if Path(folder, model).exists():
-                            vw(folder, "-d", "held", "-c", "-t", "-i", model, "-p", "scores")
-                            found.append(np.split(expit(np.loadtxt(Path(folder, "scores"))), [len(self.validation[1])]))
-        return min(found, key=lambda scores: log_loss(self.validation[1], scores[0]))[1]
-
-    def _write(self, file: Path, X: sparse.csr_matrix, y: np.ndarray | None) -> None:
-        def features(side: sparse.csr_matrix) -> list[str]:
-            terms = [
-                str(i) if v == 1 else f"{i}:{v:.3g}"
-                for i, v in zip(side.indices.tolist(), side.data.tolist(), strict=True)
-            ]
-            return [" ".join(terms[start:stop]) for start, stop in zip(side.indptr[:-1], side.indptr[1:], strict=True)]
-
-        labels = np.where(y, "1", "-1") if y is not None else [""] * X.shape[0]
-        common, own = (features(X.tocsr()[:, chosen]) for chosen in (self.is_common, ~self.is_common))
-        file.write_text("".join(f"{label} |c {c} |o {o}\n" for label, c, o in zip(labels, common, own, strict=True)))
+            held = {"eval_X": X[log.validation], "eval_y": log.clicked[log.validation]}
+            stopping = [lightgbm.early_stopping(30, verbose=False)]
+            yield _scores_of(model.fit(X[log.training], log.clicked[log.training], callbacks=stopping, **held), X)
 
 
-def vw(folder: str | Path, *arguments: str) -> None:
-    subprocess.run([sys.executable, "-m", "vowpalwabbit", "--quiet", *arguments], cwd=folder, check=True)
+def cat_boost(log: Log) -> Iterator[Scores]:
+    """It chooses its own learning rate."""
+    for X in (_with_categories(log), _with_one_hot_ids(log)):
+        categories = [column.name for column in log.of_kind(Kind.CATEGORY)] if isinstance(X, pd.DataFrame) else None
+        model = catboost.CatBoostClassifier(cat_features=categories, verbose=False, allow_writing_files=False)
+        held = X[log.validation], log.clicked[log.validation].astype(int)
+        model.fit(X[log.training], log.clicked[log.training].astype(int), eval_set=held, early_stopping_rounds=30)
+        yield _scores_of(model, X)
+
+
+def _with_categories(log: Log) -> pd.DataFrame:
+    columns = {column.name: log.numbers(column) for column in log.of_kind(Kind.BINNED)}
+    columns |= {column.name: pd.Categorical(log.codes(column)) for column in log.of_kind(Kind.CATEGORY)}
+    for column in log.of_kind(Kind.LIST):
+        commonest = (log.one_hot(column)[:, :COMMONEST] > 0).toarray().astype(np.int8)
+        columns |= {f"{column.name}_{rank}": values for rank, values in enumerate(commonest.T)}
+    return pd.DataFrame(columns)
+
+
+def _with_one_hot_ids(log: Log) -> sparse.csr_matrix:
+    parts = [log.numbers(each)[:, None] if each.kind is Kind.BINNED else log.one_hot(each) > 0 for each in log.columns]
+    return sparse.hstack(list(map(sparse.csr_matrix, parts)), "csr", np.float32)
+
+
+def _scores_of(model: object, X: pd.DataFrame | sparse.csr_matrix) -> Scores:
+    return lambda rows: model.predict_proba(X[rows])[:, 1]

@@ -28,7 +28,7 @@ _FLAT += [f"xxhash64({26 + place}, floor(2 * ln(1 + i{place})))" for place in ra
 LOGS = {
     "standard": (f"concat(history, transform(tags, tag -> tag + 10000000), array({_IDS}))", 2**19, 100.0),
     "long-tail": ("concat(history, transform(tags, tag -> tag + 10000000))", 2**19, 100.0),
-    "flat": (f"array({', '.join(_FLAT)})", 2**20, 100.0),
+    "flat": (f"array({', '.join(_FLAT)})", 2**20, 30.0),
     "ranklens": (f"concat({_ELEMENTS}, array({_TOKENS}))", 2**16, 100.0),
 }
 

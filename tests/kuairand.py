@@ -15,7 +15,7 @@ def joined(source):
 
 def write_splits(source, folder):
     """The paths of the first ten days to train on, the next two to validate on, and the last two to test on."""
-    rows = joined(source)
+    rows = joined(source).drop(columns=["long_view", "is_like"])  # known only after the impression
     folder.mkdir(parents=True, exist_ok=True)
     paths = [str(folder / f"{name}.parquet") for name in ("train", "valid", "test")]
     split = (rows["dt"] > "2022-05-04").astype(int) + (rows["dt"] > "2022-05-06")
