@@ -3,6 +3,9 @@ import itertools
 import json
 import multiprocessing
 import shutil
+import threading
+import weakref
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
@@ -11,7 +14,8 @@ import pytest
 
 from lsplm_spark import InputError, Scorer
 from lsplm_spark.location import LocalLocation
-from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.artifact import WEIGHTS, Artifact
+from lsplm_spark.model.parquet import read_parquet
 from lsplm_spark.store.versions import RESULT, Store, find_model, open_model
 from tests.logs import SAMPLE
 
@@ -182,3 +186,19 @@ def test_a_death_at_any_step_of_publishing_leaves_a_store_that_loads(store, mode
         for version in store.versions():
             np.testing.assert_array_equal(Artifact.load(store.folder(version)).weights, model.weights)
     assert deaths > 8
+
+
+def test_no_other_thread_holds_a_file_once_it_is_read():
+    """One that lets go of Python's bytes while Python ends aborts the process, after all its work is done."""
+    content = (find_model(LocalLocation(SAMPLE / "store")) / WEIGHTS).read()
+    released_by = []
+
+    def read(_):
+        copy = np.frombuffer(content, np.uint8).copy()
+        weakref.finalize(copy, lambda: released_by.append(threading.get_ident()))
+        read_parquet(copy)
+        return threading.get_ident()
+
+    with ThreadPoolExecutor(8) as pool:
+        readers = Counter(pool.map(read, range(1000)))
+    assert Counter(released_by) == readers

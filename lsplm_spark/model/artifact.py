@@ -21,6 +21,7 @@ from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.location import Location
 from lsplm_spark.model.migration import with_id_rules
+from lsplm_spark.model.parquet import read_parquet
 from lsplm_spark.model.record import TrainingRecord
 
 FORMAT_VERSION = 3
@@ -96,7 +97,7 @@ class Artifact:
         content = _read(folder / WEIGHTS)
         if hashlib.sha256(content).hexdigest() != manifest["weights_sha256"]:
             raise InputError(f"{folder / WEIGHTS} is truncated or altered: its checksum differs. {_RESTORE}")
-        table = pq.ParquetFile(pa.BufferReader(content)).read()
+        table = read_parquet(content)
         layout = Layout(manifest["regions"], manifest["shared"], manifest["position"])
         encoder = Encoder(tuple(map(_column, manifest["columns"])))
         if manifest["format_version"] < 3:

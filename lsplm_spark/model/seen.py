@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.location import Location
+from lsplm_spark.model.parquet import read_parquet
 
 SEEN = "seen.parquet"
 _FILTER = b"lsplm.filter"  # a file with this key holds a filter's words in the place of ids
@@ -54,7 +55,7 @@ class Seen:
     @classmethod
     def read(cls, folder: Location) -> "Seen":
         try:
-            table = pq.ParquetFile(pa.BufferReader((folder / SEEN).read())).read()
+            table = read_parquet((folder / SEEN).read())
             return cls(table["id"].to_numpy(), int((table.schema.metadata or {}).get(_FILTER, 0)))
         except (OSError, pa.ArrowException, KeyError):
             raise InputError(f"{folder / SEEN} is missing or damaged.") from None

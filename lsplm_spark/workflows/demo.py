@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import tomlkit
 
 from lsplm_spark import synthetic
+from lsplm_spark.model.parquet import read_parquet
 from lsplm_spark.config.file import load_config
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.interface import Engine
@@ -108,6 +109,6 @@ def _configuration(folder: Path) -> bytes:
 
 def _holds(table: pa.Table, file: Location) -> bool:
     try:
-        return pq.ParquetFile(pa.BufferReader(file.read())).read().equals(table)
+        return read_parquet(file.read()).equals(table)
     except pa.ArrowException:
         return False

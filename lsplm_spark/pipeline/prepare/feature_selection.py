@@ -183,7 +183,7 @@ def _head_and_filters(
             chosen = (counts > threshold) | ((counts == threshold) & (np.abs(ids) < 2**62 * min(2 * head / tied, 2.0)))
             chosen |= np.abs(ids) < 2.0**63 * sampled[shard["column"].to_numpy()]
             words = (Seen.words(each, size // count) for each in (ids, ids[shard["energy"].to_numpy() > 0]))
-            ranked = shard.select(["column", "id"]).group_by("column").aggregate([("id", "min")])
+            ranked = shard.select(["column", "id"]).group_by("column", use_threads=False).aggregate([("id", "min")])
             yield place, shard.filter(chosen), shard.filter(np.isin(ids, ranked["id_min"]) & ~chosen), *words
 
     tied = max(sum(shard.get(threshold, 0) for shard in frequencies.values()), 1)
