@@ -13,12 +13,12 @@ import pyarrow.parquet as pq
 import tomlkit
 
 from lsplm_spark import synthetic
-from lsplm_spark.model.parquet import read_parquet
 from lsplm_spark.config.file import load_config
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.interface import Engine
 from lsplm_spark.location import LocalLocation, Location
 from lsplm_spark.metrics.ranking import Ranking
+from lsplm_spark.model.parquet import read_parquet
 from lsplm_spark.ownership import has_content, replace_file, require_folder, require_own_entries, require_own_file
 from lsplm_spark.pipeline.write.staging import check_target
 from lsplm_spark.workflows.parts.delivery import Output
