@@ -1,6 +1,6 @@
 """A pass's loss, with a histogram of its predictions that gives the AUC at no further cost."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ CLEARLY = 2  # standard errors; by one, a few unlucky sessions would cost a mode
 _SHIFT = 18
 _FIRST = (127 - 24) * 32
 _BINS = 32 * 32
+_ODDS = ((np.arange(_BINS, dtype=np.int32) + _FIRST << _SHIFT) + 2 ** (_SHIFT - 1)).view(np.float32)  # amid each bin
 _BUCKETS = 64
 
 
@@ -37,6 +38,14 @@ class Tally:
     def beats(self, other: "Tally", margin: float = 0.0, errors: float = 1) -> bool:
         """Whether its loss on the same validation rows is lower, by more than the margin and these standard errors."""
         return bool(other.loss - self.loss > margin + errors * np.linalg.norm(self.sketch - other.sketch))
+
+    def levelled(self) -> "Tally":
+        """Less the loss that one shift of all logits would mend, by a Newton step."""
+        probability = 1 - 1 / (1 + _ODDS.astype(np.float64))
+        weights = self.histogram.sum(axis=1)
+        slope = weights @ probability - self.histogram[:, 1].sum()
+        curvature = weights @ (probability * (1 - probability))
+        return replace(self, loss=self.loss - slope**2 / (2 * curvature)) if curvature else self
 
     @property
     def logloss(self) -> float | None:

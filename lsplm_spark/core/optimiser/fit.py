@@ -82,24 +82,38 @@ class _Run:
         return min(plain, dropping, key=lambda solution: solution.best.validation.loss)
 
     def _or_regions(self, linear: Solution) -> Solution:
-        """The regions grow from logistic regression, or from the parent's, and must beat it by more than chance."""
         regions, parent, learnt = self.settings.regions, self.parent, linear.best
         if regions == 1 or self._is_out_of_time:
             return linear
         problem = self._problem(regions)
-        origin = problem.vocabulary, problem.layout, self.settings.seed
         assert learnt.strengths is not None
         strengths = learnt.strengths.for_regions(problem.vocabulary, learnt.rows, learnt.weights)
-        halvings = 0
         if parent and parent.layout.regions == regions:
-            halvings = _GENTLE
-            start = warm_start(*origin, parent.in_units(problem.vocabulary))
-            strengths = parent.with_its_l2(strengths)
-        else:
-            start = grown_from(*origin, learnt.rows, learnt.weights, strengths)
-        stage = Stage("LS-PLM", problem, self.watch, halvings, rival=learnt.validation)
-        mixture = self._run_or_resume(stage, Iterate(0, *start, strengths=strengths))
+            return self._or_inherited_regions(linear, problem, parent, strengths)
+        return self._or_new_regions(linear, problem, strengths)
+
+    def _or_new_regions(self, linear: Solution, problem: Problem, strengths: Strengths) -> Solution:
+        """They grow from logistic regression, and must beat it by more than chance."""
+        learnt = linear.best
+        origin = problem.vocabulary, problem.layout, self.settings.seed
+        start = Iterate(0, *grown_from(*origin, learnt.rows, learnt.weights, strengths), strengths=strengths)
+        mixture = self._run_or_resume(Stage("LS-PLM", problem, self.watch, rival=learnt.validation), start)
         return mixture if mixture.best.validation.beats(learnt.validation, OPTIMISM) else linear
+
+    def _or_inherited_regions(
+        self, linear: Solution, problem: Problem, parent: Parent, strengths: Strengths
+    ) -> Solution:
+        """They know of days that have left the window, so they stay unless logistic regression clearly beats them.
+
+        A day with unusually few or many clicks favours whichever model happens to lean that way, which does not count.
+        """
+        rival = linear.best.validation
+        weights = warm_start(
+            problem.vocabulary, problem.layout, self.settings.seed, parent.in_units(problem.vocabulary)
+        )
+        start = Iterate(0, *weights, strengths=parent.with_its_l2(strengths))
+        mixture = self._run_or_resume(Stage("LS-PLM", problem, self.watch, _GENTLE, rival=rival, inherits=True), start)
+        return linear if rival.levelled().beats(mixture.best.validation.levelled(), errors=CLEARLY) else mixture
 
     def _or_constant(self, model: Solution) -> Solution:
         """The floor: the point that logistic regression began at, if the model is clearly worse."""

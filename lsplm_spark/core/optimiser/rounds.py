@@ -35,12 +35,12 @@ class Outcome:
         weights = packing.unpack(self.found.weights + self.change)
         return Iterate(start.number + 1, start.rows, weights, strengths=strengths, is_wide=packing.is_wide)
 
-    def handed_over(self, steered: bool) -> Iterate:
+    def handed_over(self, steered: bool, inherits: bool) -> Iterate:
         """Where the paper's optimiser begins: with L1 and L2,1, and with the zeros that they make."""
         found = self.found
         slope = found.slope + found.validation_curvature * self.change
         found = replace(found, weights=found.weights + self.change, slope=slope)
-        strengths = affordable(found, self.measured.training.loss) if steered else found.strengths
+        strengths = affordable(found, self.measured.training.loss, inherits) if steered else found.strengths
         packed = thinned(found, strengths)
         Centring(found.packing, found.vocabulary.means[found.rows]).compensate(packed, packed - found.weights)
         weights = found.packing.unpack(packed)

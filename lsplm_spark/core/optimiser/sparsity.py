@@ -14,12 +14,20 @@ _AFFORDABLE = 2e-4  # the share of the loss that they may cost
 _MULTIPLES = 2.0 ** np.arange(1, -6.5, -0.5)  # that are tried, in this order
 
 
-def affordable(at: Observation, training_loss: float) -> Strengths:
-    """With the strongest L1 and L2,1 that cost little, or else with the weakest."""
+def affordable(at: Observation, training_loss: float, inherits: bool) -> Strengths:
+    """With the strongest L1 and L2,1 that cost little, or else with the weakest.
+
+    The cost is the training loss's, unless the validation rows show clearly that it is less. They do where the weights
+    that go were only noise. But one day's rows may also just be faulty, so they cannot take weights that it `inherits`.
+    """
     scale = _scale_to_whole_columns(at)
     for multiple in _MULTIPLES.tolist():
         strengths = replace(at.strengths, sparsity=multiple)
-        if _cost(at, thinned(at, strengths) - at.weights, scale) <= _AFFORDABLE * training_loss:
+        change = thinned(at, strengths) - at.weights
+        cost = float((scale * at.curvature * change**2).sum()) / 2
+        if not inherits:
+            cost = min(cost, _most_in_validation(at, change, scale))
+        if cost <= _AFFORDABLE * training_loss:
             break
     return strengths
 
@@ -31,19 +39,14 @@ def thinned(at: Observation, strengths: Strengths) -> Packed:
     return penalty.steepest_descent(np.zeros_like(stiffness), -stiffness * at.weights) / stiffness
 
 
-def _cost(at: Observation, change: Packed, scale: Packed) -> float:
-    """The expected rise in the loss of as many new rows as there are training rows.
-
-    It is taken to be the training loss's, unless the validation rows show clearly that it is less. They do where
-    the weights that go were only noise.
-    """
-    in_training = float((scale * at.curvature * change**2).sum()) / 2
+def _most_in_validation(at: Observation, change: Packed, scale: Packed) -> float:
+    """A bound on the rise in the loss of as many new rows as there are training rows."""
     held_out = at.vocabulary.validation.energy[0] / at.vocabulary.total_weight
     if not held_out:
-        return in_training
-    in_validation = (scale * change * (at.slope + at.validation_curvature * change / 2)).sum()
+        return np.inf
+    rise = (scale * change * (at.slope + at.validation_curvature * change / 2)).sum()
     error = np.sqrt((scale**2 * at.validation_curvature * change**2).sum())
-    return min(in_training, float(in_validation + CLEARLY * error) / held_out)
+    return float(rise + CLEARLY * error) / held_out
 
 
 def _scale_to_whole_columns(at: Observation) -> Packed:

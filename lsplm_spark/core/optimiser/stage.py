@@ -36,6 +36,7 @@ class Stage:
     halvings: int = 0  # of its first steps, where it starts from trained weights
     steered: bool = True  # whether learnt penalties move
     rival: Tally | None = None  # of the regions: logistic regression on the validation rows
+    inherits: bool = False  # whether it starts from an earlier model
 
     def begin(self, start: Iterate, earlier: list[Solution]) -> Progress:
         stride = None
@@ -58,7 +59,7 @@ class Stage:
         losses = self._losses(progress.iterations[1:])  # the first is from before any round
         halvings = stride.halvings + (not self.steered or has_stalled(losses, _ROUNDS_PATIENCE, _ROUNDS_GAIN))
         if halvings == _HALVINGS or progress.rounds >= most_rounds(self.problem) or self._is_out_of_time:
-            progress.latest, progress.stride = outcome.handed_over(self.steered), None
+            progress.latest, progress.stride = outcome.handed_over(self.steered, self.inherits), None
         else:
             have_formed = self.rival is not None and outcome.measured.iterate.validation.beats(self.rival, OPTIMISM)
             progress.latest = outcome.onwards(self.steered, have_formed)
