@@ -90,6 +90,6 @@ def real_config(name: str) -> tuple[Config, str]:
         train, validation, test = write_splits(DATA / name, FOLDER / name)
         data = {"train": train, "validation": validation, "label": "clicked"}
         return Config(data=data, features=FEATURES, output={"models": str(FOLDER / "out/models")}), test
-    folder = DATA / name.removesuffix("-rich")
+    folder = DATA / name
     paths = [f"data.train={folder}/train.parquet", f"data.validation={folder}/valid.parquet"]
     return load_config(str(CONF / f"{name}.toml"), paths), f"{folder}/test.parquet"

@@ -82,14 +82,13 @@ class Log:
 
 
 Scores = Callable[[slice], np.ndarray]
-Rival = Callable[[Log], Iterator[Scores]]  # trains one set-up after the other
 
 
 def ridge(log: Log) -> Iterator[Scores]:
     for bins in (16, 128) if log.of_kind(Kind.BINNED) else (16,):
         X = sparse.hstack([log.one_hot(column, bins) for column in log.columns], "csr")
         for l2 in (1, 3, 10, 30):
-            model = LogisticRegression(C=1 / l2, max_iter=300).fit(X[log.training], log.clicked[log.training])
+            model = LogisticRegression(C=1 / l2, max_iter=600).fit(X[log.training], log.clicked[log.training])
             yield _scores_of(model, X)
 
 

@@ -46,7 +46,7 @@ def train(
     rows = rows_to_fit(engine.table_of(table), engine.table_of(held) if held else None, roles, spec, settings)
     with prepare(rows, needs_of(rows, settings)) as data:
         fit = optimise(data, settings)
-        shown = anonymised(fit.model, data.selection.values, [section.get("session")])
+        shown = anonymised(fit.model, data.selection.vocabulary, data.selection.values, [section.get("session")])
         found = validate(data, replace(fit, model=shown), 1.0, None)
     configuration = {"data": section, "features": spec.model_dump(mode="json"), "model": settings.model_dump()}
     ranges = usual_ranges(data.encoder, rows.survey)

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.model.artifact import Artifact
 
 
@@ -18,7 +17,7 @@ def with_effect_of_new_values(
     model: Artifact, place: int, effect: float, known: NDArray[np.int64], names: pa.StringArray
 ) -> Artifact:
     """`known` has all ids of that column that are not new, and `names` their readable names."""
-    lacking = np.flatnonzero(FeatureIndex(model.ids).rows_of(known) < 0)
+    lacking = np.flatnonzero(model.index.rows_of(known) < 0)
     effects = model.training.new_values | {model.encoder.columns[place].name: effect}
     grown = replace(
         model,

@@ -3,18 +3,19 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any
 
 from lsplm_spark.config.file import Config
+from lsplm_spark.core.optimiser.progress import Solution
 from lsplm_spark.core.settings import PENALTIES, Settings
 from lsplm_spark.engines.interface import Engine
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.model.fitted import Fit
-from lsplm_spark.pipeline.optimise.training import as_fit, optimise
+from lsplm_spark.pipeline.optimise.training import optimise
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 from lsplm_spark.pipeline.search.combinations import search, with_combinations
 from lsplm_spark.workflows.parts.run import Run, open_run
@@ -38,46 +39,29 @@ def tune(engine: Engine, config: Config, day: date | None = None) -> Result:
     same_bins = config.features.model_copy(update={"bins": config.features.bins_under(configured)})  # in all trials
     config = config.model_copy(update={"model": learnt, "features": same_bins})
     trials = _Trials(config.tune.trials, time.monotonic() + 60 * config.tune.minutes)
+    began = time.perf_counter()
     with ExitStack() as cleanup:
-        run, data = cleanup.enter_context(_prepared(engine, config, day))
-        announce_doubts(run, data)
-        began = time.perf_counter()
-        first = trials.fit(run, data, learnt)
-        for features in _richer_features(config.features, data, first) if trials.may_go_on else []:
-            with ExitStack() as attempt:
-                try:
-                    richer = attempt.enter_context(
-                        _prepared(engine, config.model_copy(update={"features": features}), day)
-                    )
-                except InputError as error:  # such as too many features for the memory
-                    log.warning("The crosses and overlaps that were found cannot be tried: %s", error)
-                    continue
-                if _loss(fit := trials.fit(*richer, learnt)) < _loss(first) * (1 - _CONFIRMING):
-                    cleanup.close()
-                    cleanup.push(attempt.pop_all())
-                    (run, data), first = richer, fit
-                    break
-            if not trials.may_go_on:
-                break
-        fits = [first]
+        first = _first_trial(engine, config, day, trials, announce=True)
+        cleanup.push(first.resources)
+        if trials.may_go_on:
+            first = _or_richer(first, engine, config, day, trials)
+            cleanup.push(first.resources)
+        fits = [first.fit]
         # Fixed penalties have no finish on the newest day, so they compete only where none is due.
-        for settings in _other_settings(
-            learnt, [] if configured.automatic or run.split.rows.finish else [configured], fits
-        ):
+        fixed = [] if configured.automatic or first.run.split.rows.finish else [configured]
+        for settings in _other_settings(learnt, fixed, fits):
             if trials.may_go_on:
-                fits.append(trials.fit(run, data, settings))
+                fits.append(trials.fit(first.run, first.data, settings))
         best = min(fits, key=_loss)
-        winner = replace(best, baseline=first.baseline or best.baseline)
-        chosen = [trial["logloss"] for trial in trials.done].index(_loss(best))
-        record = [trial | {"chosen": place == chosen} for place, trial in enumerate(trials.done)]
-        return publish(run, Candidate(winner, data, None, time.perf_counter() - began, record))
+        winner = replace(best, baseline=first.fit.baseline or best.baseline)
+        return publish(first.run, Candidate(winner, first.data, None, time.perf_counter() - began, trials.record(best)))
 
 
 @dataclass
 class _Trials:
     most: int
     deadline: float
-    done: list[dict[str, Any]] = field(default_factory=list)
+    done: list[tuple[Solution, dict[str, Any]]] = field(default_factory=list)
 
     @property
     def may_go_on(self) -> bool:
@@ -85,22 +69,54 @@ class _Trials:
 
     def fit(self, run: Run, data: TrainingSet, settings: Settings) -> Fit:
         minutes = min(max(self.deadline - time.monotonic(), 1) / 60, settings.max_minutes or float("inf"))
-        found = optimise(data, settings.model_copy(update={"max_minutes": minutes}))
-        fit = as_fit(data, settings, found.solution)
+        fit = optimise(data, settings, minutes=minutes)
         keys = tuned_keys(settings) | combination_keys(run.config.features)
-        self.done.append(keys | {"logloss": _loss(fit)})
+        self.done.append((fit.solution, keys | {"logloss": _loss(fit)}))
         shown = ", ".join(f"{key} = {value}" for key, value in keys.items())
         log.info("Trial %d (%s): validation loss %.5f", len(self.done), shown, _loss(fit))
         return fit
 
+    def record(self, chosen: Fit) -> list[dict[str, Any]]:
+        return [keys | {"chosen": solution is chosen.solution} for solution, keys in self.done]
 
-@contextmanager
-def _prepared(engine: Engine, config: Config, day: date | None) -> Iterator[tuple[Run, TrainingSet]]:
-    with open_run(engine, config, day) as run:
+
+@dataclass(frozen=True)
+class _Prepared:
+    """Rows that are prepared with some features, and their first trial."""
+
+    run: Run
+    data: TrainingSet
+    fit: Fit
+    resources: ExitStack
+
+
+def _first_trial(engine: Engine, config: Config, day: date | None, trials: _Trials, announce: bool) -> _Prepared:
+    with ExitStack() as resources:
+        run = resources.enter_context(open_run(engine, config, day))
         if not run.split.rows.validation:
             raise InputError("Tuning needs validation rows. Set data.validation, or data.holdout above 0.")
-        with run.prepare(config.model.model_copy(update={"regions": max(*_REGIONS, config.model.regions)})) as data:
-            yield run, data
+        widest = config.model.model_copy(update={"regions": max(*_REGIONS, config.model.regions)})
+        data = resources.enter_context(run.prepare(widest))
+        if announce:
+            announce_doubts(run, data)
+        return _Prepared(run, data, trials.fit(run, data, config.model), resources.pop_all())
+
+
+def _or_richer(plain: _Prepared, engine: Engine, config: Config, day: date | None, trials: _Trials) -> _Prepared:
+    """The first further features that a fit confirms, if any. The rows that lose are let go."""
+    for features in _richer_features(config.features, plain.data, plain.fit):
+        try:
+            richer = _first_trial(engine, config.model_copy(update={"features": features}), day, trials, announce=False)
+        except InputError as error:  # such as too many features for the memory
+            log.warning("The crosses and overlaps that were found cannot be tried: %s", error)
+            continue
+        if _loss(richer.fit) < _loss(plain.fit) * (1 - _CONFIRMING):
+            plain.resources.close()
+            return richer
+        richer.resources.close()
+        if not trials.may_go_on:
+            break
+    return plain
 
 
 def _richer_features(spec: FeatureSpec, data: TrainingSet, fit: Fit) -> Iterator[FeatureSpec]:

@@ -1,10 +1,11 @@
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import tomlkit
 from sklearn.metrics import log_loss
 
 from lsplm_spark import LocalClassifier, Scorer
-from tests.kuairand import FEATURES, write_splits
+from tests.kuairand import FEATURES, USER, VIDEO, joined, write_splits
 from tests.logs import ROOT
 from tests.processes import finish, start_job
 
@@ -49,6 +50,28 @@ def test_the_estimator_keeps_half_of_the_lead_over_ridge_on_kuairand(real_data, 
     train, validation, test = map(pq.read_table, write_splits(real_data / "kuairand", tmp_path))
     model = LocalClassifier(features=FEATURES).fit(train, "clicked", validation=(validation, "clicked"))
     assert log_loss(test["clicked"], model.predict_proba(test)) <= HALFWAY["kuairand"]
+
+
+def test_a_night_with_a_fifth_of_its_clicks_late_costs_the_next_day_little(lsplm, real_data, tmp_path):
+    rows = joined(real_data / "kuairand").drop(columns="watched")
+    is_late = (rows["dt"] == "2022-05-04") & (np.random.default_rng(0).random(len(rows)) < 0.2)
+    rows.assign(clicked=rows["clicked"] * ~is_late).to_parquet(tmp_path / "log.parquet")
+    data = {"train": str(tmp_path / "log.parquet"), "label": "clicked", "date": "dt"}
+    features, output = {"common": USER, "own": [*VIDEO, "tab"]}, {"models": str(tmp_path / "models")}
+    (tmp_path / "c.toml").write_text(tomlkit.dumps({"data": data, "features": features, "output": output}))
+    following, losses = rows[rows["dt"] == "2022-05-05"], []
+    for day in ("2022-05-03", "2022-05-04"):
+        lsplm("train", tmp_path / "c.toml", "--date", day)
+        losses.append(log_loss(following["clicked"], Scorer.load(tmp_path / "models").score(following)))
+    assert losses[1] <= 1.003 * losses[0]
+
+
+def test_init_crosses_no_column_whose_values_will_mostly_be_new(lsplm, real_data):
+    folder = real_data / "ranklens"
+    options = "--label=clicked", "--session=page_view_id", f"--set=data.validation={folder}/valid.parquet"
+    features = tomlkit.loads(lsplm("init", folder / "train.parquet", *options).out)["features"]
+    assert ["liked_tags", "tags"] in features["overlaps"]
+    assert not any("user_id" in cross for cross in features.get("crosses", []))
 
 
 def test_adult_as_published_trains_and_evaluates_by_configuration_alone(lsplm, real_data, tmp_path):

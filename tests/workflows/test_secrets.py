@@ -2,9 +2,17 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from lsplm_spark import LocalClassifier
+from lsplm_spark.core.settings import Settings
+from lsplm_spark.engines.local.engine import LocalEngine
+from lsplm_spark.features.spec import FeatureSpec
+from lsplm_spark.pipeline.estimator import Roles, rows_to_fit
+from lsplm_spark.pipeline.optimise.training import needs_of, optimise
+from lsplm_spark.pipeline.prepare.training_set import prepare
+from lsplm_spark.report.anonymity import anonymised
 from lsplm_spark.workflows.parts.remembered import without_secrets
 from tests.logs import contents, write_toml
 
@@ -48,6 +56,19 @@ def test_a_local_report_names_no_value_of_a_column_with_many(people, tmp_path):
     page = (tmp_path / "model/report.html").read_text()
     assert "city=town" in page
     assert "example.org" not in page
+
+
+def test_a_report_names_a_numbers_large_bins_but_not_one_that_holds_a_few_people():
+    random = np.random.default_rng(0)
+    income = np.repeat([0.0, 5e4, 2e4], [3000, 3000, 3])
+    log = pa.table({"income": income, "clicked": random.random(len(income)) < np.where(income == 0, 0.2, 0.5)})
+    spec, settings = FeatureSpec(own=["income"]), Settings(regions=1)
+    rows = rows_to_fit(LocalEngine().table_of(log), None, Roles("clicked", None, None), spec, settings)
+    with prepare(rows, needs_of(rows, settings)) as data:
+        model = optimise(data, settings).model
+        shown = anonymised(model, data.selection.vocabulary, data.selection.values, [])
+    hidden = set(model.names.to_pylist()[1:]) - set(shown.names.to_pylist())
+    assert {name for name in hidden if "missing" not in name} == {"income=[10000, 35000)"}
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,9 @@ class SessionBlock:
     def arrays(self) -> tuple[NDArray, ...]:
         return *self.common.arrays, *self.own.arrays, self.offsets
 
+    def session_of_row(self) -> NDArray[np.int32]:
+        return np.repeat(np.arange(self.sessions, dtype=np.int32), np.diff(self.offsets))
+
     def renumber(self, slots: NDArray[np.int32]) -> "SessionBlock":
         return SessionBlock(self.common.renumber(slots), self.own.renumber(slots), self.offsets)
 

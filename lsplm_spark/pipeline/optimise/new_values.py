@@ -121,8 +121,7 @@ def _forecasts(model: Artifact, hashed: HashedBlock) -> Forecasts:
 
 def _uses(hashed: HashedBlock, is_new: NDArray[np.bool_]) -> Uses:
     features = hashed.block.features.renumber(np.where(is_new, np.arange(len(is_new)), -1).astype(np.int32))
-    session_of_row = np.repeat(np.arange(features.sessions), np.diff(features.offsets))
-    sides = features.common.take(session_of_row), features.own
+    sides = features.common.take(features.session_of_row()), features.own
     rows = np.concatenate([np.repeat(np.arange(features.impressions), np.diff(side.starts)) for side in sides])
     indices = np.concatenate([side.indices for side in sides])
     return rows, hashed.columns[indices], hashed.ids[indices]

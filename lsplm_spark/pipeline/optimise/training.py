@@ -38,7 +38,9 @@ def optimise(
     parent: Parent | None = None,
     checkpoint: Progress | None = None,
     watch: Watcher = lambda _: None,
+    minutes: float | None = None,
 ) -> Fit:
+    """`minutes` limits this fit in the place of `max_minutes`, and is not recorded in the model."""
     for known in (checkpoint, parent):  # a checkpoint's rows stand for its features in their order
         if known and known.ids is not None:
             data.admit(known.ids)
@@ -49,7 +51,8 @@ def optimise(
         and not np.array_equal(checkpoint.ids, vocabulary.ids[: len(checkpoint.ids)])
     ):
         checkpoint = None
-    return as_fit(data, settings, fit(partial(evaluate, data), vocabulary, settings, parent, checkpoint, watch))
+    limited = settings.model_copy(update={"max_minutes": minutes or settings.max_minutes})
+    return as_fit(data, settings, fit(partial(evaluate, data), vocabulary, limited, parent, checkpoint, watch))
 
 
 def as_fit(data: TrainingSet, settings: Settings, solution: Solution) -> Fit:

@@ -30,9 +30,11 @@ class Candidate:
     first: Values
     second: Values
     entries: float  # features that it adds to the mean row
+    # A cross with fewer pairs than its columns have values, as of a town and its country, says next to nothing more.
+    fewest_features: int = 0
 
     def is_same_as(self, other: "Candidate") -> bool:
-        return self.kind is other.kind and set(self.sources) == set(other.sources)
+        return set(self.sources) == set(other.sources)
 
 
 class Candidates:
@@ -41,12 +43,17 @@ class Candidates:
         self._places = {column.name: place for place, column in enumerate(model.encoder.columns)}
         self._columns = _most_telling(model)
         self._values = {each.name: sample.values_of(self._places[each.name], each) for each in self._columns}
+        # What a cross learns of a value is lost if that does not come back. An overlap learns nothing of values.
+        assert model.training.penalties is not None
+        self._lasting = [name for name in self._values if not model.training.penalties.dropout[name]]
         # All that are chosen may together add as many features to a row as it has of its own, so a pass costs double.
         self.allowance = max(len(sample.block.features.own.indices) / len(sample.logits), _LEAST_ALLOWANCE)
 
     def pairs(self) -> Iterator[Candidate]:
-        for first, second in combinations(self._columns, 2):
-            yield from self._cross((first.name, second.name), self._values[first.name], self._values[second.name])
+        for first, second in combinations(self._lasting, 2):
+            yield from self._cross((first, second), self._values[first], self._values[second])
+
+    def overlaps(self) -> Iterator[Candidate]:
         of_ids = [column for column in self._columns if column.kind in _OF_IDS]
         for common, own in product(of_ids, repeat=2):
             if common.common and not own.common:
@@ -54,14 +61,15 @@ class Candidates:
 
     def triples(self, pair: Candidate) -> Iterator[Candidate]:
         both = _crossed(pair.first, pair.second)
-        for name in sorted(self._values.keys() - set(pair.sources)):
+        for name in sorted(set(self._lasting) - set(pair.sources)):
             yield from self._cross((*pair.sources, name), both, self._values[name])
 
     def _cross(self, sources: tuple[str, ...], first: Values, second: Values) -> Iterator[Candidate]:
         counts = first.counts * second.counts
         is_cheap = counts.mean() <= self.allowance and _HEADROOM * counts.max() <= MAX_ELEMENTS
         if is_cheap and not self._is_named(Kind.CROSS, sources):
-            yield Candidate(Kind.CROSS, sources, first, second, float(counts.mean()))
+            values = sum(each.distinct_in(self._sample.trained) for each in (first, second))
+            yield Candidate(Kind.CROSS, sources, first, second, float(counts.mean()), values)
 
     def _overlap(self, common: str, own: str) -> Iterator[Candidate]:
         """As a cross of its count with a constant."""

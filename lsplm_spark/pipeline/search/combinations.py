@@ -1,4 +1,4 @@
-"""Choosing crosses and overlaps one by one, each for what it adds to a model and to the earlier ones."""
+"""Choosing the overlaps and crosses that would add to a model."""
 
 from dataclasses import dataclass
 from math import log, sqrt
@@ -13,7 +13,7 @@ from lsplm_spark.pipeline.search.sample import Sample
 
 _LEAST_GAIN = 1e-3  # of the loss
 _SURPRISE = 1.0  # standard errors beyond the most that so many tries reach by chance
-_MOST, _RUNNERS_UP = 8, 24  # that are chosen, and that are measured again after each choice
+_MOST, _RUNNERS_UP = 8, 24  # of a kind that are chosen, and that are measured again after each choice
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,19 @@ def search(data: TrainingSet, model: Artifact, triples: bool) -> list[Combinatio
     if not 0 < sample.trained < len(sample.logits):
         return []
     candidates, residuals = Candidates(sample, model), Residuals(sample, sample.logits)
-    waiting, allowance = list(candidates.pairs()), candidates.allowance
+    # An overlap has a dozen weights, so it hardly costs anything even where it repeats much of what another says.
+    overlaps = list(candidates.overlaps())
+    ranked = _ranked(overlaps, residuals, candidates.allowance, len(overlaps))
+    taken = ranked[: min(_MOST, int(candidates.allowance))]
+    for each, _ in taken:
+        residuals = residuals.after(each.first, each.second, residuals.gain_of(each.first, each.second))
+    found = [Combination(each.kind, each.sources, gain.share, gain.features) for each, gain in taken]
+    return found + _crosses(candidates, residuals, candidates.allowance - len(found), triples)
+
+
+def _crosses(candidates: Candidates, residuals: Residuals, allowance: float, triples: bool) -> list[Combination]:
+    """One by one, each for what it adds to the earlier ones."""
+    waiting = list(candidates.pairs())
     tried, chosen = len(waiting), list[Combination]()
     while len(chosen) < _MOST and (ranked := _ranked(waiting, residuals, allowance, tried)):
         best, gain = ranked[0]
@@ -45,7 +57,7 @@ def search(data: TrainingSet, model: Artifact, triples: bool) -> list[Combinatio
             continue
         chosen.append(Combination(best.kind, best.sources, measured, gain.features))
         residuals, allowance = after, allowance - best.entries
-        if triples and best.kind is Kind.CROSS and len(best.sources) == 2:
+        if triples and len(best.sources) == 2:
             more = list(candidates.triples(best))
             waiting, tried = waiting + more, tried + len(more)
     return chosen
@@ -64,5 +76,9 @@ def _ranked(
     """Those that are affordable and clearly gain enough, best first."""
     needed = sqrt(2 * log(tried or 1)) + _SURPRISE
     gains = [(each, residuals.gain_of(each.first, each.second)) for each in waiting if each.entries <= allowance]
-    worthwhile = [(each, gain) for each, gain in gains if gain.share >= _LEAST_GAIN and gain.z >= needed]
+    worthwhile = [
+        (each, gain)
+        for each, gain in gains
+        if gain.share >= _LEAST_GAIN and gain.z >= needed and gain.features >= each.fewest_features
+    ]
     return sorted(worthwhile, key=lambda pair: -pair[1].share)

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logit
 
 from lsplm_spark.core.kernel.blocks import LabelledBlock, SparseRows
 from lsplm_spark.features.column import Column
@@ -31,6 +32,11 @@ class Values:
     def counts(self) -> NDArray[np.int64]:
         """(impressions,) of its features."""
         return np.diff(self.sparse.starts).astype(np.int64)[self.rows]
+
+    def distinct_in(self, impressions: int) -> int:
+        """How many values the first so many have."""
+        end = self.sparse.starts[self.rows[impressions - 1] + 1]
+        return int(np.count_nonzero(np.bincount(self.sparse.indices[:end])))
 
     @property
     def arrays(self) -> tuple:
@@ -63,8 +69,7 @@ class Sample:
 
     @cached_property
     def session_of_row(self) -> NDArray[np.int32]:
-        offsets = self.block.features.offsets
-        return np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
+        return self.block.features.session_of_row()
 
     @cached_property
     def every_row(self) -> NDArray[np.int32]:
@@ -87,9 +92,7 @@ def _first_slices(entries: int, _: int, slices: Iterable[HashedBlock]) -> Iterat
 
 
 def _logits(model: Artifact, hashed: HashedBlock) -> NDArray[np.float64]:
-    block = hashed.block.features.renumber(model.index.rows_of(hashed.ids))
-    probability = np.clip(model.kernel.probabilities(model.kernel.logits(block)), 1e-9, 1 - 1e-9)
-    return np.log(probability / (1 - probability))
+    return logit(np.clip(model.predict(hashed.block.features, hashed.ids).probability, 1e-9, 1 - 1e-9))
 
 
 def _text_hashes(data: TrainingSet, ids: NDArray[np.int64]) -> NDArray[np.int64]:

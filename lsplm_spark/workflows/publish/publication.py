@@ -141,4 +141,5 @@ def _validate(run: Run, data: TrainingSet, fit: Fit) -> ValidationResult:
 
 
 def _anonymised(run: Run, data: TrainingSet, model: Artifact) -> Artifact:
-    return anonymised(model, data.selection.values, [run.split.data.user, run.split.data.session])
+    selection, roles = data.selection, run.split.data
+    return anonymised(model, selection.vocabulary, selection.values, [roles.user, roles.session])
