@@ -1,11 +1,11 @@
-"""Test log loss of the commands themselves beside tuned rivals, with the seconds that each took."""
+"""Test log loss of the commands themselves beside tuned rivals, with the processor seconds that each took."""
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 from statistics import median
 
@@ -20,10 +20,15 @@ NAMES, SEEDS = ("adult", "kuairand", "ranklens", "movielens"), 3
 OUT = FOLDER / "quality"
 
 
+def processor_seconds() -> float:
+    """Of this process and of the commands that it has run."""
+    return sum(os.times()[:4])
+
+
 def lsplm(*arguments: object) -> tuple[str, float]:
-    began = time.time()
+    began = processor_seconds()
     printed = subprocess.check_output([Path(sys.executable).parent / "lsplm", *arguments], stderr=subprocess.DEVNULL)
-    return printed.decode(), time.time() - began
+    return printed.decode(), processor_seconds() - began
 
 
 def trained(title: str, document: str, test: str) -> None:
@@ -61,10 +66,10 @@ def theirs(name: str, config: Config, test: str, chosen: list[str]) -> None:
 
     log = rivals.Log.of(config, test)
     for rival in chosen:
-        began = time.time()
+        began = processor_seconds()
         set_ups = list((getattr(rivals, rival, None) or getattr(neural_rivals, rival))(log))
         losses = [log_loss(log.clicked[log.validation], scores(log.validation)) for scores in set_ups]
-        seconds, best = time.time() - began, losses.index(min(losses))
+        seconds, best = processor_seconds() - began, losses.index(min(losses))
         clicked, scores = log.clicked[log.test], set_ups[best](log.test)
         figures = {"log loss": log_loss(clicked, scores), "AUC": roc_auc_score(clicked, scores), "seconds": seconds}
         show(f"{name}, {rival}, set-up {best + 1} of {len(set_ups)}", figures)

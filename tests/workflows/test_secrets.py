@@ -60,7 +60,7 @@ def test_a_local_report_names_no_value_of_a_column_with_many(people, tmp_path):
 
 def test_a_report_names_a_numbers_large_bins_but_not_one_that_holds_a_few_people():
     random = np.random.default_rng(0)
-    income = np.repeat([0.0, 5e4, 2e4], [3000, 3000, 3])
+    income = np.append(np.repeat([0.0, 5e4, 2e4], [3000, 3000, 3]), random.uniform(6e4, 9e4, 3000))
     log = pa.table({"income": income, "clicked": random.random(len(income)) < np.where(income == 0, 0.2, 0.5)})
     spec, settings = FeatureSpec(own=["income"]), Settings(regions=1)
     rows = rows_to_fit(LocalEngine().table_of(log), None, Roles("clicked", None, None), spec, settings)
