@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from standard_log import FOLDER
 
 from lsplm_spark import LocalClassifier, LSPLMModel, synthetic
-from lsplm_spark.engines.spark.engine import table_of
+from lsplm_spark.engines.spark.choice import table_of
 from lsplm_spark.engines.spark.launch import start_spark
 from lsplm_spark.pipeline.score.scoring import Outputs, with_scores
 

@@ -15,7 +15,8 @@ from large_logs import long_tailed
 from standard_log import empty_job_seconds, log_path, show, standard_config, standard_log
 
 from lsplm_spark.config.file import OutputSettings
-from lsplm_spark.engines.spark.engine import SparkEngine, table_of
+from lsplm_spark.engines.spark.choice import table_of
+from lsplm_spark.engines.spark.engine import SparkEngine
 from lsplm_spark.engines.spark.launch import start_spark
 from lsplm_spark.pipeline.optimise.training import optimise
 from lsplm_spark.workflows.parts.run import open_run

@@ -1,10 +1,19 @@
-"""A file or folder, on whichever file system. Spark's file systems are behind `spark.hadoop`."""
+"""A file or folder, on whichever file system. Spark's file systems are in `engines/spark/hadoop.py`."""
 
+import errno
 import os
+import secrets
 import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Self
+
+CLAIM = "_claim-"
+_CLAIM_SECONDS = 120  # by the store's own clock
+_NO_HARD_LINKS = errno.EPERM, errno.ENOSYS, errno.ENOTSUP  # as mounted buckets answer
 
 
 class Location(Protocol):
@@ -49,6 +58,30 @@ class Location(Protocol):
 
     def delete(self) -> None:
         """With all that it holds, if it exists."""
+
+
+@contextmanager
+def alone_at(target: Location, times: Callable[[], dict[str, float]]) -> Iterator[None]:
+    """Where a rename replaces its target, or looks for it and then copies, two rivals could both succeed.
+
+    Each first leaves a claim and then lists the claims. Listings are consistent, so at most one finds itself alone.
+    `times` tells when the claims beside the target were written.
+    """
+    prefix = f"{CLAIM}{target.name}-"
+    claim = target.parent / f"{prefix}{secrets.token_hex(4)}"
+    while True:
+        claim.write(b"")
+        try:
+            written = times()
+            rivals = [name for name in written if name.startswith(prefix) and name != claim.name]
+            for name in [name for name in rivals if written[name] < written[claim.name] - _CLAIM_SECONDS]:
+                (target.parent / name).delete()  # its process died
+            if not rivals:
+                yield
+                return
+        finally:
+            claim.delete()
+        time.sleep(secrets.randbelow(1000) / 1000)
 
 
 @dataclass(frozen=True)
@@ -103,16 +136,30 @@ class LocalLocation:
     def move(self, target: "LocalLocation") -> bool:
         target.path.parent.mkdir(parents=True, exist_ok=True)
         if self.path.is_dir():
-            if target.exists():
-                return False
-            self.path.rename(target.path)
-            return True
+            return self._rename(target)
         try:
             os.link(self.path, target.path)  # rename() would replace a rival's file
         except FileExistsError:
             return False
+        except OSError as error:
+            if error.errno not in _NO_HARD_LINKS:
+                raise
+            with alone_at(target, target.parent._claims):
+                return self._rename(target)
         self.path.unlink()
         return True
+
+    def _rename(self, target: "LocalLocation") -> bool:
+        if is_free := not target.exists():
+            self.path.rename(target.path)
+        return is_free
+
+    def _claims(self) -> dict[str, float]:
+        times = {}
+        for name in (name for name in self.names() if name.startswith(CLAIM)):
+            with suppress(FileNotFoundError):  # it has just been withdrawn
+                times[name] = (self.path / name).stat().st_mtime
+        return times
 
     def replace(self, target: "LocalLocation") -> None:
         target.path.parent.mkdir(parents=True, exist_ok=True)

@@ -5,6 +5,8 @@ optionally python and storage_conn_id.
 """
 
 import json
+import re
+import subprocess
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
@@ -24,6 +26,11 @@ if VERSION >= (3, 2):
 else:
     from airflow.exceptions import AirflowFailException
 
+# Airflow has no file system for these, so they go through the Hadoop that comes with Spark, with Spark's settings.
+ON_HDFS = "hdfs:", "viewfs:", "webhdfs:", "swebhdfs:"
+HADOOP_SHELL = ["spark-submit", "--master", "local", "--deploy-mode", "client"]
+HADOOP_SHELL += ["--class", "org.apache.hadoop.fs.FsShell", "spark-internal"]
+
 
 def setting(key: str) -> str:
     """A template, so that the Variable is read when a task runs and not each time this file is parsed."""
@@ -35,13 +42,28 @@ def optional(key: str) -> str | None:
 
 
 def stored(address: str) -> ObjectStoragePath:
+    """Airflow would take Azure's `container@account` for a connection and a host. Its connection names the account."""
+    address = re.sub(r"^(abfss?://[^@/]+)@[^/]+\.dfs\.[^/]+", r"\1", address)
     return ObjectStoragePath(address, conn_id=optional("storage_conn_id"))
+
+
+def exists(address: str) -> bool:
+    if not address.startswith(ON_HDFS):
+        return stored(address).exists()
+    return subprocess.run([*HADOOP_SHELL, "-test", "-e", address], check=False).returncode == 0
+
+
+def read_text(address: str) -> str:
+    if not address.startswith(ON_HDFS):
+        return stored(address).read_text()
+    return subprocess.check_output([*HADOOP_SHELL, "-cat", address], text=True)
 
 
 class Submit(SparkSubmitOperator):
     def execute(self, context: Any) -> None:
         if python := optional("python"):  # or the driver would get the first on PATH, which is Airflow's own
             self.conf = {"spark.pyspark.driver.python": python}
+        self.durable = False  # on YARN it needs further settings, and a retry goes on from the checkpoint anyway
         super().execute(context)
 
 
@@ -65,13 +87,13 @@ with DAG(
 
     @task.sensor(poke_interval=300, timeout=12 * 3600, mode="reschedule")
     def wait_for_partition(ready: str, day: str) -> bool:
-        return stored(ready.replace("{day}", day).replace("{compact_day}", day.replace("-", ""))).exists()
+        return exists(ready.replace("{day}", day).replace("{compact_day}", day.replace("-", "")))
 
     @task.sensor(poke_interval=60, timeout=7 * 24 * 3600, mode="reschedule")
     def wait_for_earlier_night(**context: Any) -> bool:
         """A backfill starts many days at once, and each must begin from the model of the day before."""
         run = context["dag_run"]
-        if not str(run.run_id).startswith("backfill"):
+        if run.run_type != "backfill":  # a day that is run again keeps its earlier id
             return True
         before = run.logical_date - timedelta(days=1)
         unfinished = ["queued", "running"]
@@ -82,7 +104,7 @@ with DAG(
     @task
     def check_promotion(store: str, day: str) -> None:
         """Fails, with no retry, when the model was not promoted: that marks the run and fires the usual alerts."""
-        result = json.loads((stored(store) / "days" / day / "result.json").read_text())
+        result = json.loads(read_text(f"{store.rstrip('/')}/days/{day}/result.json"))
         if not result["promoted"]:
             raise AirflowFailException(f"{result['version']} was not promoted: {result['reason']}")
 

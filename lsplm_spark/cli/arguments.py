@@ -82,8 +82,15 @@ def build_parser() -> argparse.ArgumentParser:
 
     evaluate = command("evaluate", "print a model's metrics on a labelled source")
     _add_model_and_input(evaluate)
-    evaluate.add_argument("--by", metavar="COLUMN", help="also give the metrics for each value of this column")
-    evaluate.add_argument("--against", metavar="MODEL", help="compare with another model on the same rows")
+    evaluate.add_argument(
+        "--by", type=_names, default=[], metavar="a,b", help="also give the metrics for each value of these columns"
+    )
+    against = evaluate.add_mutually_exclusive_group()
+    against.add_argument("--against", metavar="MODEL", help="compare with another model on the same rows")
+    against.add_argument("--against-column", metavar="COLUMN", help="compare with the probabilities in this column")
+    evaluate.add_argument(
+        "--fail-if-worse", action="store_true", help="exit with 3 if the comparison shows the model to be worse"
+    )
     _add_json(evaluate)
 
     command("inspect", "print a model's essentials").add_argument("model", metavar="MODEL", help=_MODEL)

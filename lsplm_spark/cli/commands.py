@@ -28,7 +28,7 @@ def run_demo(arguments: Namespace) -> int:
     from lsplm_spark.cli.engine import Job, choose_engine
     from lsplm_spark.workflows import demo
 
-    print(demo.demo(choose_engine(arguments.engine, Job()), Path(arguments.out)))
+    print(demo.demo(choose_engine(arguments.engine, Job(is_training=True)), Path(arguments.out)))
     return DONE
 
 
@@ -53,7 +53,7 @@ def run_train(arguments: Namespace) -> int:
     from lsplm_spark.workflows import dry_run, train, tune
 
     config = load_config(arguments.conf, arguments.set)
-    job = replace(_job_of(config.data), stores=[config.output.models], spark=config.spark, is_training=True)
+    job = replace(_job_of(config.data), stores=[config.output.models], spark=config.spark)
     engine = choose_engine(arguments.engine, job)
     if arguments.check:
         checked = dry_run.check(engine, config, arguments.date)
@@ -103,8 +103,14 @@ def run_evaluate(arguments: Namespace) -> int:
     from lsplm_spark.report.segments import describe_evaluation
     from lsplm_spark.workflows import evaluate
 
-    found = evaluate.evaluate(*_request(arguments, [], []), arguments.by, arguments.against)
+    against = evaluate.Against(arguments.against, arguments.against_column)
+    if arguments.fail_if_worse and not (against.model or against.column):
+        raise InputError("--fail-if-worse needs something to compare with. Add --against or --against-column.")
+    found = evaluate.evaluate(*_request(arguments, [], []), arguments.by, against)
     print(json.dumps(found.to_json()) if arguments.json else describe_evaluation(found, arguments.by))
+    if arguments.fail_if_worse and found.against and (worse := found.against.worse_in):
+        print(f"lsplm: the model is worse than the other in {', '.join(worse)}.", file=sys.stderr)
+        return REFUSED
     return DONE
 
 
@@ -146,15 +152,15 @@ def run_bundle(arguments: Namespace) -> int:
 def _job_of(data: "Data") -> "Job":
     from lsplm_spark.cli.engine import Job
 
-    return Job([data.train, *filter(None, [data.validation])], reading=data, where=data.where)
+    return Job([data.train, *filter(None, [data.validation])], reading=data, where=data.where, is_training=True)
 
 
 def _locate(address: str) -> Location:
     """A plain path needs no Spark."""
     if ":/" not in address:
         return LocalLocation(Path(address))
-    from lsplm_spark.engines.spark.hadoop import locate
     from lsplm_spark.engines.spark.launch import start_spark
+    from lsplm_spark.engines.spark.storage import locate
 
     return locate(start_spark(), address)
 

@@ -19,7 +19,7 @@ from lsplm_spark.workflows.parts.remembered import without_secrets
 
 log = logging.getLogger(__name__)
 
-_OF_A_CLUSTER = "HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_CONF_DIR", "PYSPARK_SUBMIT_ARGS"
+_OF_A_CLUSTER = "SPARK_REMOTE", "HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_CONF_DIR", "PYSPARK_SUBMIT_ARGS"
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,11 @@ def choose_engine(choice: str, job: Job) -> Engine:
         log.info("Engine: local, since %s.", reason or "all files are local and nothing asks for Spark")
         return LocalEngine()
     log.info("Engine: Spark, since %s.", reason)
-    from lsplm_spark.engines.spark.engine import SparkEngine
+    from lsplm_spark.engines.spark.choice import engine_of
     from lsplm_spark.engines.spark.launch import start_spark
 
     hive = any(map(is_in_catalog, [*job.sources, *job.targets]))
-    return SparkEngine(start_spark(hive, job.spark, job.is_training))
+    return engine_of(start_spark(hive, job.spark, job.is_training))
 
 
 def _needs_for_spark(job: Job) -> Iterator[str]:
@@ -79,7 +79,7 @@ def _signs_of_spark(job: Job) -> Iterator[str]:
     """Where the same paths could mean other files on Spark, or where somebody has set Spark up."""
     if "PYSPARK_GATEWAY_PORT" in os.environ:
         yield "spark-submit started this"
-    if (pyspark := sys.modules.get("pyspark")) and pyspark.SparkContext._active_spark_context:
+    if _has_session():
         yield "this process has a Spark session"
     if job.spark:
         yield "the configuration has a [spark] section"
@@ -87,3 +87,12 @@ def _signs_of_spark(job: Job) -> Iterator[str]:
         yield f"{variable} is set"
     if (home := os.environ.get("SPARK_HOME")) and Path(home, "conf", "spark-defaults.conf").exists():
         yield "SPARK_HOME has a spark-defaults.conf"
+
+
+def _has_session() -> bool:
+    if "pyspark" not in sys.modules:  # importing it takes longer than a small job
+        return False
+    from pyspark.sql import SparkSession
+    from pyspark.sql.utils import is_remote
+
+    return is_remote() or SparkSession._instantiatedSession is not None

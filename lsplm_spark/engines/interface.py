@@ -55,12 +55,14 @@ class Shared(Protocol):
     def destroy(self) -> None: ...
 
 
-class TaskReports(Protocol):
-    """What tasks find beside their rows. A task that runs twice counts once."""
+@dataclass(frozen=True)
+class Held:
+    """A shared value that goes wherever the task's function goes."""
 
-    def put(self, place: int, report: Any) -> None: ...
+    value: Any
 
-    def in_order(self) -> list[Any]: ...
+    def destroy(self) -> None:
+        """There is no other copy to remove."""
 
 
 class Partitions(Protocol):
@@ -145,6 +147,9 @@ class Table(Protocol):
     def largest(self, column: str) -> pa.Array:
         """One value, which is null if there is none."""
 
+    def values_in(self, column: str) -> list[Any]:
+        """Those that are not null, of which there are few, in the order of the partitions."""
+
     def count(self) -> int: ...
 
     def collect(self, function: Callable[[Batches], Iterable[Any]]) -> list[Any]:
@@ -215,8 +220,6 @@ class Engine(Protocol):
         """Checking text files takes a read of its own. With `cleanup`, that read keeps them until it closes."""
 
     def share(self, value: Any) -> Shared: ...
-
-    def task_reports(self) -> TaskReports: ...
 
     def shuffle_tasks(self, rows: int) -> int: ...
 

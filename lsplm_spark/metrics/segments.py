@@ -1,5 +1,6 @@
 """The figures of `lsplm evaluate`: for all rows and for each segment, of one model or of two on the same rows."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import entr, stdtrit
 
 from lsplm_spark.features.summaries.merging import field_by_field
-from lsplm_spark.metrics.folds import FEWEST_FOLDS, standard_error
+from lsplm_spark.metrics.folds import FEWEST_FOLDS, FOLDS, standard_error
 from lsplm_spark.metrics.ranking import Ranking
 from lsplm_spark.metrics.session_ranks import ndcg_and_mrr
 from lsplm_spark.metrics.validation_sums import grouped_auc
@@ -26,8 +27,10 @@ RECORD = np.dtype(
     ]
 )
 COMPARED = "logloss", "auc", "normalised_entropy", "ndcg", "mrr"
+_LOWER_IS_BETTER = "logloss", "normalised_entropy"
 
 Segment = int | None  # a value's hash, or None for all rows
+Values = tuple[str | None, ...]  # a segment's, in the columns that the rows are split by
 
 
 @dataclass(frozen=True)
@@ -51,22 +54,38 @@ class Comparison:
     figures: Figures  # of the other model
     differences: dict[str, Difference]
 
+    def is_better(self, name: str) -> bool | None:
+        """Whether the model beats the other in that figure. None where the interval holds zero, or there is none."""
+        gap = self.differences[name]
+        if gap.low is None or gap.high is None or gap.low <= 0 <= gap.high:
+            return None
+        return (gap.value < 0) == (name in _LOWER_IS_BETTER)
+
+    @property
+    def worse_in(self) -> list[str]:
+        return [name for name in self.differences if self.is_better(name) is False]
+
 
 @dataclass(frozen=True)
 class Evaluated:
     figures: Figures
+    calibration: tuple[float, float] | None  # the 95% confidence interval of predicted over observed clicks
     against: Comparison | None = None
-    segments: "dict[str | None, Evaluated] | None" = None  # by value, the largest first
+    segments: "dict[Values, Evaluated] | None" = None  # by value, the largest first
     left_out: dict[str, int] = field(default_factory=dict)  # rows of the source, by cause
     warnings: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         found = asdict(self.figures)
+        found["predicted_over_observed_interval"] = self.calibration
         if self.against:
             found["against"] = asdict(self.against.figures)
             found["difference"] = {name: asdict(each) for name, each in self.against.differences.items()}
         if self.segments is not None:
-            found["segments"] = [{"value": value, **each.to_json()} for value, each in self.segments.items()]
+            found["segments"] = [
+                {"value": values if len(values) > 1 else values[0], **each.to_json()}
+                for values, each in self.segments.items()
+            ]
         if self.left_out:
             found["left_out"] = self.left_out
         return found | ({"warnings": self.warnings} if self.warnings else {})
@@ -77,6 +96,8 @@ class _Sums:
     ranking: Ranking | None = None
     sessions: NDArray[np.float64] = field(default_factory=lambda: np.zeros(3))
     users: NDArray[np.float64] = field(default_factory=lambda: np.zeros(2))
+    # (3, folds) the weight of all rows and of the clicks, and the clicks that the scores expect
+    by_fold: NDArray[np.float64] = field(default_factory=lambda: np.zeros((3, FOLDS)))
 
     __add__ = field_by_field
 
@@ -124,6 +145,15 @@ class SegmentSums:
     def figures(self, segment: Segment = None, score: str = "score") -> Figures:
         return self.sums[segment, score].figures
 
+    def calibration(self, segment: Segment = None) -> tuple[float, float] | None:
+        """The interval is even on the scale of logarithms, as befits a ratio."""
+        weights, clicks, predicted = self.sums[segment, "score"].by_fold
+        if np.count_nonzero(clicks) < FEWEST_FOLDS or not predicted.any():
+            return None
+        ratio = float(predicted.sum() / clicks.sum())
+        reach = float(stdtrit(np.count_nonzero(weights) - 1, 0.975)) * standard_error(clicks, predicted) / ratio
+        return ratio * math.exp(-reach), ratio * math.exp(reach)
+
     def differences(self, segment: Segment = None) -> dict[str, Difference]:
         ours = vars(self.figures(segment))
         theirs = vars(self.figures(segment, "rival"))
@@ -145,7 +175,9 @@ def _half_width(weights: NDArray, gaps: NDArray) -> float:
 def _sums_of(rows: NDArray, score: str) -> _Sums:
     grouped = rows[rows["has_session"] & (rows["weight"] > 0)]
     sessions = ndcg_and_mrr(grouped["session"], grouped[score], grouped["clicked"])
-    return _Sums(Ranking.of(rows[score], rows["clicked"], rows["weight"], rows["impressions"]), sessions)
+    ranking = Ranking.of(rows[score], rows["clicked"], rows["weight"], rows["impressions"])
+    by_fold = [np.bincount(rows["group"], rows["weight"] * each, FOLDS) for each in (1, rows["clicked"], rows[score])]
+    return _Sums(ranking, sessions, by_fold=np.array(by_fold))
 
 
 def _split(rows: NDArray, key: str) -> Iterator[tuple[int, NDArray]]:

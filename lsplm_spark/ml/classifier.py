@@ -5,19 +5,22 @@ from contextlib import contextmanager
 from typing import Any
 
 from pyspark.ml import Estimator
-from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
+from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable, MLWriter
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from lsplm_spark.engines.spark.choice import table_of
 from lsplm_spark.engines.spark.columns import find, type_of
-from lsplm_spark.engines.spark.engine import table_of
 from lsplm_spark.engines.spark.failures import readable_failures
+from lsplm_spark.engines.spark.session import cannot_train, is_connect
 from lsplm_spark.engines.spark.table import SparkTable
 from lsplm_spark.errors import InputError
-from lsplm_spark.ml.model import LSPLMModel, TrainingSummary, require_classic
-from lsplm_spark.ml.params import LSPLMParams, optional, settings_of, spec_of
-from lsplm_spark.pipeline.estimator import Roles, require_no_label_among, rows_to_fit
+from lsplm_spark.ml.model import LSPLMModel
+from lsplm_spark.ml.params import LSPLMParams, optional, require_threshold, roles_of, settings_of, spec_of
+from lsplm_spark.ml.persistence import ParamsWriter
+from lsplm_spark.ml.summary import Scored, TrainingSummary
+from lsplm_spark.pipeline.estimator import require_no_label_among, rows_to_fit
 from lsplm_spark.pipeline.optimise.training import needs_of, optimise
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet, prepare
 from lsplm_spark.report.findings import find_warnings, warn_the_caller
@@ -31,18 +34,25 @@ class LSPLMClassifier(Estimator[LSPLMModel], LSPLMParams, DefaultParamsReadable,
         self.setParams(**params)
 
     def _fit(self, dataset: DataFrame) -> LSPLMModel:
-        require_classic("Training")
+        if is_connect(dataset.sparkSession):
+            raise cannot_train()
+        require_threshold(self.getThreshold())
         with readable_failures(), prepare_dataset(self, dataset) as data:
             fit = optimise(data, settings_of(self))
         warn_the_caller(find_warnings(fit.solution))
-        return self._copyValues(LSPLMModel(fit.model, TrainingSummary.of(fit.solution)))
+        model = self._copyValues(LSPLMModel(fit.model))
+        model._summary = TrainingSummary.of(Scored(model.copy(), fit.model, dataset, roles_of(self)), fit.solution)
+        return model
+
+    def write(self) -> MLWriter:
+        return ParamsWriter(self)
 
 
 @contextmanager
 def prepare_dataset(stage: LSPLMParams, dataset: DataFrame) -> Iterator[TrainingSet]:
     settings = settings_of(stage)
     spec = spec_of(stage)
-    roles = Roles(stage.getLabelCol(), optional(stage, "weightCol"), optional(stage, "sessionCol"))
+    roles = roles_of(stage)
     require_no_label_among(spec, roles.label)
     training, validation = _parts(dataset, optional(stage, "validationIndicatorCol"))
     rows = rows_to_fit(training, validation, roles, spec, settings)

@@ -1,48 +1,44 @@
 """The trained model as a pyspark.ml stage."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pyspark.ml import Model
 from pyspark.ml.functions import array_to_vector
-from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReadable, MLReader, MLWritable, MLWriter
-from pyspark.sql import DataFrame
+from pyspark.ml.linalg import DenseVector
+from pyspark.ml.util import DefaultParamsReader, MLReadable, MLReader, MLWritable, MLWriter
+from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
-from pyspark.sql.utils import is_remote
 
-from lsplm_spark.core.optimiser.progress import Solution
-from lsplm_spark.engines.spark.engine import table_of
+from lsplm_spark.engines.spark.choice import table_of
+from lsplm_spark.engines.spark.connect.client_files import require_shared
 from lsplm_spark.engines.spark.failures import readable_failures
-from lsplm_spark.engines.spark.hadoop import locate
-from lsplm_spark.errors import SetupError
-from lsplm_spark.ml.params import DATA, FEATURES, SETTINGS, LSPLMParams, optional
+from lsplm_spark.engines.spark.row_functions import computed
+from lsplm_spark.engines.spark.storage import locate
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.column import Kind
+from lsplm_spark.features.values.fields import spelt
+from lsplm_spark.ml.params import DATA, FEATURES, SETTINGS, LSPLMParams, optional, require_threshold, roles_of
+from lsplm_spark.ml.persistence import ParamsWriter, handle_of
+from lsplm_spark.ml.summary import Scored, Summary, TrainingSummary
 from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.pipeline.read.columns import with_fields
 from lsplm_spark.pipeline.score.recommending import recommend
-from lsplm_spark.pipeline.score.scoring import Outputs, refuse_clashes, with_scores
+from lsplm_spark.pipeline.score.scoring import Outputs, outputs_of, refuse_clashes
 from lsplm_spark.report.notebook import Report, read_page, weights_table
+from lsplm_spark.serving.scorer import Scorer
 from lsplm_spark.store.versions import open_model
 
-_SCORE = "__lsplm_score"
-
-
-@dataclass(frozen=True)
-class TrainingSummary:
-    """How a fit went. The histories start with the starting point."""
-
-    objectiveHistory: list[float]
-    validationLossHistory: list[float]  # log loss; empty without validation rows
-    totalIterations: int
-    bestIteration: int  # whose weights the model has
-    passes: int
-    stopReason: str
-
-    @classmethod
-    def of(cls, solution: Solution) -> "TrainingSummary":
-        records = solution.iterations
-        losses = [record.validation_logloss for record in records if record.validation_logloss is not None]
-        ending = records[-1].number, solution.best.number, solution.passes, str(solution.stop_reason)
-        return cls([record.objective for record in records], losses, *ending)
+_FOUND = "__lsplm_found"
+_LEAST_CLICK, _LEAST_OTHER = 1e-300, 1e-17  # probabilities, so that the logit is finite
+# What Spark's classifiers say of their outputs, and stages such as VectorAssembler need to know.
+_OF_A_VECTOR = {"ml_attr": {"num_attrs": 2}}
+_OF_A_CLASS = {"ml_attr": {"type": "nominal", "num_vals": 2}}
 
 
 class LSPLMModel(Model, LSPLMParams, MLReadable["LSPLMModel"], MLWritable):
@@ -53,9 +49,10 @@ class LSPLMModel(Model, LSPLMParams, MLReadable["LSPLMModel"], MLWritable):
 
     numClasses = 2
 
-    def __init__(self, artifact: Artifact, summary: TrainingSummary | None = None) -> None:
+    def __init__(self, artifact: Artifact) -> None:
         super().__init__()
-        self._artifact, self._summary = artifact, summary
+        self._artifact = artifact
+        self._summary: TrainingSummary | None = None
         self._page: bytes | None = None
 
     @property
@@ -69,8 +66,36 @@ class LSPLMModel(Model, LSPLMParams, MLReadable["LSPLMModel"], MLWritable):
         return self._summary
 
     @property
+    def numFeatures(self) -> int:
+        """The size of the features' vector. Of raw columns, a vector counts by its size and any other as one."""
+        return sum(column.size if column.kind is Kind.VECTOR else 1 for column in self._artifact.encoder.inputs)
+
+    @property
     def numFeaturesKept(self) -> int:
         return len(self._artifact.ids) - 1
+
+    def predictProbability(self, value: Any) -> DenseVector:
+        """Of a vector of features, or of a dict or a Row of raw columns. It needs no Spark job."""
+        inputs = self._in_use().encoder.inputs
+        if not isinstance(value, Row | Mapping):
+            if [column.kind for column in inputs] != [Kind.VECTOR]:
+                raise InputError("This model was trained on raw columns. Give a dict or a Row that holds them.")
+            value = {inputs[0].name: value}
+        (score,) = Scorer(self._in_use()).score([value.asDict() if isinstance(value, Row) else value])
+        return DenseVector([1 - score, score])
+
+    def predictRaw(self, value: Any) -> DenseVector:
+        other, click = self.predictProbability(value).toArray()
+        logit = np.log(max(click, _LEAST_CLICK)) - np.log(max(other, _LEAST_OTHER))
+        return DenseVector([-logit, logit])
+
+    def predict(self, value: Any) -> float:
+        return float(self.predictProbability(value)[1] > self.getThreshold())
+
+    def evaluate(self, dataset: DataFrame) -> Summary:
+        roles = roles_of(self)
+        roles = replace(roles, session=roles.session and spelt(roles.session, dataset.columns))
+        return Summary(Scored(self.copy(), self._in_use(), dataset, roles))
 
     def weightsTable(self) -> pd.DataFrame:
         """A pandas frame with a row for the intercepts, and one for each feature that was kept."""
@@ -93,7 +118,6 @@ class LSPLMModel(Model, LSPLMParams, MLReadable["LSPLMModel"], MLWritable):
 
         `exclude` names the users' array of keys to leave out. Ties go to the smaller key.
         """
-        require_classic("Recommending")
         with readable_failures():
             return recommend(table_of(users), table_of(items), self._in_use(), key, top, exclude, keep).frame
 
@@ -101,44 +125,51 @@ class LSPLMModel(Model, LSPLMParams, MLReadable["LSPLMModel"], MLWritable):
         return self._artifact if self.getOrDefault("usePosition") else self._artifact.without_position()
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        score = F.col(_SCORE)
-        logit = F.log(F.greatest(score, F.lit(1e-300))) - F.log(F.greatest(1 - score, F.lit(1e-17)))
-        outputs = {
-            self.getRawPredictionCol(): array_to_vector(F.array(-logit, logit)),
-            self.getProbabilityCol(): array_to_vector(F.array(1 - score, score)),
-            self.getPredictionCol(): (score > self.getThreshold()).cast("double"),
-        }
-        refuse_clashes(dataset.columns, list(outputs))
-        added = Outputs(_SCORE, optional(self, "regionCol"))
-        scored = with_scores(table_of(dataset), self._in_use(), optional(self, "sessionCol"), added).frame
-        return scored.withColumns({name: column for name, column in outputs.items() if name}).drop(_SCORE)
+        require_threshold(self.getThreshold())
+        score = F.col(_FOUND)["score"]
+        logit = F.log(F.greatest(score, F.lit(_LEAST_CLICK))) - F.log(F.greatest(1 - score, F.lit(_LEAST_OTHER)))
+        outputs = [
+            (optional(self, "regionCol"), F.col(_FOUND)["region"], {}),
+            (self.getRawPredictionCol(), array_to_vector(F.array(-logit, logit)), _OF_A_VECTOR),
+            (self.getProbabilityCol(), array_to_vector(F.array(1 - score, score)), _OF_A_VECTOR),
+            (self.getPredictionCol(), (score > self.getThreshold()).cast("double"), _OF_A_CLASS),
+        ]
+        refuse_clashes(dataset.columns, [name for name, _, _ in outputs])
+        extended, found = self._found_in(dataset)
+        added = [column.alias(name, metadata=metadata) for name, column, metadata in outputs if name]
+        fields = extended.columns[len(dataset.columns) :]
+        return extended.withColumn(_FOUND, found).select("*", *added).drop(_FOUND, *fields)
+
+    def _found_in(self, dataset: DataFrame) -> tuple[DataFrame, Column]:
+        """The frame with a column for each field of a struct that the model reads, and each row's score and region."""
+        model = self._in_use()
+        table = with_fields(table_of(dataset), [column.name for column in model.encoder.inputs])
+        present = table.schema.names
+        inputs = model.encoder.input_names(present)
+        session = spelt(optional(self, "sessionCol") or "", present)
+        if session and (present.count(session) > 1 or pa.types.is_nested(table.schema.field(session).type)):
+            session = None  # it only saves work
+        outputs = Outputs("score", "region")
+        function = partial(outputs_of, table.engine.share(model), inputs, session, outputs)
+        names = list(dict.fromkeys([*inputs.values(), *filter(None, [session])]))
+        return table.frame, computed(table.frame, names, function, pa.schema(outputs.fields))
 
     def write(self) -> MLWriter:
-        require_classic("Saving a model")
         return _Writer(self)
 
     @classmethod
     def read(cls) -> MLReader["LSPLMModel"]:
-        require_classic("Loading a model")
         return _Reader()
 
 
-def require_classic(what: str) -> None:
-    if is_remote():
-        raise SetupError(
-            f"{what} does not work over Spark Connect, which has no RDDs, broadcasts or access to files. "
-            "Use spark-submit or a classic SparkSession."
-        )
-
-
-class _Writer(MLWriter):
-    def __init__(self, model: LSPLMModel) -> None:
-        super().__init__()
-        self._model = model
+class _Writer(ParamsWriter):
+    instance: LSPLMModel
 
     def saveImpl(self, path: str) -> None:
-        DefaultParamsWriter.saveMetadata(self._model, path, self.sc)
-        self._model._artifact.save(locate(self.sparkSession, path))
+        super().saveImpl(path)
+        folder = locate(self.sparkSession, path)
+        require_shared(folder / "metadata")
+        self.instance._artifact.save(folder)
 
 
 class _Reader(MLReader[LSPLMModel]):
@@ -146,7 +177,7 @@ class _Reader(MLReader[LSPLMModel]):
         folder, artifact = open_model(locate(self.sparkSession, path))
         model = LSPLMModel(artifact)
         if (folder / "metadata").exists():
-            metadata: dict[str, Any] = DefaultParamsReader.loadMetadata(path, self.sc)
+            metadata: dict[str, Any] = DefaultParamsReader.loadMetadata(path, handle_of(self))
             model._resetUid(metadata["uid"])
             DefaultParamsReader.getAndSetParams(model, metadata)
             return model

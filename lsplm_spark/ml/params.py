@@ -1,7 +1,7 @@
 """The Params of the estimator and the model, and the settings that they stand for."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic.alias_generators import to_camel
 from pyspark.ml.param import Param, Params, TypeConverters, shared
@@ -10,6 +10,8 @@ from lsplm_spark.core.settings import Section, Settings
 from lsplm_spark.errors import InputError, suggest
 from lsplm_spark.features.bins import USUAL_BINS
 from lsplm_spark.features.spec import FeatureSpec
+from lsplm_spark.ml.counterparts import advice_on
+from lsplm_spark.pipeline.estimator import Roles
 
 # Each Param's key in a configuration's [model] and [features] sections, where its default and its help come from.
 SETTINGS = {"numRegions": "regions", "tol": "tolerance"}
@@ -73,8 +75,25 @@ class LSPLMParams(
     def setParams(self, **params: Any) -> Self:
         for name in params:
             if not self.hasParam(name):
-                raise TypeError(f'There is no Param "{name}". {suggest(name, [param.name for param in self.params])}')
+                remedy = advice_on(name) or suggest(name, [param.name for param in self.params])
+                raise TypeError(f'There is no Param "{name}". {remedy}')
+        if "threshold" in params:
+            require_threshold(params["threshold"])
         return self._set(**params)
+
+    if not TYPE_CHECKING:  # or type checkers would take any name for an attribute
+
+        def __getattr__(self, name: str) -> Any:
+            raise AttributeError(advice_on(name) or f"{type(self).__name__!r} object has no attribute {name!r}")
+
+
+def require_threshold(threshold: Any) -> None:
+    if not 0 <= TypeConverters.toFloat(threshold) <= 1:
+        raise InputError(f"threshold is {threshold}. Give a probability, from 0 to 1.")
+
+
+def roles_of(stage: LSPLMParams) -> Roles:
+    return Roles(stage.getLabelCol(), optional(stage, "weightCol"), optional(stage, "sessionCol"))
 
 
 def optional(stage: LSPLMParams, name: str) -> Any:
@@ -108,7 +127,7 @@ def _add_accessors(name: str) -> None:
     suffix = name[0].upper() + name[1:]
     if name != "penalties":
         setattr(LSPLMParams, f"get{suffix}", lambda self: self.getOrDefault(name))
-    setattr(LSPLMParams, f"set{suffix}", lambda self, value: self._set(**{name: value}))
+    setattr(LSPLMParams, f"set{suffix}", lambda self, value: self.setParams(**{name: value}))
 
 
 for _name, _field in _FIELDS.items():

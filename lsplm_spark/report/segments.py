@@ -1,28 +1,34 @@
 """The figures of `lsplm evaluate` for a terminal."""
 
+from collections.abc import Iterator, Sequence
+
 from lsplm_spark.errors import printable
 from lsplm_spark.metrics.segments import Evaluated
 from lsplm_spark.report.left_out import describe_left_out
 from lsplm_spark.report.text import number, table
 
-_LOWER_IS_BETTER = "logloss", "normalised_entropy"
+_VERDICTS = {True: "model", False: "other", None: "cannot tell"}
 
 
-def describe_evaluation(found: Evaluated, by: str | None) -> str:
-    parts = [
-        ("(all)", found),
-        *(("(null)" if value is None else value, each) for value, each in (found.segments or {}).items()),
-    ]
-    first = 0 if by else 1  # the column of the segments' values
-    rows = [[value, *map(number, vars(each.figures).values())][first:] for value, each in parts]
-    tables = [table([by or "", *vars(found.figures)][first:], rows)]
+def describe_evaluation(found: Evaluated, by: Sequence[str]) -> str:
+    parts = [(["(all)"] * len(by), found)]
+    for values, each in (found.segments or {}).items():
+        parts.append((["(null)" if value is None else value for value in values], each))
+    names = list(vars(found.figures))
+    names.insert(names.index("predicted_over_observed") + 1, "its 95% interval")
+    tables = [table([*by, *names], [[*values, *_figures(each)] for values, each in parts])]
     if found.against:
-        header = [by or "", "metric", "model", "other", "difference", "95% interval", "better"]
-        tables.append(
-            table(header[first:], [[value, *row][first:] for value, each in parts for row in _compared(each)])
-        )
+        header = [*by, "metric", "model", "other", "difference", "95% interval", "better"]
+        tables.append(table(header, [[*values, *row] for values, each in parts for row in _compared(each)]))
     warnings = [f"Warning: {printable(warning)}" for warning in found.warnings]
     return "\n\n".join([*tables, *describe_left_out(found.left_out), *warnings])
+
+
+def _figures(found: Evaluated) -> Iterator[str]:
+    for name, value in vars(found.figures).items():
+        yield number(value)
+        if name == "predicted_over_observed":
+            yield " to ".join(f"{end:.3f}" for end in found.calibration) if found.calibration else "-"
 
 
 def _compared(found: Evaluated) -> list[list[str]]:
@@ -31,9 +37,7 @@ def _compared(found: Evaluated) -> list[list[str]]:
     for name, gap in found.against.differences.items():
         interval, verdict = "-", "too few sessions"
         if gap.low is not None and gap.high is not None:
-            interval = f"{gap.low:+.4f} to {gap.high:+.4f}"
-            winner = (gap.value < 0) == (name in _LOWER_IS_BETTER)
-            verdict = "cannot tell" if gap.low <= 0 <= gap.high else "model" if winner else "other"
+            interval, verdict = f"{gap.low:+.4f} to {gap.high:+.4f}", _VERDICTS[found.against.is_better(name)]
         figures = (number(getattr(side, name)) for side in (found.figures, found.against.figures))
         rows.append([name, *figures, f"{gap.value:+.4f}", interval, verdict])
     return rows

@@ -1,7 +1,7 @@
 """`lsplm evaluate`: a stored model's metrics on a labelled source."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from lsplm_spark.engines.interface import Engine
@@ -16,17 +16,26 @@ from lsplm_spark.workflows.parts.remembered import is_same_source
 from lsplm_spark.workflows.parts.request import Request, open_request
 
 
-def evaluate(engine: Engine, request: Request, by: str | None = None, against: str | None = None) -> Evaluated:
+@dataclass(frozen=True)
+class Against:
+    """What the model is compared with: another one, or a column of scores."""
+
+    model: str | None = None
+    column: str | None = None
+
+
+def evaluate(engine: Engine, request: Request, by: Sequence[str], against: Against) -> Evaluated:
     """The other model is held to the first one's labels, sessions and weights."""
     _, model, data, window = open_request(engine, request)
-    rival = open_request(engine, replace(request, model=against, day=None))[1] if against else None
+    rival = open_request(engine, replace(request, model=against.model, day=None))[1] if against.model else None
     source = open_source(engine, request.input, data, window)
     rows = label_rows(source, data, data.classes)
-    found, values = measure(rows, model, rival, by)
+    found, values = measure(rows, model, rival or against.column, by)
 
     def evaluated(segment: Segment) -> Evaluated:
-        comparison = Comparison(found.figures(segment, "rival"), found.differences(segment)) if rival else None
-        return Evaluated(found.figures(segment), comparison)
+        is_compared = rival or against.column
+        comparison = Comparison(found.figures(segment, "rival"), found.differences(segment)) if is_compared else None
+        return Evaluated(found.figures(segment), found.calibration(segment), comparison)
 
     segments = {values[key]: evaluated(key) for key in sorted(values, key=lambda key: (-found.figures(key).rows, key))}
     models = {"The model": model} | ({"The other model": rival} if rival else {})

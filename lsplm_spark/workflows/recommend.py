@@ -1,6 +1,7 @@
 """`lsplm recommend`: each user's best items."""
 
 import logging
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -52,7 +53,9 @@ def recommend(engine: Engine, request: Request, choice: Choice, output: Output) 
         dated = dated if spelt(day.column, dated.schema.names) else _with_day(dated, day)
         keep = keep if keep is None or spelt(day.column, keep) else [*keep, day.column]
     best = recommending.recommend(dated, items.table, model, choice.key, choice.top, choice.exclude, keep)
-    with staged(best, output.address, day) as part:
+    with ExitStack() as cleanup:
+        best = best.kept(cleanup)
+        part = staged(best, best.count(), output.address, day)
         verdict = _judge(dated, items.table, folder, model, day)
         return deliver([part], output, folder.name, verdict, users.left_out + items.left_out)
 

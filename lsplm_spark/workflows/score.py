@@ -17,10 +17,10 @@ from lsplm_spark.model.record import RunRecord
 from lsplm_spark.pipeline.read.columns import with_fields
 from lsplm_spark.pipeline.read.sources import Source, read_source
 from lsplm_spark.pipeline.score.coverage import require_coverage
-from lsplm_spark.pipeline.score.monitor import Monitor
+from lsplm_spark.pipeline.score.monitor import Monitor, Observed, reports_in, without_reports
 from lsplm_spark.pipeline.score.scoring import Outputs, with_scores
 from lsplm_spark.pipeline.write.overlap import refuse_overlap, refuse_reading
-from lsplm_spark.pipeline.write.staging import check_target, staged, written_apart
+from lsplm_spark.pipeline.write.staging import Staged, check_target, staged, written_apart
 from lsplm_spark.workflows.parts.delivery import Delivery, Output, deliver, yardstick_of
 from lsplm_spark.workflows.parts.request import Request, open_request
 
@@ -47,38 +47,37 @@ def score(
     refuse_reading(source.table, output.address)
     keep = None if keep is None else _with_date_column(keep, source, request.input)
     seen, run = yardstick_of(folder, model)
-    monitors = {day: Monitor(engine, seen, run.ranges) for day in each_day(window)}
+    monitor = Monitor(engine, seen, run.ranges)
 
     def scores_of(part: DayRange | None) -> Table:
         """Day by day, so that each is judged by itself."""
-        days = (
-            with_scores(source.table, model, data.session, outputs, keep, monitors[day], day) for day in each_day(part)
-        )
+        days = (with_scores(source.table, model, data.session, outputs, keep, monitor, day) for day in each_day(part))
         return reduce(operator.add, days)
 
+    parts, observed = list[Staged](), dict[str | None, Observed]()
     with ExitStack() as cleanup:
-        parts = [
-            cleanup.enter_context(staged(scores_of(part), output.address, part))
-            for part in written_apart(output.address, window)
-        ]
+        for part in written_apart(output.address, window):
+            scores = scores_of(part).kept(cleanup)
+            reports = reports_in(scores)
+            rows = sum(report.values.rows for report in reports.values())
+            parts.append(staged(without_reports(scores), rows, output.address, part))
+            observed |= reports
         require_coverage(source, sum(part.rows for part in parts), data)
-        verdict = _judge(model, run, monitors, request.use_position)
+        verdict = _judge(model, run, observed, request.use_position)
         delivery = deliver(parts, output, folder.name, verdict, source.left_out)
-    whole = total(monitor.observed for monitor in monitors.values())
+    whole = total(observed.values())
     assert whole is not None
     health = whole.values.health(model.encoder)
     mean = whole.scores.total / delivery.rows
     return Scored(**vars(delivery), mean_score=mean, missing=health.missing, unseen=health.unseen)
 
 
-def _judge(model: Artifact, run: RunRecord, monitors: Mapping[DayRange | None, Monitor], use_position: bool) -> Verdict:
+def _judge(model: Artifact, run: RunRecord, observed: Mapping[str | None, Observed], use_position: bool) -> Verdict:
     verdict = Verdict()
     usual_mean = run.click_rate if use_position else None
-    for window, monitor in monitors.items():
-        day = window.days()[0] if window else None
-        found = monitor.observed
+    for day, found in sorted(observed.items()):
         of_day = judge_scores(model, run, day, found.values, found.scores, usual_mean)
-        verdict += of_day.on_day(day) if len(monitors) > 1 else of_day
+        verdict += of_day.on_day(day) if len(observed) > 1 else of_day
     return verdict
 
 

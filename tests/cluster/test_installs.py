@@ -16,7 +16,10 @@ pytestmark = pytest.mark.slow
 def run(*command, cwd):
     """With no environment on PATH, as for a user who has activated none."""
     return subprocess.check_output(
-        list(map(str, command)), cwd=cwd, env=ENVIRONMENT | {"PATH": os.environ["PATH"]}, text=True
+        list(map(str, command)),
+        cwd=cwd,
+        env=ENVIRONMENT | {"PATH": os.environ["PATH"], "MLFLOW_DISABLE_TELEMETRY": "true"},
+        text=True,
     )
 
 
@@ -26,7 +29,7 @@ def test_a_wheel_serves_without_pyspark_and_a_wheel_and_a_git_url_train(days, tm
     run("git", "clone", "--quiet", ROOT, "checkout", cwd=tmp_path)
     run(scripts / "pip", "wheel", "--no-deps", "./checkout", cwd=tmp_path)
     (wheel,) = tmp_path.glob("*.whl")
-    run(scripts / "pip", "install", "numpy", "numba", "pyarrow", cwd=tmp_path)
+    run(scripts / "pip", "install", "numpy", "numba<0.69", "pyarrow", cwd=tmp_path)
     run(scripts / "pip", "install", "--no-deps", wheel, cwd=tmp_path)
     serve = f"from lsplm_spark import Scorer; s = Scorer.load({str(SAMPLE / 'store')!r})"
     serve += "; print(s.score([dict.fromkeys(s.columns)])[0])"
@@ -40,6 +43,14 @@ def test_a_wheel_serves_without_pyspark_and_a_wheel_and_a_git_url_train(days, tm
         )
         assert best < mixture < linear
         assert "It is live." in run(scripts / "lsplm", "train", write_config(folder, days), cwd=folder)
+
+
+def test_the_mlflow_extra_logs_to_mlflows_default_address(days, tmp_path):
+    run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
+    run(ROOT / "build/uv/bin/uv", "pip", "install", "--python", "env/bin/python", f"{ROOT}[mlflow]", cwd=tmp_path)
+    options = "--set=mlflow.experiment=clicks", "--set=model.max_iter=4"
+    assert "MLflow" not in run("env/bin/lsplm", "train", write_config(tmp_path, days), *options, cwd=tmp_path)
+    assert "signature" in next(tmp_path.glob("mlruns/**/MLmodel")).read_text()
 
 
 def test_a_model_trained_on_spark_3_scores_the_same_on_spark_4(days, tmp_path):

@@ -6,15 +6,25 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
+from functools import partial
 
 import psutil
 import pytest
+from pyarrow.fs import S3FileSystem, SubTreeFileSystem
 
+from lsplm_spark import InputError
+from lsplm_spark.arrow_location import ArrowLocation
 from lsplm_spark.config.window import DayRange
+from lsplm_spark.engines.spark.choice import table_of
+from lsplm_spark.engines.spark.engine import SparkEngine
 from lsplm_spark.engines.spark.hadoop import HadoopLocation, locate
 from lsplm_spark.engines.spark.launch import start_spark
+from lsplm_spark.engines.spark.targets.shape import provider_of
 from lsplm_spark.location import LocalLocation
 from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.pipeline.write.path import write_path
+from lsplm_spark.pipeline.write.path_mark import require_own_path
+from lsplm_spark.pipeline.write.staging import check_target
 from lsplm_spark.store.pointer import Pointer
 from lsplm_spark.store.versions import Store, find_model
 from tests.logs import SAMPLE, write_config, write_days
@@ -30,7 +40,7 @@ from datetime import date
 from pyspark.sql import functions as F
 from lsplm_spark.engines.spark.launch import start_spark
 from lsplm_spark.config.window import DayRange
-from lsplm_spark.engines.spark.engine import table_of
+from lsplm_spark.engines.spark.choice import table_of
 from lsplm_spark.pipeline.write.staging import Staged
 
 settings, stalled, *targets = sys.argv[1:]
@@ -89,9 +99,12 @@ def month(spark, tmp_path_factory):
     return spark.read.parquet(str(write_days(tmp_path_factory.mktemp("month"), 30, 300)))
 
 
+def rows_of(spark, day, score):
+    return spark.range(4).selectExpr("id", f"double({score}) as score", f"'2026-12-0{day}' as dt")
+
+
 def write(spark, target, day, score):
-    rows = spark.range(4).selectExpr("id", f"double({score}) as score", f"'2026-12-0{day}' as dt")
-    write_target(rows, target, DayRange("dt", date(2026, 12, day)), "v")
+    write_target(rows_of(spark, day, score), target, DayRange("dt", date(2026, 12, day)), "v")
 
 
 def read(spark, target):
@@ -140,6 +153,58 @@ def test_a_tables_day_is_replaced_and_no_other(spark, name, kind):
     for day, score in ((1, 0.1), (2, 0.2), (2, 0.3)):
         write(spark, f"table:{name}", day, score)
     assert read(spark, f"table:{name}") == [(1, 0.1)] * 4 + [(2, 0.3)] * 4
+
+
+def test_days_of_a_delta_table_are_written_at_once_and_known_to_be_ours(spark):
+    spark.sql("create table at_once (id long, score double, dt string) using delta partitioned by (dt)")
+    for score in (0.1, 0.2):
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(partial(write, spark, "table:at_once", score=score), (1, 2, 3)))
+    assert read(spark, "table:at_once") == [(day, 0.2) for day in (1, 2, 3) for _ in range(4)]
+    assert '"lsplm.version.2026-12-0' in spark.sql("describe history at_once").first()["userMetadata"]
+    spark.sql("insert into at_once values (9, 0.5, '2026-12-02')")
+    with pytest.raises(InputError, match="5 rows"):
+        write(spark, "table:at_once", 2, 0.3)
+
+
+def test_a_new_table_has_the_sessions_default_format(spark):
+    spark.conf.set("spark.sql.sources.default", "delta")
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(partial(write, spark, "table:by_default", score=0.1), (1, 2)))
+    finally:
+        spark.conf.unset("spark.sql.sources.default")
+    assert (provider_of(spark, "by_default"), len(read(spark, "table:by_default"))) == ("delta", 8)
+
+
+@pytest.mark.parametrize("kind", ["string", "date"])
+def test_an_iceberg_file_that_mixes_days_is_refused_before_any_scoring(spark, kind):
+    name = f"ice.ads.mixed_{kind}"
+    spark.sql(f"create table {name} (id long, score double, dt {kind}) using iceberg")
+    for day in (1, 3, 3):
+        write(spark, f"table:{name}", day, 0.1)
+    spark.sql(f"insert overwrite {name} select /*+ repartition(1) */ * from {name}")  # as a compaction does
+    for day in (1, 2, 3):
+        with pytest.raises(InputError, match="mix dt"):
+            check_target(SparkEngine(spark), f"table:{name}", DayRange("dt", date(2026, 12, day)))
+    write(spark, f"table:{name}", 4, 0.1)
+    assert len(read(spark, f"table:{name}")) == 12
+
+
+def test_the_committer_that_is_set_for_s3a_also_writes_to_s3(spark):
+    spark.range(2).write.parquet("s3://ads/committed")
+    assert json.loads(locate(spark, "s3://ads/committed/_SUCCESS").read())["committer"] == "magic"
+
+
+def test_a_client_without_hadoop_replaces_scores_on_s3(spark, s3):
+    """As over Spark Connect: Spark writes the files, and Arrow puts them in their place."""
+    bucket = SubTreeFileSystem("ads", S3FileSystem(endpoint_override=s3, anonymous=True, region="us-east-1"))
+    target = ArrowLocation("s3a://ads/", "by-arrow", lambda: bucket)
+    for day, score in ((1, 0.1), (2, 0.2), (2, 0.3)):
+        window = DayRange("dt", date(2026, 12, day))
+        require_own_path(target, window)
+        write_path(table_of(rows_of(spark, day, score)), target, window, "v")
+    assert read(spark, str(target)) == [(1, 0.1)] * 4 + [(2, 0.3)] * 4
 
 
 def test_a_job_that_is_killed_as_it_writes_leaves_the_earlier_scores(spark, settings, hadoop, tmp_path):

@@ -18,6 +18,11 @@ def conf(**settings):
     [
         ({"master": "yarn", "executor_memory": "10g"}, "executor", 1024),
         ({"master": "yarn", "executor_memoryOverhead": "2048"}, "executor", 2048),
+        (
+            {"master": "yarn", "executor_memory": "16g", "yarn_executor_memoryOverheadFactor": "0.1875"},
+            "executor",
+            3072,
+        ),
         ({"master": "k8s://x", "executor_memory": "10g"}, "executor", 1024),
         ({"master": "k8s://x", "executor_memory": "10g", "kubernetes_memoryOverheadFactor": "0.4"}, "executor", 4096),
         ({"master": "yarn", "submit_deployMode": "cluster"}, "driver", 384),
@@ -27,6 +32,12 @@ def conf(**settings):
 )
 def test_the_memory_beside_the_heap(settings, side, mebibytes):
     assert cluster.python_budget(conf(**settings), side) == mebibytes * 2**20
+
+
+@pytest.mark.parametrize(("cpus", "tasks"), [("0.5", 24), ("2", 6), ("3", 4)])
+def test_a_task_may_take_any_share_of_the_cores(cpus, tasks):
+    settings = conf(master="yarn", executor_cores="6", executor_instances="2", task_cpus=cpus)
+    assert cluster.planned_tasks(settings, 6, 10**6) == tasks
 
 
 def test_a_cap_on_the_address_space_that_no_worker_starts_under_is_refused():

@@ -11,8 +11,8 @@ from pyspark.sql import functions as F
 from lsplm_spark import InputError, LSPLMClassifier
 from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.optimiser.objective import Query
+from lsplm_spark.engines.spark.choice import table_of
 from lsplm_spark.engines.spark.cluster import planned_tasks
-from lsplm_spark.engines.spark.engine import table_of
 from lsplm_spark.engines.spark.partitions import SparkPartitions
 from lsplm_spark.features.values.row_hashes import hash_ids
 from lsplm_spark.ml.classifier import prepare_dataset

@@ -56,7 +56,10 @@ def test_a_run_logs_its_settings_metrics_report_and_a_model_that_pyfunc_scores(n
     assert run.data.params["model.regions"] == "4"
     assert run.data.metrics["validation.auc"] == pytest.approx(result["validation"]["auc"])
     assert "LS-PLM training report" in mlflow.artifacts.load_text(f"runs:/{run.info.run_id}/report.html")
-    found = mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model").predict(rows)
+    model = mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model")
+    assert model.metadata.signature.inputs.input_names() == Scorer.load(result["model"]).columns
+    rows.loc[0, ["user_id", "history", "price"]] = None
+    found = model.predict(rows)
     np.testing.assert_array_equal(found, Scorer.load(result["model"]).score(rows))
     files = contents(Path(mlflow.artifacts.download_artifacts(f"runs:/{run.info.run_id}/model")))
     assert not any(b"private index" in content for content in files.values())

@@ -6,6 +6,8 @@ import pickle
 import platform
 import re
 import secrets
+import stat
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib import resources
@@ -32,7 +34,25 @@ def _folder() -> Path:
     versions = f"{llvmlite.__version__} {np.__version__} {platform.python_version()}"
     content = b"".join(text for text in sources if re.search(b"@compiled|@intrinsic", text)) + versions.encode()
     name = f"lsplm-numba-{numba.__version__}-{hashlib.sha256(content).hexdigest()[:16]}"
-    return Path(numba.config.CACHE_DIR or user_cache_dir("numba"), name)
+    return Path(numba.config.CACHE_DIR or _usual_cache(), name)
+
+
+def _usual_cache() -> Path:
+    """The user's own. YARN gives its workers a home that they cannot write to, so they get a temporary folder.
+
+    Code is loaded from there, so it must be one that nobody else can write to.
+    """
+    usual = Path(user_cache_dir("numba"))
+    with suppress(OSError):
+        usual.mkdir(parents=True, exist_ok=True)
+    if os.access(usual, os.W_OK):
+        return usual
+    with suppress(OSError):
+        (temporary := Path(tempfile.gettempdir(), f"lsplm-cache-{os.getuid()}")).mkdir(0o700, exist_ok=True)
+        found = temporary.lstat()
+        if found.st_uid == os.getuid() and found.st_mode == stat.S_IFDIR | 0o700:
+            return temporary
+    return usual
 
 
 def _sources(folder: Traversable) -> Iterator[bytes]:
@@ -43,7 +63,7 @@ def _sources(folder: Traversable) -> Iterator[bytes]:
             yield from _sources(entry)
 
 
-_FOLDER = _folder()
+_FOLDER = _folder()  # now, while the sources are those that were imported
 
 
 class _Files:

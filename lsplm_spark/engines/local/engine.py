@@ -2,7 +2,6 @@
 
 import re
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import pyarrow as pa
 from lsplm_spark.config.data import Reading
 from lsplm_spark.engines import memory
 from lsplm_spark.engines.files.formats import DELIMITED
-from lsplm_spark.engines.interface import Catalog, Files, Scan
+from lsplm_spark.engines.interface import Catalog, Files, Held, Scan
 from lsplm_spark.engines.local import csv_lines
 from lsplm_spark.engines.local.csv_files import read_csv
 from lsplm_spark.engines.local.fragments import BATCH_ROWS, Fragment
@@ -53,11 +52,8 @@ class LocalEngine:
         batches = rows.to_batches(BATCH_ROWS)
         return LocalTable(self, rows.schema, [Fragment.of(partial(iter, [batch]), len(batch)) for batch in batches])
 
-    def share(self, value: Any) -> "_Shared":
-        return _Shared(value)
-
-    def task_reports(self) -> "_Reports":
-        return _Reports()
+    def share(self, value: Any) -> Held:
+        return Held(value)
 
     def shuffle_tasks(self, rows: int) -> int:
         return max(2, rows // _SORTED_ROWS)
@@ -77,22 +73,3 @@ def unknown_options(reading: Reading) -> list[str]:
     """Those of the reader's options that only Spark has."""
     unknown = [key for key in reading.options if key.lower() not in _OPTIONS]
     return unknown + ["quote"] * (not reading.reader_options.get("quote", "").isascii())
-
-
-@dataclass(frozen=True)
-class _Shared:
-    value: Any
-
-    def destroy(self) -> None:
-        """Threads share it by reference, so there is no copy to remove."""
-
-
-@dataclass(frozen=True)
-class _Reports:
-    by_place: dict[int, Any] = field(default_factory=dict)
-
-    def put(self, place: int, report: Any) -> None:
-        self.by_place[place] = report
-
-    def in_order(self) -> list[Any]:
-        return [self.by_place[place] for place in sorted(self.by_place)]

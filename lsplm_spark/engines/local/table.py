@@ -107,6 +107,10 @@ class LocalTable:
         found = narrow.collect(lambda batches: (pc.max(batch[column]) for batch in batches))
         return pa.repeat(pc.max(pa.array(found, narrow.schema.types[0])), 1)
 
+    def values_in(self, column: str) -> list:
+        narrow = self.pick([self.schema.get_field_index(column)], [column])
+        return narrow.collect(lambda batches: (each for batch in batches for each in batch[0].drop_null().to_pylist()))
+
     def count(self) -> int:
         return sum(self.pick([0], ["first"]).collect(partial(map, len)))
 

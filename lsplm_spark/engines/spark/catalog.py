@@ -1,6 +1,7 @@
 """The tables of Spark's catalog, and queries over them. Each method is described in `engines/interface.py`."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from pyspark.errors import AnalysisException, IllegalArgumentException
@@ -8,9 +9,10 @@ from pyspark.sql import DataFrame, SparkSession
 
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.files.formats import partition_values_in
-from lsplm_spark.engines.interface import Engine, Pruning
-from lsplm_spark.engines.spark.columns import TIME_TYPES, find, type_of
+from lsplm_spark.engines.interface import Pruning
+from lsplm_spark.engines.spark.columns import TIME_TYPES, analysed, find, type_of
 from lsplm_spark.engines.spark.table import SparkTable
+from lsplm_spark.engines.spark.targets.iceberg import metadata_table
 from lsplm_spark.engines.spark.targets.mark import require_own_table
 from lsplm_spark.engines.spark.targets.shape import describe_table, provider_of, require_fit
 from lsplm_spark.engines.spark.targets.writing import write_table
@@ -19,11 +21,11 @@ from lsplm_spark.errors import InputError, first_line
 
 @dataclass(frozen=True)
 class SparkCatalog:
-    engine: Engine
+    table_of: Callable[[DataFrame], SparkTable]
     spark: SparkSession
 
     def read(self, name: str, pruning: Pruning | None) -> SparkTable:
-        table = SparkTable(self.engine, self._frame(name))
+        table = self.table_of(self._frame(name))
         if pruning is None:
             return table
         if (values := self._iceberg_partitions(name, pruning.column)) is None:
@@ -34,7 +36,7 @@ class SparkCatalog:
     def query(self, sql: str) -> SparkTable:
         """As a subquery, so that a statement such as `drop table` is refused and not run."""
         try:
-            return SparkTable(self.engine, self.spark.sql(f"select * from (\n{sql}\n)"))
+            return self.table_of(analysed(self.spark.sql(f"select * from (\n{sql}\n)")))
         except AnalysisException as error:
             raise InputError(f"The query cannot be run: {first_line(error)} It must be one Spark SQL SELECT.") from None
 
@@ -54,8 +56,7 @@ class SparkCatalog:
         return describe_table(self.spark, name).get("Location") if self.spark.catalog.tableExists(name) else None
 
     def is_read_by(self, name: str, table: SparkTable) -> bool:
-        plan = table.frame._jdf.queryExecution().analyzed().toString()
-        return bool(re.search(rf"(?im)SubqueryAlias (\w+\.)+{re.escape(name)}$", plan))
+        return bool(re.search(rf"(?im)SubqueryAlias (\w+\.)+{re.escape(name)}$", table.plan()))
 
     def require_own(self, name: str, day: DayRange | None) -> None:
         require_own_table(self.spark, name, day)
@@ -70,7 +71,7 @@ class SparkCatalog:
         try:
             if not self.spark.catalog.tableExists(name):
                 raise InputError(f"The table {name} does not exist. Check its name and the metastore's settings.")
-            return self.spark.table(name)
+            return analysed(self.spark.table(name))
         except (AnalysisException, IllegalArgumentException) as error:
             raise InputError(f"The table {name} cannot be read: {first_line(error)} Check its definition.") from None
 
@@ -78,9 +79,8 @@ class SparkCatalog:
         """Of a table that is partitioned by a day's text or number. Iceberg prunes only by plain comparisons."""
         if isinstance(type_of(self._frame(name), column), TIME_TYPES) or provider_of(self.spark, name) != "iceberg":
             return None
-        full_name = name if "." in name else f"default.{name}"
         try:
-            partitions = self.spark.table(f"{full_name}.partitions").select("partition.*")
+            partitions = self.spark.table(metadata_table(name, "partitions")).select("partition.*")
             values = partitions.select(find(partitions, column)).distinct()
         except (AnalysisException, InputError):
             return None

@@ -1,6 +1,7 @@
 """How large the cluster is, or is going to be, and how much memory it leaves to Python."""
 
 import re
+from fractions import Fraction
 
 from pyspark import SparkConf
 
@@ -18,14 +19,18 @@ def planned_tasks(conf: SparkConf, cores: int, rows: int) -> int:
     def setting(key: str, default: int) -> int:
         return int(conf.get(f"spark.{key}", str(default)))
 
-    cpus = setting("task.cpus", 1)
     if conf.get("spark.master", "").startswith("local") or conf.contains("spark.default.parallelism"):
-        return max(cores // cpus, 1)
-    each = max(setting("executor.cores", 1) // cpus, 1)
+        return tasks_on(conf, cores)
+    each = tasks_on(conf, setting("executor.cores", 1))
     if conf.get("spark.dynamicAllocation.enabled", "false").lower() == "true":
         most = min(setting("dynamicAllocation.maxExecutors", _MOST_TASKS) * each, setting("cores.max", _MOST_TASKS))
-        return max(min(rows // _ROWS_A_TASK, most), cores // cpus, 1)
-    return max(setting("executor.instances", 1) * each, cores // cpus)
+        return max(min(rows // _ROWS_A_TASK, most), tasks_on(conf, cores))
+    return max(setting("executor.instances", 1) * each, tasks_on(conf, cores))
+
+
+def tasks_on(conf: SparkConf, cores: int) -> int:
+    """That run at once. A task may take a fraction of a core."""
+    return max(cores // Fraction(conf.get("spark.task.cpus", "1")), 1)
 
 
 def size_setting(conf: SparkConf, key: str, default: str, unit: str = "m") -> int:
@@ -40,11 +45,12 @@ def python_budget(conf: SparkConf, side: str) -> int:
     is_driver = side == "driver"
     if not master.startswith(("yarn", "k8s")) or (is_driver and conf.get("spark.submit.deployMode", "") != "cluster"):
         return 0
-    # On Kubernetes in cluster mode, spark-submit sets this one to 0.4 for Python. In client mode nothing does.
-    factor = conf.get("spark.kubernetes.memoryOverheadFactor", "0.1") if master.startswith("k8s") else "0.1"
-    share = float(conf.get(f"spark.{side}.memoryOverheadFactor", factor)) * size_setting(
-        conf, f"spark.{side}.memory", "1g"
+    # On Kubernetes in cluster mode, spark-submit sets the first to 0.4 for Python. Amazon EMR sets the second.
+    of_platform = "kubernetes" if master.startswith("k8s") else f"yarn.{side}"
+    factor = conf.get(
+        f"spark.{side}.memoryOverheadFactor", conf.get(f"spark.{of_platform}.memoryOverheadFactor", "0.1")
     )
+    share = float(factor) * size_setting(conf, f"spark.{side}.memory", "1g")
     least = size_setting(conf, f"spark.{side}.minMemoryOverhead", "384m")
     overhead = size_setting(conf, f"spark.{side}.memoryOverhead", "0") or max(int(share), least)
     return overhead + (0 if is_driver else size_setting(conf, "spark.executor.pyspark.memory", "0"))

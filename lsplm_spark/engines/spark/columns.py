@@ -26,6 +26,12 @@ def type_of(frame: DataFrame, name: str) -> T.DataType:
     return frame.schema[match_names([name], frame.columns)[name]].dataType
 
 
+def analysed(frame: DataFrame) -> DataFrame:
+    """Any error in its plan is raised now. Spark Connect would wait until the frame is used."""
+    _ = frame.schema
+    return frame
+
+
 def by_place(frame: DataFrame) -> DataFrame:
     """Under names that are safe in `mapInArrow`, which minds dots and backticks."""
     return frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
@@ -50,6 +56,14 @@ def arrow_type(kind: T.DataType) -> pa.DataType:
         return to_arrow_type(kind)
     except TypeError:
         return pa.binary()
+
+
+def with_file(files: DataFrame, name: str) -> DataFrame:
+    """With each row's file, as an escaped address. Unity Catalog refuses `input_file_name`."""
+    hidden = "_metadata"
+    while hidden in map(str.lower, files.columns):  # Spark then gives way
+        hidden = f"_{hidden}"
+    return files.withColumn(name, F.col(f"{hidden}.file_path"))
 
 
 def error_when_read(error: InputError) -> Column:

@@ -11,13 +11,17 @@ _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 _UNREADABLE = re.compile(r"\[(?:FAILED_READ_FILE|CANNOT_READ_FILE_FOOTER)[\w.]*\] (.*?)(?: SQLSTATE.*)?$", re.MULTILINE)
 
 
+def is_from_spark(error: Exception) -> bool:
+    return type(error).__module__.startswith(("py4j", "pyspark"))
+
+
 @contextmanager
 def readable_failures() -> Iterator[None]:
     """Raise the known causes as errors of our own, with no Java stack trace."""
     try:
         yield
     except Exception as error:
-        if not type(error).__module__.startswith(("py4j", "pyspark")):
+        if not is_from_spark(error):
             raise
         text = str(error)
         if found := _OURS.search(text):

@@ -1,21 +1,17 @@
 """Locations on the file systems that Spark reaches."""
 
-import secrets
 import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pyspark import SparkContext
+import pyspark
 from pyspark.sql import SparkSession
 
-from lsplm_spark.location import LocalLocation, Location
+from lsplm_spark.location import CLAIM, LocalLocation, Location, alone_at
 
 _TRUE_RENAMES = {"hdfs", "viewfs", "webhdfs", "swebhdfs"}
-_CLAIM_SECONDS = 120  # by the store's own clock
 
 
 def locate(spark: SparkSession, address: str) -> Location:
@@ -36,12 +32,24 @@ def hadoop_file(spark: SparkSession, uri: str) -> tuple[Any, Any]:
 
 
 def first_bytes(spark: SparkSession, uri: str, count: int) -> bytes:
-    """Of a file's content, unpacked as Spark would."""
     jvm: Any = spark.sparkContext._jvm
     path, settings = hadoop_file(spark, uri)
     codec = jvm.org.apache.hadoop.io.compress.CompressionCodecFactory(settings).getCodec(path)
     with closing(path.getFileSystem(settings).open(path)) as stream:
         return bytes((codec.createInputStream(stream) if codec else stream).readNBytes(count))
+
+
+def parquet_schema(spark: SparkSession, uri: str) -> Any:
+    jvm: Any = spark.sparkContext._jvm
+    path, settings = hadoop_file(spark, uri)
+    return jvm.org.apache.parquet.hadoop.ParquetFileReader.readFooter(settings, path).getFileMetaData().getSchema()
+
+
+def nanosecond_columns(spark: SparkSession, uri: str) -> list[str]:
+    schema = parquet_schema(spark, uri)
+    if "TIMESTAMP(NANOS" not in schema.toString():  # one call, where each field takes several
+        return []
+    return [field.getName() for field in schema.getFields() if "TIMESTAMP(NANOS" in field.toString()]
 
 
 @dataclass(frozen=True)
@@ -108,31 +116,12 @@ class HadoopLocation:
             self.system.copyFromLocalFile(False, True, self.new_path(f"file:{copy}"), self.path)
 
     def move(self, target: "HadoopLocation") -> bool:
-        with nullcontext() if self.renames_at_once or self.is_folder() else self._alone_at(target):
+        with nullcontext() if self.renames_at_once or self.is_folder() else alone_at(target, target.parent._claims):
             return self._rename(target)
 
-    @contextmanager
-    def _alone_at(self, target: "HadoopLocation") -> Iterator[None]:
-        """An object store's rename looks for the target and then copies, so two rivals could both succeed.
-
-        Each first leaves a claim and then lists the claims. Listings are consistent, so at most one finds itself alone.
-        """
-        prefix = f"_claim-{target.name}-"
-        claim = target.parent / f"{prefix}{secrets.token_hex(4)}"
-        while True:
-            claim.write(b"")
-            try:
-                listed = self.system.globStatus((target.parent / "_claim-*").path)
-                times = {status.getPath().getName(): status.getModificationTime() / 1000 for status in listed}
-                rivals = [name for name in times if name.startswith(prefix) and name != claim.name]
-                for name in [name for name in rivals if times[name] < times[claim.name] - _CLAIM_SECONDS]:
-                    (target.parent / name).delete()  # its process died
-                if not rivals:
-                    yield
-                    return
-            finally:
-                claim.delete()
-            time.sleep(secrets.randbelow(1000) / 1000)
+    def _claims(self) -> dict[str, float]:
+        listed = self.system.globStatus((self / f"{CLAIM}*").path)
+        return {status.getPath().getName(): status.getModificationTime() / 1000 for status in listed}
 
     def _rename(self, target: "HadoopLocation") -> bool:
         self.system.mkdirs(target.path.getParent())
@@ -145,13 +134,13 @@ class HadoopLocation:
         raise OSError(f"{self} could not be renamed to {target}. Check the permissions.")
 
     def replace(self, target: "HadoopLocation") -> None:
-        jvm: Any = SparkContext._jvm
+        jvm: Any = pyspark.SparkContext._jvm
         files = jvm.org.apache.hadoop.fs
         settings = self.system.getConf()
         if not self.renames_at_once:  # an object appears whole
             files.FileUtil.copy(self.system, self.path, self.system, target.path, True, settings)
         elif not self.move(target):
-            gateway: Any = SparkContext._gateway
+            gateway: Any = pyspark.SparkContext._gateway
             overwrite = gateway.new_array(files.Options.Rename, 1)
             overwrite[0] = files.Options.Rename.OVERWRITE
             files.FileContext.getFileContext(self.path.toUri(), settings).rename(self.path, target.path, overwrite)

@@ -1,4 +1,4 @@
-"""The Spark session of a command: the submitted one, or a local one sized for this machine."""
+"""The Spark session of a command: the submitted one, one over Spark Connect, or one of our own."""
 
 import logging
 import os
@@ -8,26 +8,51 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pyspark import SparkConf, SparkContext
+import pyspark
+from pyspark import SparkConf
 from pyspark.sql import SparkSession
+from pyspark.sql.utils import is_remote
 
 from lsplm_spark.engines.memory import machine_memory
 from lsplm_spark.engines.spark.cluster import check_address_space
+from lsplm_spark.engines.spark.session import cannot_train, where_allowed
 from lsplm_spark.errors import SetupError
 
 log = logging.getLogger(__name__)
 
 Setting = str | int | float | bool | None
 _EVERYWHERE: dict[str, Setting] = {"spark.sql.session.timeZone": "UTC"}  # a scheduler's days are, whatever the driver's
+_S3A, _S3A_COMMITTERS = "org.apache.hadoop.fs.s3a.S3AFileSystem", "org.apache.hadoop.fs.s3a.commit.S3ACommitterFactory"
+_COMMITTERS = "mapreduce.outputcommitter.factory.scheme"
 
 
 def start_spark(
     hive: bool = False, settings: Mapping[str, Setting] | None = None, training: bool = False
 ) -> SparkSession:
-    """`settings` override `spark-submit`'s, and those override ours."""
+    """`settings` override `spark-submit`'s and `spark-defaults.conf`, and those override ours."""
+    for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
+        logging.getLogger(name).disabled = True
+    settings = dict(settings or {})
+    if not (is_remote() or os.environ.get("SPARK_REMOTE") or "spark.remote" in settings):
+        return _classic(hive, settings, training)
+    if training:
+        raise cannot_train()
+    return _over_connect(settings)
+
+
+def _over_connect(settings: dict[str, Setting]) -> SparkSession:
+    spark = SparkSession.builder.config(map=settings).getOrCreate()
+    with where_allowed():
+        for key in _EVERYWHERE.keys() - settings.keys():
+            spark.conf.set(key, str(_EVERYWHERE[key]))
+    return spark
+
+
+def _classic(hive: bool, settings: dict[str, Setting], training: bool) -> SparkSession:
     is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ
-    ours = _beside_submit(training) if is_submitted else _on_our_own()
-    builder = SparkSession.builder.config(map=ours | dict(settings or {}))
+    # Only the JVM knows all places in which a master may be named, so it comes first.
+    pyspark.SparkContext._ensure_initialized(conf=None if is_submitted else _for_our_own_driver(settings))
+    builder = SparkSession.builder.config(map=_defaults(SparkConf(), is_submitted, training) | settings)
     spark = (builder.enableHiveSupport() if hive else builder).getOrCreate()
     if str(spark.sparkContext.master).startswith("local"):
         spark.sparkContext.pythonExec = sys.executable
@@ -38,8 +63,6 @@ def start_spark(
     # Spark SQL starts its Python workers with this variable. Without it, RDD jobs would start and warm up a second set.
     if spark.conf.get("spark.sql.execution.pyspark.udf.simplifiedTraceback.enabled") == "true":
         spark.sparkContext.environment["SPARK_SIMPLIFIED_TRACEBACK"] = "1"
-    for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
-        logging.getLogger(name).disabled = True
     return spark
 
 
@@ -47,10 +70,12 @@ def _teach_s3(spark: SparkSession) -> None:
     """Airflow and most people write s3://. Amazon's own Hadoop knows that, and Apache's only s3a://."""
     settings = spark.sparkContext._jsc.hadoopConfiguration()
     if settings.get("fs.s3.impl") is None:
-        settings.set("fs.s3.impl", "org.apache.hadoop.fs.s3a.S3AFileSystem")
+        settings.set("fs.s3.impl", _S3A)
+    if settings.get("fs.s3.impl") == _S3A:  # Hadoop chooses the committer by the scheme too
+        settings.setIfUnset(f"{_COMMITTERS}.s3", settings.get(f"{_COMMITTERS}.s3a", _S3A_COMMITTERS))
 
 
-def _show_cluster_events(context: SparkContext) -> None:
+def _show_cluster_events(context: "pyspark.SparkContext") -> None:
     """With Spark's log off, these still tell which application this is, and why an executor was killed."""
     jvm: Any = context._jvm
     log4j = jvm.org.apache.logging.log4j
@@ -59,31 +84,32 @@ def _show_cluster_events(context: SparkContext) -> None:
     log.info("Spark application %s.", context.applicationId)
 
 
-def _beside_submit(training: bool) -> dict[str, Setting]:
-    SparkContext._ensure_initialized()  # connects to the submitted JVM, so that SparkConf sees its settings
-    given = SparkConf()
-    ours = _EVERYWHERE | {"spark.log.level": "OFF"}  # a failure is reported once, by the command
-    if str(given.get("spark.master")).startswith("local"):
+def _defaults(given: SparkConf, is_submitted: bool, training: bool) -> dict[str, Setting]:
+    is_local = str(given.get("spark.master")).startswith("local")
+    ours = dict(_EVERYWHERE)
+    if is_submitted or not is_local:
+        ours["spark.log.level"] = "OFF"  # a failure is reported once, by the command
+    else:
+        ours |= {"spark.driver.maxResultSize": "0", "spark.ui.enabled": False}
+    if is_local:
         ours |= _one_machine()
     elif training:  # its tasks write no files, so running one twice is safe on every file system
         ours["spark.speculation"] = True
     return {key: value for key, value in ours.items() if not given.contains(key)}
 
 
-def _on_our_own() -> dict[str, Setting]:
+def _for_our_own_driver(settings: dict[str, Setting]) -> SparkConf:
     _check_java()
     quiet = (Path(__file__).parent / "quiet.properties").as_uri()
-    return (
-        _EVERYWHERE
-        | _one_machine()
-        | {
-            "spark.app.name": "lsplm",
-            "spark.driver.memory": f"{max(machine_memory() // 3 // 2**20, 1024)}m",
-            "spark.driver.maxResultSize": "0",
-            "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={quiet}",
-            "spark.ui.enabled": False,
-            "spark.ui.showConsoleProgress": False,
-        }
+    ours = {
+        "spark.app.name": "lsplm",
+        "spark.driver.memory": f"{max(machine_memory() // 3 // 2**20, 1024)}m",
+        "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={quiet}",
+        "spark.ui.showConsoleProgress": False,
+    }
+    spelt = {key: str(value).lower() if type(value) is bool else value for key, value in (ours | settings).items()}
+    return SparkConf(loadDefaults=False).setAll(
+        [(key, str(value)) for key, value in spelt.items() if value is not None]
     )
 
 

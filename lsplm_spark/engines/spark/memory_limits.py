@@ -1,12 +1,13 @@
 """The memory that Spark's settings give each part of a run."""
 
-from pyspark import SparkConf, SparkContext
+import pyspark
+from pyspark import SparkConf
 
 from lsplm_spark.engines.memory import Demand, MemoryPlan, on_this_machine
-from lsplm_spark.engines.spark.cluster import RESERVED, address_space, python_budget, size_setting
+from lsplm_spark.engines.spark.cluster import RESERVED, address_space, python_budget, size_setting, tasks_on
 
 
-def demands_of(context: SparkContext, plan: MemoryPlan) -> list[Demand]:
+def demands_of(context: "pyspark.SparkContext", plan: MemoryPlan) -> list[Demand]:
     conf = context.getConf()
     jvm = context._jvm
     assert jvm is not None
@@ -22,7 +23,7 @@ def demands_of(context: SparkContext, plan: MemoryPlan) -> list[Demand]:
 
 
 def cluster_demands(conf: SparkConf, plan: MemoryPlan) -> list[Demand]:
-    tasks = int(conf.get("spark.executor.cores", "1")) // int(conf.get("spark.task.cpus", "1"))
+    tasks = tasks_on(conf, int(conf.get("spark.executor.cores", "1")))
     heap = size_setting(conf, "spark.executor.memory", "1g")
     on_executor, on_driver = python_budget(conf, "executor"), python_budget(conf, "driver")
     addressed = RESERVED + plan.task_python

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyspark
 from numpy.typing import NDArray
-from pyspark import RDD
 from pyspark.sql import DataFrame, Row
 
 from lsplm_spark.engines.interface import Batches, Parcel, Partitions
@@ -28,10 +28,14 @@ class SparkParcels:
 
     def delivered(self, cleanup: ExitStack) -> dict[int, Partitions]:
         """One shuffle, in which each kind has partitions of its own. Its files keep them, so nothing is cached."""
-        moved = self.frame.repartition(sum(self.targets.values()), _ADDRESS[0]).sortWithinPartitions(*_ADDRESS[1:])
-        rows = moved.select("content").rdd
+        rows = self.moved().rdd
         cleanup.callback(discard_last_shuffle, rows)
         return {kind: SparkPartitions(_only(rows, own).map(opened)) for kind, own in _places(self.targets).items()}
+
+    def moved(self) -> DataFrame:
+        """The contents, each in the partition of its kind and target."""
+        moved = self.frame.repartition(sum(self.targets.values()), _ADDRESS[0]).sortWithinPartitions(*_ADDRESS[1:])
+        return moved.select("content")
 
     def __add__(self, later: "SparkParcels") -> "SparkParcels":
         return replace(self, frame=self.frame.union(later.frame))
@@ -66,12 +70,12 @@ def _places(targets: Mapping[int, int]) -> dict[int, range]:
     return {kind: range(first, stop) for kind, (first, stop) in zip(targets, bounds, strict=True)}
 
 
-def _only(rows: RDD, places: range) -> RDD:
+def _only(rows: "pyspark.RDD", places: range) -> "pyspark.RDD":
     """No task is started for the other partitions. Scala takes a set for the function that picks them."""
     jvm: Any = rows.context._jvm
     chosen = jvm.PythonUtils.toSeq(list(places)).toSet()
     pruned = jvm.org.apache.spark.rdd.PartitionPruningRDD.create(rows._jrdd.rdd(), chosen)
-    return RDD(pruned.toJavaRDD(), rows.context, rows._jrdd_deserializer)
+    return pyspark.RDD(pruned.toJavaRDD(), rows.context, rows._jrdd_deserializer)
 
 
 def _partition_keys(partitions: int) -> NDArray[np.int64]:

@@ -4,15 +4,16 @@ import json
 import logging
 from collections import defaultdict
 from typing import Any
+from urllib.parse import unquote
 
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from lsplm_spark.engines.spark.columns import named
-from lsplm_spark.engines.spark.hadoop import hadoop_file
+from lsplm_spark.engines.spark.failures import is_from_spark
+from lsplm_spark.engines.spark.hadoop import parquet_schema
+from lsplm_spark.engines.spark.storage import nanosecond_columns
 
 log = logging.getLogger(__name__)
 
@@ -29,26 +30,23 @@ def with_timestamps(frame: DataFrame) -> DataFrame:
     longs = {name for name, kind in frame.dtypes if kind == "bigint"}
     if not (longs and (files := frame.inputFiles())):
         return frame
-    schema = _schema_of(frame.sparkSession, max(files))
-    if "TIMESTAMP(NANOS" not in schema.toString():
-        return frame
-    nanos = [field.getName() for field in schema.getFields() if "TIMESTAMP(NANOS" in field.toString()]
+    nanos = nanosecond_columns(frame.sparkSession, max(files))
     micros = {name: (named(name).cast("decimal(19,0)") / 1000).cast("long") for name in nanos if name in longs}
-    return frame.withColumns({name: F.timestamp_micros(value) for name, value in micros.items()})
+    return frame.withColumns({name: F.timestamp_micros(value) for name, value in micros.items()}) if micros else frame
 
 
 def read_field_by_field(spark: SparkSession, files: list[str], options: dict[str, str]) -> dict[str, DataFrame]:
     """A frame for each schema among the files, under the name of its first file. Times of day and UUIDs are text."""
     alike: defaultdict[str, list[str]] = defaultdict(list)
     for file in files:
-        alike[_schema_of(spark, file).toString()].append(hadoop_file(spark, file)[0].toString())
-    return {paths[0]: _read_alike(spark, paths, options) for paths in alike.values()}
+        alike[parquet_schema(spark, file).toString()].append(file)
+    return {unquote(uris[0]): _read_alike(spark, uris, options) for uris in alike.values()}
 
 
-def _read_alike(spark: SparkSession, paths: list[str], options: dict[str, str]) -> DataFrame:
+def _read_alike(spark: SparkSession, uris: list[str], options: dict[str, str]) -> DataFrame:
     fields = list[T.StructField]()
     texts = dict[str, Column]()
-    for field in _schema_of(spark, paths[0]).getFields():
+    for field in parquet_schema(spark, uris[0]).getFields():
         name = field.getName()
         logical = str(field.getLogicalTypeAnnotation())
         if logical.startswith("TIME("):
@@ -62,6 +60,7 @@ def _read_alike(spark: SparkSession, paths: list[str], options: dict[str, str]) 
             fields.append(converted)
         else:
             log.warning('Spark cannot read the type of the column "%s", so it is left out.', name)
+    paths = list(map(unquote, uris))
     return with_timestamps(spark.read.load(paths, "parquet", T.StructType(fields), **options).withColumns(texts))
 
 
@@ -82,12 +81,8 @@ def _as_spark_reads(spark: SparkSession, field: Any) -> T.StructField | None:
     converter = jvm.org.apache.spark.sql.execution.datasources.parquet.ParquetToSparkSchemaConverter(settings)
     try:
         schema = converter.convert(jvm.org.apache.parquet.schema.MessageType("row", [field]))
-    except (Py4JJavaError, PySparkException):
+    except Exception as error:
+        if not is_from_spark(error):
+            raise
         return None
     return T.StructType.fromJson(json.loads(schema.json()))[0]
-
-
-def _schema_of(spark: SparkSession, file: str) -> Any:
-    jvm: Any = spark.sparkContext._jvm
-    path, settings = hadoop_file(spark, file)
-    return jvm.org.apache.parquet.hadoop.ParquetFileReader.readFooter(settings, path).getFileMetaData().getSchema()

@@ -9,7 +9,8 @@ from functools import cache
 from typing import Any
 from zipimport import zipimporter
 
-from pyspark import RDD, StorageLevel
+import pyspark
+from pyspark import StorageLevel
 
 # PySpark's own MEMORY_AND_DISK is serialised and compressed, which every pass would pay to undo.
 _HOT = StorageLevel(useDisk=True, useMemory=True, useOffHeap=False, deserialized=True)
@@ -17,7 +18,7 @@ _HOT = StorageLevel(useDisk=True, useMemory=True, useOffHeap=False, deserialized
 
 @dataclass(frozen=True)
 class SparkPartitions:
-    rdd: RDD
+    rdd: "pyspark.RDD"
 
     @property
     def count(self) -> int:
@@ -43,7 +44,7 @@ class SparkPartitions:
         return SparkPartitions(self.rdd.union(later.rdd))
 
 
-def discard_last_shuffle(rdd: RDD) -> None:
+def discard_last_shuffle(rdd: "pyspark.RDD") -> None:
     """Delete its files. `cleanShuffleDependencies` would delete those of all earlier shuffles too."""
     ancestor, cleaner = rdd._jrdd.rdd(), rdd.context._jsc.sc().cleaner()
     while cleaner.isDefined() and ancestor.dependencies().nonEmpty():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property, partial, reduce
 from operator import or_
-from typing import Any
+from typing import Any, Self
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -19,10 +19,11 @@ from pyspark.sql.pandas.types import from_arrow_type
 
 from lsplm_spark.engines.interface import Batches, Engine, Parcel, Pruning
 from lsplm_spark.engines.spark import grouping, parcels
-from lsplm_spark.engines.spark.columns import TIME_TYPES, arrow_type, by_place, find, named, type_of
+from lsplm_spark.engines.spark.columns import TIME_TYPES, analysed, arrow_type, by_place, find, named, type_of
 from lsplm_spark.engines.spark.file_writing import write_files
 from lsplm_spark.engines.spark.parcels import SparkParcels
 from lsplm_spark.engines.spark.partitions import SparkPartitions
+from lsplm_spark.engines.spark.session import where_allowed
 from lsplm_spark.errors import InputError, first_line
 from lsplm_spark.location import Location
 
@@ -38,23 +39,23 @@ class SparkTable:
     def schema(self) -> pa.Schema:
         return pa.schema([(field.name, arrow_type(field.dataType)) for field in self.frame.schema])
 
-    def pick(self, places: Sequence[int], names: Sequence[str]) -> "SparkTable":
+    def pick(self, places: Sequence[int], names: Sequence[str]) -> Self:
         return replace(self, frame=by_place(self.frame).select([f"c{place}" for place in places]).toDF(*names))
 
-    def with_field(self, name: str, column: str, steps: Sequence[str]) -> "SparkTable":
+    def with_field(self, name: str, column: str, steps: Sequence[str]) -> Self:
         return replace(self, frame=self.frame.withColumn(name, reduce(Column.__getitem__, steps, named(column))))
 
-    def with_condition(self, name: str, sql: str) -> "SparkTable":
+    def with_condition(self, name: str, sql: str) -> Self:
         self.where(sql)
         return replace(self, frame=self.frame.withColumn(name, F.coalesce(F.expr(sql), F.lit(False))))
 
-    def where(self, sql: str) -> "SparkTable":
+    def where(self, sql: str) -> Self:
         try:
-            return replace(self, frame=self.frame.where(F.expr(sql)))
+            return replace(self, frame=analysed(self.frame.where(F.expr(sql))))
         except AnalysisException as error:
             raise InputError(first_line(error)) from None
 
-    def pruned(self, pruning: Pruning) -> "SparkTable":
+    def pruned(self, pruning: Pruning) -> Self:
         """Spark prunes partitions by either condition."""
         column = find(self.frame, pruning.column)
         kind = type_of(self.frame, pruning.column)
@@ -65,16 +66,16 @@ class SparkTable:
             wanted = column.cast("string").rlike(pruning.pattern)
         return replace(self, frame=self.frame.where(wanted | column.isNull()))
 
-    def limit(self, rows: int) -> "SparkTable":
+    def limit(self, rows: int) -> Self:
         return replace(self, frame=self.frame.limit(rows).coalesce(1))
 
     def share_of_repeats(self, keys: Sequence[str], tasks: int) -> float:
         return grouping.share_of_repeats(self.frame, keys, tasks)
 
-    def with_equal_rows_together(self, keys: Sequence[str], order: Sequence[str], tasks: int) -> "SparkTable":
+    def with_equal_rows_together(self, keys: Sequence[str], order: Sequence[str], tasks: int) -> Self:
         return replace(self, frame=grouping.with_equal_rows_together(self.frame, keys, order, tasks))
 
-    def grouped(self, column: str | None, large: Collection[int], tasks: int) -> "SparkTable":
+    def grouped(self, column: str | None, large: Collection[int], tasks: int) -> Self:
         return replace(self, frame=grouping.grouped(self.frame, column, large, tasks))
 
     @property
@@ -83,7 +84,7 @@ class SparkTable:
 
     def first_rows(self, rows: int, filled: Sequence[str] = ()) -> pa.Table:
         """`take` reads as few partitions as it can. Its rows stay in the JVM, which turns them into Arrow's."""
-        frame = self.frame.where(reduce(or_, map(self._is_filled, filled))) if filled else self.frame
+        frame = self._where_filled(filled).frame
         session = frame.sparkSession
         taken = frame._jdf.takeAsList(rows)
         if taken.isEmpty():
@@ -96,25 +97,28 @@ class SparkTable:
         found = replace(self, frame=self.frame.agg(F.max(find(self.frame, column))))
         return found.first_rows(1).column(0).combine_chunks()
 
+    def values_in(self, column: str) -> list[Any]:
+        return [row[0] for row in self._where_filled([column]).frame.select(named(column)).collect()]
+
     def count(self) -> int:
         return self.frame.count()
 
     def collect(self, function: Callable[[Batches], Iterable[Any]]) -> list[Any]:
         tasks = max(2 * self.frame.sparkSession.sparkContext.defaultParallelism, _FEWEST_TASKS)
         fewer = replace(self, frame=self.frame.coalesce(tasks))
-        pickled = fewer._map(partial(parcels.as_contents, lambda _, batches: function(batches)), parcels.CONTENT)
-        return list(map(parcels.opened, pickled.collect()))
+        return list(map(parcels.opened, fewer.pickled(lambda _, batches: function(batches)).collect()))
 
     def results(self, function: Callable[[int, Batches], Iterable[Any]]) -> SparkPartitions:
-        pickled = self._map(partial(parcels.as_contents, function), parcels.CONTENT)
-        return SparkPartitions(pickled.rdd.map(parcels.opened))
+        return SparkPartitions(self.pickled(function).rdd.map(parcels.opened))
+
+    def pickled(self, function: Callable[[int, Batches], Iterable[Any]]) -> DataFrame:
+        """A row for each result."""
+        return self._map(partial(parcels.as_contents, function), parcels.CONTENT)
 
     def pack(self, function: Callable[[int, Batches], Iterable[Parcel]], targets: Mapping[int, int]) -> SparkParcels:
         return SparkParcels(self._map(partial(parcels.as_rows, function, targets), parcels.SCHEMA), targets)
 
-    def map_rows(
-        self, function: Callable[[int, Batches], Batches], kept: Sequence[int], added: pa.Schema
-    ) -> "SparkTable":
+    def map_rows(self, function: Callable[[int, Batches], Batches], kept: Sequence[int], added: pa.Schema) -> Self:
         own = self.frame.schema.fields
         fields = [own[place] for place in kept]
         fields += [T.StructField(field.name, from_arrow_type(field.type, True)) for field in added]
@@ -122,17 +126,18 @@ class SparkTable:
         mapped = self._map(partial(_by_place, function), T.StructType(safe))
         return replace(self, frame=mapped.toDF(*(field.name for field in fields)))
 
-    def spread(self) -> "SparkTable":
+    def spread(self) -> Self:
         cores = self.frame.sparkSession.sparkContext.defaultParallelism
         return (
             self if self.frame.rdd.getNumPartitions() >= cores else replace(self, frame=self.frame.repartition(cores))
         )
 
-    def kept(self, cleanup: ExitStack) -> "SparkTable":
-        cleanup.callback(self.frame.persist(StorageLevel.DISK_ONLY).unpersist)
+    def kept(self, cleanup: ExitStack) -> Self:
+        with where_allowed():
+            cleanup.callback(self.frame.persist(StorageLevel.DISK_ONLY).unpersist)
         return self
 
-    def __add__(self, later: "SparkTable") -> "SparkTable":
+    def __add__(self, later: Self) -> Self:
         return replace(self, frame=self.frame.union(later.frame))
 
     def files(self) -> list[str]:
@@ -140,6 +145,13 @@ class SparkTable:
 
     def write(self, folder: Location, format: str, packed: bool = False) -> None:
         write_files(self.frame, str(folder), format, packed)
+
+    def plan(self) -> str:
+        """Analysed, so that it names the tables behind any view."""
+        return self.frame._jdf.queryExecution().analyzed().toString()
+
+    def _where_filled(self, names: Sequence[str]) -> Self:
+        return replace(self, frame=self.frame.where(reduce(or_, map(self._is_filled, names)))) if names else self
 
     def _map(self, function: Callable[[int, Batches], Batches], schema: T.StructType | str) -> DataFrame:
         return by_place(self.frame).mapInArrow(partial(_in_a_task, function, self.frame.columns), schema)

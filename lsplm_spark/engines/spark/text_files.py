@@ -14,8 +14,9 @@ from lsplm_spark.engines.files import decimal_commas, faults
 from lsplm_spark.engines.files.csv_layout import OPENS_A_QUOTE, CsvLayout
 from lsplm_spark.engines.files.encodings import encoding_of, first_lines, is_wide
 from lsplm_spark.engines.interface import Files
-from lsplm_spark.engines.spark.columns import error_when_read, named
-from lsplm_spark.engines.spark.hadoop import first_bytes
+from lsplm_spark.engines.spark.columns import error_when_read, named, with_file
+from lsplm_spark.engines.spark.session import where_allowed
+from lsplm_spark.engines.spark.storage import first_bytes
 from lsplm_spark.errors import InputError
 
 _MALFORMED, _FILE = "__lsplm_malformed", "__lsplm_file"
@@ -60,8 +61,8 @@ def _read_csv(spark: SparkSession, source: Files, options: dict[str, str], clean
     head = partial(first_bytes, spark)
     layout = CsvLayout.of(source, files, head)
     options |= {"sep": layout.separator, "header": str(not reading.is_headless)}
-    # Or a line with too few fields passes unnoticed whenever the missing ones are not asked for.
-    spark.conf.set("spark.sql.csv.parser.columnPruning.enabled", "false")
+    with where_allowed():  # or a line with too few fields passes unnoticed whenever the missing ones are not asked for
+        spark.conf.set("spark.sql.csv.parser.columnPruning.enabled", "false")
     fields = [T.StructField(name, T.StringType()) for name in layout.names]
     rows = _load(spark, source.paths, "csv", fields, options, cleanup).where(~_is_heading(layout))
     if spans_lines:
@@ -78,7 +79,8 @@ def _with_encoding(spark: SparkSession, options: dict[str, str]) -> dict[str, st
     """The options with which Spark reads the encoding that they name."""
     if not {"encoding", "charset"} & set(options):
         return options
-    spark.conf.set("spark.sql.legacy.javaCharsets", "true")  # or Spark 4 takes seven encodings only
+    with where_allowed():  # or Spark 4 takes seven encodings only
+        spark.conf.set("spark.sql.legacy.javaCharsets", "true")
     name = encoding_of(options)
     in_java = _IN_JAVA.get(name) or re.sub(r"-sig$|-(?=[lb]e$)|(?<=^mac)-", "", name)
     return {key: value for key, value in options.items() if key != "charset"} | {"encoding": in_java}
@@ -94,7 +96,7 @@ def _load(
 ) -> DataFrame:
     """The lines that are not blank, with their file, and with their text where they are malformed."""
     schema = T.StructType([*fields, T.StructField(_MALFORMED, T.StringType())])
-    rows = spark.read.load(paths, format, schema, **options).withColumn(_FILE, F.input_file_name())
+    rows = with_file(spark.read.load(paths, format, schema, **options), _FILE)
     if cleanup:
         cleanup.callback(rows.persist(StorageLevel.DISK_ONLY).unpersist)
     empty = F.coalesce(*(named(field.name).cast("string") for field in fields)).isNull()
@@ -111,7 +113,7 @@ def _check_lines(lines: DataFrame, source: Files, has_quotes: bool) -> bool:
     is_comment = line.startswith(mark) if (mark := source.reading.reader_options.get("comment")) else F.lit(False)
     odd = F.lit(has_quotes) & line.contains('"') & ~is_comment & (quotes % 2 == 1)
     opens = odd & line.rlike(OPENS_A_QUOTE)
-    unusual = lines.where(garbled | odd).groupBy(F.input_file_name())
+    unusual = with_file(lines, _FILE).where(garbled | odd).groupBy(_FILE)
     files = sorted(unusual.agg(F.max(garbled), F.count(F.when(odd, 1)), F.max(F.when(opens, line))).collect())
     for file, is_garbled, odd_lines, opening in files:
         if is_garbled:

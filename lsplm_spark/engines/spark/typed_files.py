@@ -2,29 +2,32 @@
 
 from collections import defaultdict
 from functools import reduce
+from posixpath import dirname
+from urllib.parse import unquote
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from lsplm_spark.engines.files.faults import clashing_types
-from lsplm_spark.engines.spark.columns import TIME_TYPES, arrow_type, error_when_read, named
-from lsplm_spark.engines.spark.hadoop import hadoop_file
+from lsplm_spark.engines.spark.columns import TIME_TYPES, analysed, arrow_type, error_when_read, named
 from lsplm_spark.engines.spark.parquet_types import is_about_a_type, read_field_by_field, with_timestamps
+from lsplm_spark.engines.spark.session import is_connect, where_allowed
 from lsplm_spark.errors import InputError
 
 _VALUE = "__lsplm_value"
 
 
 def read_typed(spark: SparkSession, paths: list[str], kind: str, options: dict[str, str]) -> DataFrame:
-    spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")  # or one such column makes the file unreadable
+    with where_allowed():  # or one such column makes the file unreadable
+        spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
     try:
         return _read_merged(spark, paths, kind, {"mergeschema": "true"} | options)
     except Exception as error:
-        if not is_about_a_type(error):
+        if is_connect(spark) or not is_about_a_type(error):
             raise
     files = sorted(spark.read.load(paths, "text", **options).inputFiles())
-    base = {"basepath": _root(hadoop_file(spark, files[0])[0].getParent().toString())} if "=" in files[0] else {}
+    base = {"basepath": _root(dirname(unquote(files[0])))} if "=" in files[0] else {}
     return _united(read_field_by_field(spark, files, base | options))
 
 
@@ -33,7 +36,7 @@ def _read_merged(spark: SparkSession, paths: list[str], kind: str, options: dict
 
     def load(files: list[str], **more: str) -> DataFrame | None:
         try:
-            frame = spark.read.load(files, kind, **options | more)
+            frame = analysed(spark.read.load(files, kind, **options | more))
         except Exception as error:
             if "CANNOT_MERGE" in str(error) or "Failed merging schema" in str(error):
                 return None
@@ -44,8 +47,7 @@ def _read_merged(spark: SparkSession, paths: list[str], kind: str, options: dict
         return whole
     folders: defaultdict[str, list[str]] = defaultdict(list)
     for uri in sorted(spark.read.load(paths, kind, **options | {"mergeschema": "false"}).inputFiles()):
-        path = hadoop_file(spark, uri)[0]
-        folders[path.getParent().toString()].append(path.toString())
+        folders[dirname(unquote(uri))].append(unquote(uri))
     base = {"basepath": options.get("basepath", _root(min(folders)))}
     parts = dict[str, DataFrame | None]()
     for folder, files in folders.items():

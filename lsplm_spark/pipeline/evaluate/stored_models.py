@@ -1,86 +1,128 @@
 """Stored models on labelled rows."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lsplm_spark.engines.interface import Batches
+from lsplm_spark.engines.interface import Batches, Shared
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.batch_size import batch_pieces
+from lsplm_spark.features.column import Column, Kind
+from lsplm_spark.features.terms import terms_of
 from lsplm_spark.features.values.casts import spelt_out
-from lsplm_spark.features.values.row_hashes import hash_ids, mixed, uniform
+from lsplm_spark.features.values.row_hashes import hash_columns, hash_ids, mixed, uniform
 from lsplm_spark.features.working_columns import IMPRESSIONS, LABEL, SESSION, USER, WEIGHT, impressions_in
 from lsplm_spark.metrics.folds import FOLDS, in_folds
-from lsplm_spark.metrics.segments import RECORD, SegmentSums
+from lsplm_spark.metrics.segments import RECORD, SegmentSums, Values
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.pipeline.evaluate.grouped_sums import add_up
 from lsplm_spark.pipeline.prepare.encoding import hash_batch
 from lsplm_spark.pipeline.read.columns import with_fields
 from lsplm_spark.pipeline.read.impressions import Impressions
+from lsplm_spark.pipeline.read.labels import numbers_or_nan
 from lsplm_spark.pipeline.read.reader import RowReader, with_columns
 
 MAX_SEGMENTS = 1000
-_SEGMENT = "__lsplm_segment"
+_SEGMENT, _LOGGED = "__lsplm_segment", "__lsplm_logged"
+
+
+@dataclass(frozen=True)
+class _Plan:
+    models: dict[str, Shared]  # by the field of their scores
+    logged: str | None  # the name of the column of scores to compare with
+    segments: list[str]  # working columns
+    reader: RowReader
 
 
 def measure(
-    rows: Impressions, model: Artifact, rival: Artifact | None, by: str | None
-) -> tuple[SegmentSums, dict[int, str | None]]:
-    """Also returns the segments' values, by their hashes."""
-    models = {"score": model} | ({"rival": rival} if rival else {})
-    table = with_fields(rows.table, [by, *(column.name for each in models.values() for column in each.encoder.inputs)])
-    rows = replace(rows, table=table, roles=rows.roles | ({_SEGMENT: by} if by else {}))
-    segments = _segments(rows, by) if by else {}
+    rows: Impressions, model: Artifact, rival: Artifact | str | None = None, by: Sequence[str] = ()
+) -> tuple[SegmentSums, dict[int, Values]]:
+    """The `rival` is a model, or a column of scores. Also returns the segments' values, by their hashes."""
+    models = {"score": model} | ({"rival": rival} if isinstance(rival, Artifact) else {})
+    logged = rival if isinstance(rival, str) else None
+    segments = [f"{_SEGMENT}{place}" for place in range(len(by))]
+    roles = dict(zip(segments, by, strict=True)) | ({_LOGGED: logged} if logged else {})
+    wanted = (column.name for each in models.values() for column in each.encoder.inputs)
+    table = with_fields(rows.table, [*roles.values(), *wanted])
+    rows = replace(rows, table=table, roles=rows.roles | roles)
+    values = _segments(rows, segments, by) if by else {}
     inputs = [name for each in models.values() for name in each.encoder.input_names(table.schema.names).values()]
-    records = rows.for_reader(inputs).results(partial(_score_partition, models, rows.reader))
-    summarise = partial(SegmentSums.of, list(models), bool(by))
+    plan = _Plan({name: table.engine.share(each) for name, each in models.items()}, logged, segments, rows.reader)
+    records = rows.for_reader(inputs).results(partial(_score_partition, plan))
+    summarise = partial(SegmentSums.of, ["score", "rival"] if rival else ["score"], bool(by))
     reducers = table.engine.shuffle_tasks(rows.survey.rows)
-    return add_up(records, reducers, lambda own: ((None, each) for each in own), summarise), segments
+    return add_up(records, reducers, lambda own: ((None, each) for each in own), summarise), values
 
 
-def _segments(rows: Impressions, by: str) -> dict[int, str | None]:
-    values = list(set(rows.for_reader([]).collect(partial(_distinct_segments, rows.reader))))
-    if len(values) > MAX_SEGMENTS:
-        raise InputError(f'"{by}" has more than {MAX_SEGMENTS:,} values. Choose a coarser column for --by.')
-    return dict(zip(_segment_hashes(pa.array(values, pa.string())).tolist(), values, strict=True))
-
-
-def _distinct_segments(reader: RowReader, batches: Batches) -> set[str | None]:
-    found = set[str | None]()
-    for batch in reader.read(batches):
-        if len(found) <= MAX_SEGMENTS:
-            found.update(spelt_out(batch[_SEGMENT]).unique().to_pylist())
+def _segments(rows: Impressions, columns: list[str], by: Sequence[str]) -> dict[int, Values]:
+    found = dict(rows.for_reader([]).collect(partial(_distinct_segments, rows.reader, columns)))
+    if len(found) > MAX_SEGMENTS:
+        raise InputError(f'"{", ".join(by)}" has more than {MAX_SEGMENTS:,} values. Choose coarser columns for --by.')
     return found
 
 
-def _segment_hashes(values: pa.Array) -> np.ndarray:
-    return hash_ids(values).fill_null(0).to_numpy()
-
-
-def _score_partition(models: dict[str, Artifact], reader: RowReader, place: int, batches: Batches) -> Iterator[NDArray]:
-    first = 0
+def _distinct_segments(reader: RowReader, columns: list[str], batches: Batches) -> Iterable[tuple[int, Values]]:
+    found = dict[int, Values]()
     for batch in reader.read(batches):
+        if len(found) <= MAX_SEGMENTS:
+            hashes, firsts = np.unique(_segment_hashes(batch, columns), return_index=True)
+            values = zip(*(spelt_out(batch[name].take(firsts)).to_pylist() for name in columns), strict=True)
+            found.update(zip(hashes.tolist(), values, strict=True))
+    return found.items()
+
+
+def _segment_hashes(batch: pa.RecordBatch, columns: list[str]) -> NDArray[np.int64]:
+    return hash_columns([spelt_out(batch[name]) for name in columns])
+
+
+def _score_partition(plan: _Plan, place: int, batches: Batches) -> Iterator[NDArray]:
+    first = 0
+    for batch in plan.reader.read(batches):
         batch = with_columns(batch, {name: hash_ids(batch[name]) for name in (SESSION, USER)})
         rows = np.zeros(len(batch), RECORD)
-        for score, model in models.items():
-            pieces = batch_pieces(model.encoder, batch, model.encoder.input_names(batch.schema.names))
-            hashed = (hash_batch(model.encoder, piece)[0] for piece in pieces)
-            rows[score] = np.concatenate([model.predict(each.block.features, each.ids).probability for each in hashed])
+        for score, model in plan.models.items():
+            rows[score] = _scores(model.value, batch)
+        if plan.logged:
+            rows["rival"] = _logged_scores(batch[_LOGGED], plan.logged)
         rows["clicked"], rows["weight"] = np.array(batch[LABEL]), np.array(batch[WEIGHT])
         rows["session"] = np.array(batch[SESSION].fill_null(0))
         rows["has_session"] = np.array(batch[SESSION].is_valid())
         rows["impressions"] = impressions_in(batch)
-        if _SEGMENT in batch.schema.names:
-            rows["segment"] = _segment_hashes(batch[_SEGMENT])
+        if plan.segments:
+            rows["segment"] = _segment_hashes(batch, plan.segments)
         users = rows[np.array(batch[USER].is_valid())]
         users["group"], users["by_user"] = np.array(batch[USER].drop_null()), True
         by_place = mixed(np.full(len(batch), place), first + np.arange(len(batch)))
         first += len(batch)
         yield np.concatenate([_with_folds(rows, by_place, IMPRESSIONS in batch.schema.names), users])
+
+
+def _scores(model: Artifact, batch: pa.RecordBatch) -> NDArray[np.float64]:
+    pieces = batch_pieces(model.encoder, batch, model.encoder.input_names(batch.schema.names))
+    hashed = (hash_batch(model.encoder, piece)[0] for piece in pieces)
+    return np.concatenate([model.predict(each.block.features, each.ids).probability for each in hashed])
+
+
+def _logged_scores(values: pa.Array, name: str) -> NDArray[np.float64]:
+    """Probabilities, as numbers or as the vectors of Spark's classifiers."""
+    if pa.types.is_nested(values.type):
+        terms = terms_of(Column(name, Kind.VECTOR, size=2), values)
+        is_click = np.array(pc.equal(terms.text, "1").fill_null(False))
+        clicks = np.bincount(np.repeat(np.arange(len(values)), terms.counts), terms.values * is_click, len(values))
+        values = pa.array(clicks, mask=np.array(values.is_null()))
+    scores = numbers_or_nan(values)
+    if len(bad := np.flatnonzero(~((scores >= 0) & (scores <= 1)))):
+        example = spelt_out(values.take(bad[:1]))[0].as_py() or "null"
+        raise InputError(
+            f'The column "{name}" holds {example}, which is no probability. '
+            "Give each row one from 0 to 1, or leave such rows out with data.where or a sql: source."
+        )
+    return scores
 
 
 def _with_folds(rows: np.ndarray, by_place: np.ndarray, are_aggregated: bool) -> np.ndarray:

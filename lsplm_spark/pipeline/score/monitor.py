@@ -1,5 +1,6 @@
 """Counting what a scoring job sees, for the check that comes before its scores are written."""
 
+import pickle
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lsplm_spark.engines.interface import Batches, Engine, Shared, Table
+from lsplm_spark.engines.interface import AnyTable, Batches, Engine, Shared, Table
 from lsplm_spark.features.batch_size import batch_pieces
 from lsplm_spark.features.encoder import Encoded, Encoder
 from lsplm_spark.features.summaries.merging import field_by_field, total
@@ -16,6 +17,8 @@ from lsplm_spark.metrics.column_health import Ranges, ValueCounts
 from lsplm_spark.metrics.score_check import Spread
 from lsplm_spark.model.seen import Seen
 from lsplm_spark.pipeline.read.columns import select, with_fields
+
+REPORT = "__lsplm_report"
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,14 @@ class Observed:
 
 
 class Monitor:
-    """It counts on the way, with no second read. Each task observes its batches, and reports their total."""
+    """It counts on the way, with no second read. Each task observes its batches, and reports their total.
+
+    A report travels in a column of the task's last row. So a task that runs twice counts once.
+    """
 
     def __init__(self, engine: Engine, seen: Seen, ranges: Ranges) -> None:
         self._seen = engine.share(seen)
         self._ranges = ranges
-        self.reports = engine.task_reports()
 
     def observe(
         self, encoder: Encoder, arrays: Mapping[str, pa.Array], encoded: Encoded, scores: NDArray[np.float64]
@@ -40,12 +45,19 @@ class Monitor:
         values = ValueCounts.of(encoded.block, encoded, encoder, self._seen.value).with_outside(arrays, self._ranges)
         return Observed(values, Spread(float(scores.sum()), float(scores.min(initial=1)), float(scores.max(initial=0))))
 
-    @property
-    def observed(self) -> Observed:
-        """Once some rows have been scored."""
-        found = total(self.reports.in_order())
-        assert found is not None
-        return found
+
+def reports_in(scores: Table) -> dict[str | None, Observed]:
+    """By day. A day without rows has none."""
+    return total(map(pickle.loads, scores.values_in(REPORT))) or {}
+
+
+def without_reports(scores: AnyTable) -> AnyTable:
+    return scores.pick(range(len(scores.schema) - 1), scores.schema.names[:-1])
+
+
+def with_report(batch: pa.RecordBatch, report: dict[str | None, Observed] | None) -> pa.RecordBatch:
+    last = pa.array([pickle.dumps(report) if report else None], pa.binary())
+    return batch.append_column(REPORT, pa.concat_arrays([pa.nulls(len(batch) - 1, pa.binary()), last]))
 
 
 def count_values(table: Table, encoder: Encoder, seen: Seen, ranges: Ranges) -> ValueCounts | None:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from lsplm_spark.config.window import DayRange
-from lsplm_spark.engines.interface import AnyTable, Batches
+from lsplm_spark.engines.interface import AnyTable, Batches, Shared
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.batch_size import batch_pieces
 from lsplm_spark.features.encoder import match_names
@@ -18,7 +18,7 @@ from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.explanation import explain
 from lsplm_spark.pipeline.read.columns import with_fields
 from lsplm_spark.pipeline.read.days import DayFilter, pruning_for
-from lsplm_spark.pipeline.score.monitor import Monitor
+from lsplm_spark.pipeline.score.monitor import REPORT, Monitor, Observed, with_report
 
 _TELLING = 5  # features in an explanation
 _EXPLANATION = pa.list_(pa.struct({"feature": pa.string(), "effect": pa.float64()}))
@@ -42,7 +42,7 @@ class Outputs:
 class _Plan:
     """Its names are those of the batches' columns."""
 
-    model: Artifact
+    model: Shared
     inputs: dict[str, str]
     session: str | None
     date: str | None
@@ -63,7 +63,7 @@ def with_scores(
 ) -> AnyTable:
     """The table's columns, or those in `keep`, and then the outputs. With a `day`, of its rows alone.
 
-    The `session` column only saves work, so it may be absent.
+    The `session` column only saves work, so it may be absent. With a `monitor`, its reports are the last column.
     """
     given = table.schema.names
     added = [field.name for field in outputs.fields]
@@ -80,7 +80,7 @@ def with_scores(
     returned = [f"c{place}" for place in range(len(given))] if keep is None else [alias[name] for name in kept]
     narrow = table.pick(places, [f"c{place}" for place in places])
     plan = _Plan(
-        model=model,
+        model=table.engine.share(model),
         inputs={name: alias[found] for name, found in inputs.items()},
         session=alias.get(session or ""),
         date=alias.get(date or ""),
@@ -90,8 +90,18 @@ def with_scores(
         monitor=monitor,
     )
     passed_on = list(map(narrow.schema.names.index, returned))
-    scored = narrow.map_rows(partial(_score_partition, plan), passed_on, pa.schema(outputs.fields))
-    return scored.pick(range(len(kept) + len(added)), [*kept, *added])
+    fields = outputs.fields + ([pa.field(REPORT, pa.binary())] if monitor else [])
+    scored = narrow.map_rows(partial(_score_partition, plan), passed_on, pa.schema(fields))
+    return scored.pick(range(len(kept) + len(fields)), [*kept, *(field.name for field in fields)])
+
+
+def outputs_of(
+    model: Shared, inputs: dict[str, str], session: str | None, outputs: Outputs, batch: pa.RecordBatch
+) -> pa.StructArray:
+    """For each of the batch's rows. `inputs` gives each input's name in it."""
+    plan = _Plan(model, inputs, session, None, None, [], outputs, None)
+    scored = pa.Table.from_batches(_score_partition(plan, 0, iter([batch])), pa.schema(outputs.fields))
+    return pa.StructArray.from_arrays([column.combine_chunks() for column in scored.columns], fields=outputs.fields)
 
 
 def refuse_clashes(present: list[str], added: list[str]) -> None:
@@ -102,22 +112,34 @@ def refuse_clashes(present: list[str], added: list[str]) -> None:
         taken.add(name.lower())
 
 
-def _score_partition(plan: _Plan, place: int, batches: Batches) -> Batches:
-    model, observed = plan.model, None
+def _score_partition(plan: _Plan, _: int, batches: Batches) -> Batches:
     if plan.day and plan.date:
         batches = plan.day.apply(plan.date, batches)
-    for batch in (piece for whole in batches for piece in batch_pieces(model.encoder, whole, plan.inputs)):
-        arrays = {name: batch[source] for name, source in plan.inputs.items()}
-        encoded = model.encoder.encode_rows(arrays, batch[plan.session] if plan.session else pa.nulls(len(batch)))
-        prediction = model.predict(encoded.block, encoded.ids)
-        if plan.monitor:
-            observed = merged(observed, plan.monitor.observe(model.encoder, arrays, encoded, prediction.probability))
-        columns: list[Any] = [*(batch[name] for name in plan.returned), prediction.probability]
-        if plan.outputs.region:
-            columns.append(prediction.shares.argmax(axis=1).astype(np.int32))
-        if plan.outputs.explanation:
-            explained = explain(model, encoded.block, encoded.ids, range(len(batch)), _TELLING)
-            columns.append(pa.array([each.features for each in explained], _EXPLANATION))
-        yield pa.RecordBatch.from_arrays(columns, [str(at) for at in range(len(columns))])
-    if plan.monitor:
-        plan.monitor.reports.put(place, observed)
+    pieces = (piece for whole in batches for piece in batch_pieces(plan.model.value.encoder, whole, plan.inputs))
+    scored = (_score_piece(plan, piece) for piece in pieces)
+    if not plan.monitor:
+        yield from (batch for batch, _ in scored)
+        return
+    last, observed = None, None
+    for batch, found in scored:
+        if last is not None:
+            yield with_report(last, None)
+        last, observed = batch, merged(observed, found)
+    if last is not None and observed:
+        yield with_report(last, {plan.day.days[0] if plan.day else None: observed})
+
+
+def _score_piece(plan: _Plan, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Observed | None]:
+    model: Artifact = plan.model.value
+    arrays = {name: batch[source] for name, source in plan.inputs.items()}
+    encoded = model.encoder.encode_rows(arrays, batch[plan.session] if plan.session else pa.nulls(len(batch)))
+    prediction = model.predict(encoded.block, encoded.ids)
+    columns: list[Any] = [*(batch[name] for name in plan.returned), prediction.probability]
+    if plan.outputs.region:
+        columns.append(prediction.shares.argmax(axis=1).astype(np.int32))
+    if plan.outputs.explanation:
+        explained = explain(model, encoded.block, encoded.ids, range(len(batch)), _TELLING)
+        columns.append(pa.array([each.features for each in explained], _EXPLANATION))
+    names = [*plan.returned, *(field.name for field in plan.outputs.fields)]
+    observed = plan.monitor.observe(model.encoder, arrays, encoded, prediction.probability) if plan.monitor else None
+    return pa.RecordBatch.from_arrays(columns, names), observed

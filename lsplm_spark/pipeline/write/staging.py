@@ -1,11 +1,9 @@
 """Writing scores so that a failure leaves the earlier ones, and one day never touches another.
 
-A command calls `check_target` before it starts to work. It then computes all scores with `staged`, judges them, and
-only then writes them.
+A command calls `check_target` before it starts to work. It then computes and keeps all scores, passes them to
+`staged`, judges them, and only then writes them.
 """
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from lsplm_spark.config.window import DayRange, each_day
@@ -56,14 +54,10 @@ def check_target(engine: Engine, address: str, window: DayRange | None) -> None:
             require_own_path(engine.locate(address).real, day)
 
 
-@contextmanager
-def staged(scores: Table, address: str, day: DayRange | None) -> Iterator[Staged]:
-    """The scores stay on the tasks' disks while the context lasts."""
-    with ExitStack() as cleanup:
-        scores = scores.kept(cleanup)
-        rows = scores.count()
-        if not rows:
-            raise InputError(f"The input gives no rows to write, so {address} is left as it was. Load the data first.")
-        if name := table_name(address):
-            scores.engine.catalog.require_fit(name, day, scores)
-        yield Staged(scores, rows, address, day)
+def staged(scores: Table, rows: int, address: str, day: DayRange | None) -> Staged:
+    """`scores` are kept, and have that many rows."""
+    if not rows:
+        raise InputError(f"The input gives no rows to write, so {address} is left as it was. Load the data first.")
+    if name := table_name(address):
+        scores.engine.catalog.require_fit(name, day, scores)
+    return Staged(scores, rows, address, day)

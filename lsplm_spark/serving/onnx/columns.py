@@ -108,10 +108,9 @@ def _time(g: Graph, column: Column) -> TermTensors:
 
 def _list(g: Graph, column: Column) -> TermTensors:
     if column.separator not in (None, BRACKETS):
-        pieces = _padded(
-            g, g("StringSplit", g("Squeeze", _single(g, column, TEXT), [1]), delimiter=column.separator), PAD
-        )
-        trimmed = g("Squeeze", g("StringSplit", pieces, maxsplit=0), [2])
+        texts = g("Concat", g("Squeeze", _single(g, column, TEXT), [1]), [PAD], axis=0)  # StringSplit needs a row
+        pieces = _padded(g, g("StringSplit", texts, delimiter=column.separator), PAD)
+        trimmed = g("Slice", g("Squeeze", g("StringSplit", pieces, maxsplit=0), [2]), [0], [-1], [0])
         text = g("Where", g("Equal", trimmed, ""), PAD, trimmed)
     else:
         text = _several(g, column, TEXT, PAD)

@@ -53,9 +53,9 @@ def _summed(g: Graph, model: Artifact, places: list[int], terms: dict[str, TermT
     for place in places:
         column = model.encoder.columns[place]
         texts = rows_by_text(model, place)
-        numbers = {PAD: 0}
+        numbers = {PAD.encode(): 0}
         for number, text in enumerate(texts, len(rows) + 1):
-            numbers |= dict.fromkeys(_keys(model.encoder, column, text), number)
+            numbers |= {spelt: number for key in _keys(model.encoder, column, text) for spelt in _as_bytes(key)}
         lookup = {"keys_strings": list(numbers), "values_int64s": list(numbers.values()), "default_int64": 0}
         found.append(g("LabelEncoder", terms[column.name].text, **lookup))
         values.append(terms[column.name].values)
@@ -74,6 +74,14 @@ def _keys(encoder: Encoder, column: Column, text: str) -> Iterator[str]:
     if len(sources) != len(parts):  # a value holds the joint itself
         return iter([JOINT.join(NULL if part == ABSENT else part for part in parts)])
     return map(JOINT.join, product(*(_spellings(encoder, *each) for each in zip(sources, parts, strict=True))))
+
+
+def _as_bytes(key: str) -> list[bytes]:
+    """Also in the modified UTF-8 that Java's binding passes on, which spells U+0000 and all beyond U+FFFF otherwise."""
+    if key.isascii() and "\0" not in key:
+        return [key.encode()]
+    halves = "".join(map(chr, np.frombuffer(key.encode("utf-16-le"), "<u2")))
+    return [key.encode(), halves.encode("utf-8", "surrogatepass").replace(b"\0", b"\xc0\x80")]
 
 
 def _spellings(encoder: Encoder, column: Column, text: str) -> list[str]:

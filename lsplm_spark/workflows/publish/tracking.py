@@ -38,7 +38,7 @@ def track(tracking: Tracking, model: Artifact, result: dict[str, Any], reports: 
         with redirect_stdout(sys.stderr), TemporaryDirectory() as folder:  # MLflow prints links
             _log(tracking, model, result, reports, Path(folder))
     except ImportError:
-        return ["The run was not logged, since MLflow is not installed. Install mlflow-skinny."]
+        return ["The run was not logged, since MLflow is not installed. Install this package's extra [mlflow]."]
     except Exception as error:
         cause = re.sub(r"://[^/@\s]*@", "://", first_line(error))  # an address may hold a password
         return [f"The run was not logged to MLflow: {cause[:200]}"]
@@ -71,11 +71,25 @@ def _log(tracking: Tracking, model: Artifact, result: dict[str, Any], reports: d
         mlflow.pyfunc.log_model(
             name="model",
             loader_module="lsplm_spark.serving.pyfunc",
+            signature=_signature(model),
             data_path=str(folder / "lsplm"),
             code_paths=[str(folder / "lsplm_spark")],  # as a requirement, the name could fetch a stranger's package
             pip_requirements=[f"{name}=={import_module(name).__version__}" for name in _SERVING_NEEDS],
         )
     log.info("Logged to MLflow as runs:/%s/model.", run.info.run_id)
+
+
+def _signature(model: Artifact) -> Any:
+    """A registry may insist on one. An id may come in any type, and a name with a dot may be a field of a struct."""
+    from mlflow.models import ModelSignature
+    from mlflow.types.schema import AnyType, ColSpec, Schema
+
+    names = [column.name for column in model.encoder.inputs]
+    structs = [name[:place] for name in names for place, letter in enumerate(name) if letter == "."]
+    inputs = [
+        ColSpec(AnyType(), name, required=name in names and "." not in name) for name in dict.fromkeys(names + structs)
+    ]
+    return ModelSignature(Schema(inputs), Schema([ColSpec("double")]))
 
 
 def _copy_code(package: Traversable, folder: Path) -> None:

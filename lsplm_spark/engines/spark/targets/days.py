@@ -10,16 +10,24 @@ from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.spark.columns import TIME_TYPES, find, named, type_of
 
 
-def is_of_day(table: DataFrame, day: DayRange) -> Column:
+def rows_of_day(table: DataFrame, day: DayRange) -> Column:
+    return is_of_day(find(table, day.column), type_of(table, day.column), day)
+
+
+def is_of_day(column: Column, kind: T.DataType, day: DayRange) -> Column:
     """By plain comparisons, which every kind of table can prune and overwrite by."""
     assert day.last is not None
-    column = find(table, day.column)
-    kind = type_of(table, day.column)
-    text, compact = day.spellings()
     if isinstance(kind, TIME_TYPES):
-        first, after = (F.lit(each).cast(kind) for each in (text, (day.last + timedelta(1)).isoformat()))
-        return (column >= first) & (column < after)
-    return column.isin(text, compact) if isinstance(kind, T.StringType) else column == int(compact)
+        after = F.lit((day.last + timedelta(1)).isoformat()).cast(kind)
+        return (column >= first_values_of(kind, day)[0]) & (column < after)
+    return column.isin(*day.spellings()) if isinstance(kind, T.StringType) else column == int(day.spellings()[1])
+
+
+def first_values_of(kind: T.DataType, day: DayRange) -> list[Column]:
+    """With which the day begins, in each spelling that a column of that type may have."""
+    text, compact = day.spellings()
+    spellings = [text] if isinstance(kind, TIME_TYPES) else [text, compact] if kind == T.StringType() else [compact]
+    return [F.lit(each).cast(kind) for each in spellings]
 
 
 def with_one_day(scores: DataFrame, day: DayRange, kind: T.DataType | None) -> DataFrame:

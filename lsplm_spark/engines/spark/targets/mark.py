@@ -1,14 +1,16 @@
-"""How scores in a table are known to be ours: by properties that give the model's version and the number of rows."""
+"""How scores in a table are known to be ours: by facts that give the model's version and the number of rows."""
 
 from urllib.parse import quote
 
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from lsplm_spark.config.window import DayRange
-from lsplm_spark.engines.spark.targets.days import is_of_day
-from lsplm_spark.engines.spark.targets.shape import require_layout
+from lsplm_spark.engines.spark.failures import is_from_spark
+from lsplm_spark.engines.spark.session import is_connect, where_allowed
+from lsplm_spark.engines.spark.storage import locate
+from lsplm_spark.engines.spark.targets.days import rows_of_day
+from lsplm_spark.engines.spark.targets.delta import facts_in_history
+from lsplm_spark.engines.spark.targets.shape import describe_table, is_plain_files, provider_of, require_layout
 from lsplm_spark.errors import InputError, first_line
 from lsplm_spark.ownership import not_ours
 
@@ -23,9 +25,10 @@ def key_of(fact: str, day: DayRange | None) -> str:
 
 def rows_in(spark: SparkSession, name: str, day: DayRange | None) -> DataFrame:
     """As they are now."""
-    spark.catalog.refreshTable(name)
+    with where_allowed():
+        spark.catalog.refreshTable(name)
     table = spark.table(name)
-    return table.where(is_of_day(table, day)) if day else table
+    return table.where(rows_of_day(table, day)) if day else table
 
 
 def require_own_table(spark: SparkSession, name: str, day: DayRange | None) -> None:
@@ -35,12 +38,17 @@ def require_own_table(spark: SparkSession, name: str, day: DayRange | None) -> N
             raise InputError(f"The database {database} does not exist. Create it first.")
         return
     require_layout(spark, name, day)
+    _require_deletable(spark, name, day)
     properties = {row[0]: row[1] for row in spark.sql(f"show tblproperties {name}").collect()}
+    has_forgotten = False
+    if provider_of(spark, name) == "delta":
+        facts, has_forgotten = facts_in_history(spark, name)
+        properties |= facts
     is_marked = any(key.startswith((VERSION, ROWS)) for key in properties)
     if not is_marked and not rows_in(spark, name, None).isEmpty():
         raise not_ours(f"The table {name}", [f"rows of {', '.join(spark.table(name).columns)}"], _REMEDY)
     noted = properties.get(key_of(ROWS, day))
-    if noted == WRITING or (noted is None and key_of(VERSION, day) in properties):
+    if noted == WRITING or (noted is None and (has_forgotten or key_of(VERSION, day) in properties)):
         return
     if any(key.startswith(VERSION) and (key == VERSION) == bool(day) for key in properties):
         return  # it was written both whole and by day, so no count stands for these rows
@@ -50,11 +58,24 @@ def require_own_table(spark: SparkSession, name: str, day: DayRange | None) -> N
         raise not_ours(f"The table {name}", [held], "Choose another table, or delete those rows.")
 
 
+def _require_deletable(spark: SparkSession, name: str, day: DayRange | None) -> None:
+    """Over Connect it is the client that deletes the earlier files of a table."""
+    if is_connect(spark) and is_plain_files(spark, name):
+        folder = locate(spark, describe_table(spark, name)["Location"])
+        if not folder.exists() and not rows_in(spark, name, day).isEmpty():
+            raise InputError(
+                f"This machine does not see {folder}, so it cannot replace the files of {name}. "
+                "Over Spark Connect, write to a Delta Lake or Iceberg table."
+            )
+
+
 def mark(spark: SparkSession, name: str, day: DayRange | None, facts: dict[str, str]) -> None:
     pairs = ", ".join(f"'{key_of(fact, day)}' = '{quote(value)}'" for fact, value in facts.items())
     try:
         spark.sql(f"alter table {name} set tblproperties ({pairs})")
-    except (AnalysisException, Py4JJavaError) as error:
+    except Exception as error:
+        if not is_from_spark(error):
+            raise
         raise InputError(
             f"The table {name} cannot be marked as holding scores: {first_line(error)} Grant the right to alter it."
         ) from None

@@ -9,6 +9,7 @@ from pyspark.sql import types as T
 
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.spark.columns import find
+from lsplm_spark.engines.spark.targets.iceberg import require_files_by_day
 from lsplm_spark.errors import InputError
 
 _PLAIN_FILES = {"parquet", "orc", "csv", "json", "avro", "hive"}
@@ -42,6 +43,8 @@ def require_layout(spark: SparkSession, name: str, day: DayRange | None) -> None
             f"The table {name} is partitioned by {', '.join(partitions) or 'nothing'}. Pass --date for a table "
             "partitioned by the date column alone, and leave it out for one with no partitions."
         )
+    if day and provider_of(spark, name) == "iceberg":
+        require_files_by_day(spark, name, day)
 
 
 def require_fit(scores: DataFrame, name: str, day: DayRange | None) -> None:

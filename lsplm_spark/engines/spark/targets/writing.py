@@ -10,16 +10,19 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from lsplm_spark.config.window import DayRange
-from lsplm_spark.engines.spark.columns import find, named
-from lsplm_spark.engines.spark.hadoop import locate
-from lsplm_spark.engines.spark.targets.days import is_of_day, with_one_day
+from lsplm_spark.engines.spark.columns import find, with_file
+from lsplm_spark.engines.spark.session import where_allowed
+from lsplm_spark.engines.spark.storage import locate
+from lsplm_spark.engines.spark.targets.days import rows_of_day, with_one_day
+from lsplm_spark.engines.spark.targets.delta import as_user_metadata
 from lsplm_spark.engines.spark.targets.mark import ROWS, VERSION, WRITING, key_of, mark, rows_in
-from lsplm_spark.engines.spark.targets.shape import is_plain_files
+from lsplm_spark.engines.spark.targets.shape import is_plain_files, provider_of
 from lsplm_spark.features.encoder import match_names
 
 log = logging.getLogger(__name__)
 
 _JOB = re.compile(r"/part-\d+-([\da-f-]{36})[^/]*$")  # Spark names all files of one write alike
+_FILE = "__lsplm_file"
 _ANY_PARTITION = {"hive.exec.dynamic.partition.mode": "nonstrict"}
 
 
@@ -27,28 +30,35 @@ def write_table(scores: DataFrame, rows: int, name: str, day: DayRange | None, v
     """The table has passed `require_own_table` and `require_fit`."""
     spark = scores.sparkSession
     if spark.catalog.tableExists(name):
-        mark(spark, name, day, {ROWS: WRITING})
-        try:
-            _replace(scores, name, day)
-        except Exception:
-            mark(spark, name, day, {ROWS: str(rows_in(spark, name, day).count())})
-            raise
+        log.info("Replacing %s.", f"{day.column} = {day.last} of {name}" if day else f"all of {name}")
     else:
         _create_table(scores, name, day)
-    mark(spark, name, day, {VERSION: version, ROWS: str(rows)})
+    scores = _in_its_shape(scores, name, day)
+    facts = {VERSION: version, ROWS: str(rows)}
+    if provider_of(spark, name) == "delta":
+        noted = as_user_metadata({key_of(fact, day): value for fact, value in facts.items()})
+        _overwrite(scores, name, day, userMetadata=noted)
+        return
+    mark(spark, name, day, {ROWS: WRITING})
+    try:
+        (_add_then_delete if is_plain_files(spark, name) else _overwrite)(scores, name, day)
+    except Exception:
+        mark(spark, name, day, {ROWS: str(rows_in(spark, name, day).count())})
+        raise
+    mark(spark, name, day, facts)
 
 
-def _replace(scores: DataFrame, name: str, day: DayRange | None) -> None:
-    spark, schema = scores.sparkSession, scores.sparkSession.table(name).schema
+def _in_its_shape(scores: DataFrame, name: str, day: DayRange | None) -> DataFrame:
+    """In the table's order, since insertInto matches by position."""
+    schema = scores.sparkSession.table(name).schema
     if day:
         scores = with_one_day(scores, day, schema[match_names([day.column], schema.names)[day.column]].dataType)
-    # In the table's order, since insertInto matches by position.
-    scores = scores.select([find(scores, field.name).cast(field.dataType).alias(field.name) for field in schema])
-    log.info("Replacing %s.", f"{day.column} = {day.last} of {name}" if day else f"all of {name}")
-    if is_plain_files(spark, name):
-        _add_then_delete(scores, name, day)
-    else:  # Iceberg and Delta Lake do it in one commit
-        scores.writeTo(name).overwrite(is_of_day(scores, day) if day else F.lit(True))
+    return scores.select([find(scores, field.name).cast(field.dataType).alias(field.name) for field in schema])
+
+
+def _overwrite(scores: DataFrame, name: str, day: DayRange | None, **options: str) -> None:
+    """Iceberg and Delta Lake do it in one commit."""
+    scores.writeTo(name).options(**options).overwrite(rows_of_day(scores, day) if day else F.lit(True))
 
 
 def _add_then_delete(scores: DataFrame, name: str, day: DayRange | None) -> None:
@@ -56,7 +66,7 @@ def _add_then_delete(scores: DataFrame, name: str, day: DayRange | None) -> None
     spark = scores.sparkSession
     earlier = _files(spark, name, day)
     try:
-        with _settings(spark, _ANY_PARTITION):
+        with _settings(spark, _ANY_PARTITION if provider_of(spark, name) == "hive" else {}):
             scores.write.insertInto(name)
     except Exception:
         if earlier <= (present := _files(spark, name, day)):  # else another run has replaced them
@@ -68,7 +78,10 @@ def _add_then_delete(scores: DataFrame, name: str, day: DayRange | None) -> None
 
 
 def _files(spark: SparkSession, name: str, day: DayRange | None) -> set[str]:
-    listed = (row[0] for row in rows_in(spark, name, day).select(F.input_file_name()).distinct().collect())
+    rows = rows_in(spark, name, day)
+    is_hives = provider_of(spark, name) == "hive"  # its readers have no column for the file
+    files = rows.withColumn(_FILE, F.input_file_name()) if is_hives else with_file(rows, _FILE)
+    listed = (row[0] for row in files.select(_FILE).distinct().collect())
     return {file if locate(spark, file).exists() else unquote(file) for file in listed}  # only some readers escape them
 
 
@@ -77,13 +90,18 @@ def _delete(spark: SparkSession, name: str, files: set[str]) -> None:
         file.delete()
         if file.exists():
             raise OSError(f"{file} could not be deleted, so {name} holds some rows twice. Check the permissions.")
-    spark.catalog.refreshTable(name)
+    with where_allowed():
+        spark.catalog.refreshTable(name)
 
 
 def _create_table(scores: DataFrame, name: str, day: DayRange | None) -> None:
-    rows = with_one_day(scores, day, None) if day else scores
-    writer = rows.writeTo(name).using("parquet").tableProperty(key_of(ROWS, day), WRITING)
-    (writer.partitionedBy(named(day.column)) if day else writer).create()
+    """Empty, and in the session's default format. Unity Catalog refuses any other for a managed table."""
+    writer = (with_one_day(scores, day, None) if day else scores).limit(0).write
+    try:
+        (writer.partitionBy(day.column) if day else writer).saveAsTable(name)
+    except Exception:
+        if not scores.sparkSession.catalog.tableExists(name):  # else a run for another day was quicker
+            raise
 
 
 @contextmanager

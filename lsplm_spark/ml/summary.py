@@ -1,0 +1,70 @@
+"""How a model does on some rows, under the names of Spark's own summaries."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pyspark.ml import Transformer
+from pyspark.sql import DataFrame
+
+from lsplm_spark.core.optimiser.progress import Solution
+from lsplm_spark.engines.spark.choice import table_of
+from lsplm_spark.engines.spark.failures import readable_failures
+from lsplm_spark.metrics.segments import Figures
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.pipeline.estimator import Roles, labelled
+from lsplm_spark.pipeline.evaluate.stored_models import measure
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A model, and labelled rows for it."""
+
+    model: Transformer
+    artifact: Artifact
+    dataset: DataFrame
+    roles: Roles
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The figures take one job, when the first of them is asked for."""
+
+    _scored: Scored = field(repr=False)
+
+    @property
+    def predictions(self) -> DataFrame:
+        return self._scored.model.transform(self._scored.dataset)
+
+    @property
+    def areaUnderROC(self) -> float | None:
+        """None where the rows have one class only."""
+        return self._figures.auc
+
+    @property
+    def logLoss(self) -> float | None:
+        return self._figures.logloss
+
+    @cached_property
+    def _figures(self) -> Figures:
+        with readable_failures():
+            rows = labelled(table_of(self._scored.dataset), self._scored.roles)
+            return measure(rows, self._scored.artifact)[0].figures()
+
+
+@dataclass(frozen=True)
+class TrainingSummary(Summary):
+    """Of the rows that were given to `fit`, and of how it went. The histories start with the starting point."""
+
+    objectiveHistory: list[float]
+    validationLossHistory: list[float]  # log loss; empty without validation rows
+    totalIterations: int
+    bestIteration: int  # whose weights the model has
+    passes: int
+    stopReason: str
+
+    @classmethod
+    def of(cls, scored: Scored, solution: Solution) -> "TrainingSummary":
+        records = solution.iterations
+        losses = [record.validation_logloss for record in records if record.validation_logloss is not None]
+        ending = records[-1].number, solution.best.number, solution.passes, str(solution.stop_reason)
+        return cls(scored, [record.objective for record in records], losses, *ending)
