@@ -15,6 +15,7 @@ from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from lsplm_spark.engines.spark.columns import arrow_type, named
+from lsplm_spark.engines.spark.session import where_allowed
 
 RowFunction = Callable[[pa.RecordBatch], pa.StructArray]  # it gives one value for each row
 _MOMENT = "yyyy-MM-dd'T'HH:mm:ss.SSSSSSxxx"
@@ -24,6 +25,9 @@ def computed(frame: DataFrame, names: list[str], function: RowFunction, result: 
     """A struct with the fields of `result`. The function's batches have the columns `names`."""
     kinds = [frame.schema[name].dataType for name in names]
     columns = [_unwrapped(named(name), kind) for name, kind in zip(names, kinds, strict=True)]
+    if '"type":"udt"' in frame.schema.json():  # Spark 4.3's shortcut from a Parquet scan fails on a vector
+        with where_allowed():
+            frame.sparkSession.conf.set("spark.sql.execution.arrow.pythonUDF.columnarInput.enabled", "false")
     if hasattr(F, "arrow_udf"):  # from Spark 4.1
 
         def on_arrow(*arrays: pa.Array) -> pa.Array:

@@ -34,7 +34,7 @@ class ConnectTable(SparkTable):
         return _Results(self, function)
 
     def spread(self) -> "ConnectTable":
-        ((last,),) = self.frame.select(F.max(F.spark_partition_id())).collect()
+        ((last,),) = self.frame.select(F.spark_partition_id().alias("place")).select(F.max("place")).collect()
         return self if (last or 0) + 1 >= ASSUMED_CORES else replace(self, frame=self.frame.repartition(ASSUMED_CORES))
 
     def write(self, folder: Location, format: str, packed: bool = False) -> None:
