@@ -2,16 +2,14 @@ import re
 import shlex
 import shutil
 import subprocess
-from pathlib import Path
+import zipfile
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 import pytest
 
 from lsplm_spark.config.file import Config, load_config
-from tests.conftest import WITH_ENGINES
-from tests.logs import LOG, ROOT
+from tests.logs import ROOT
 from tests.processes import ENVIRONMENT
 
 
@@ -30,43 +28,45 @@ def test_the_python_examples_run(spark, days, first_night, tmp_path, monkeypatch
     assert re.search(r"0\.\d+", capsys.readouterr().out)
 
 
-@pytest.mark.usefixtures("spark")
-def test_the_recipes_run(lsplm, tmp_path):
-    log = pd.concat(LOG.table(day, 400).to_pandas().assign(dt=20261201 + day) for day in range(5))
-    log["context"] = [{"os": "ab"[device % 2]} for device in log["device"]]
-    log["shown_at"] = pd.to_datetime(log["dt"].astype(str)) + pd.to_timedelta(log["page_view_id"] % 24, "h")
-    totals = log.groupby("item_id", as_index=False).agg(views=("clicked", "size"), clicks=("clicked", "sum"))
-    items = log.drop_duplicates("item_id")[["item_id", "category"]]
-    users = log.drop_duplicates("user_id")[["user_id", "context", "shown_at", "history"]]
-    for name, table in {"events": log, "totals": totals, "items": items, "users": users}.items():
-        table.to_parquet(tmp_path / f"{name}.parquet", index=False)
-    for name, columns in (("train", ["clicked", "category"]), ("test", ["category"])):
-        log[[*columns, "price"]].to_csv(tmp_path / f"{name}.txt", sep="\t", header=False, index=False)
-    for text in (example.replace("data/", f"{tmp_path}/") for example in examples("docs/recipes.md", "toml")):
-        Path(text.split()[1]).write_text(text)
-    for line in "".join(examples("docs/recipes.md", "sh")).replace("data/", f"{tmp_path}/").splitlines():
-        command, _, file = line.partition(" > ")
-        arguments = *shlex.split(command)[1:], *["--set=model.max_iter=25"] * command.startswith("lsplm train")
-        outcome = lsplm(*arguments, "--engine=local") if arguments[0] in WITH_ENGINES else lsplm(*arguments)
-        if "The local engine cannot run this" in outcome.err:
-            outcome = lsplm(*arguments)
-        assert outcome.code == 0, line + outcome.err
-        if file:
-            Path(file).write_text(outcome.out)
-    assert len(pq.read_table(tmp_path / "best")) == 10 * len(users)
+def test_the_switch_from_logistic_regression_ends_with_a_better_model(spark, lsplm, days, tmp_path):
+    def in_place(text):
+        return text.replace("lsplm-demo/clicks", str(days)).replace("switching/", f"{tmp_path}/")
+
+    exec(in_place("\n".join(examples("docs/switching.md", "python"))), {})
+    (command,) = examples("docs/switching.md", "sh")
+    outcome = lsplm(*shlex.split(in_place(command))[1:], "--json")
+    assert outcome.code == 0
+    assert outcome.json["difference"]["auc"]["low"] > 0
 
 
-@pytest.mark.slow
-def test_the_tutorial_leads_from_ranklens_to_recommendations_twice_in_a_row(real_data, tmp_path):
-    (tmp_path / "data").symlink_to(real_data)
-    subprocess.run(
-        ["bash", "-ec", 2 * "".join(examples("docs/tutorial.md", "sh"))], cwd=tmp_path, env=ENVIRONMENT, check=True
-    )
-    best, users = (
-        pd.read_csv(tmp_path / "best.csv"),
-        pq.read_table(real_data / "ranklens/test.parquet")["user_id"].unique(),
-    )
-    assert np.bincount(best["rank"]).tolist() == [0] + [len(users)] * 5
+def write_movielens(file):
+    """A small synthetic log in the layout of GroupLens's archive. Each user likes one genre."""
+    random, genres = np.random.default_rng(0), ["Drama", "Comedy", "Sci-Fi", "Children's"]
+    ratings = [(user, film) for user in range(1, 201) for film in random.choice(120, 50, replace=False) + 1]
+    lines = {
+        "users": [f"{user}::{'FM'[user % 2]}::{18 + user % 4}::{user % 7}::0{user % 30}123" for user in range(1, 201)],
+        "movies": [f"{film}::Misérables {film} ({1990 + film % 9})::{genres[film % 4]}|War" for film in range(1, 121)],
+        "ratings": [
+            f"{user}::{film}::{random.integers(1, 5) + 2 * (user % 4 == film % 4)}::978300760" for user, film in ratings
+        ],
+    }
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, own in lines.items():
+            archive.writestr(f"ml-1m/{name}.dat", "\n".join([*own, ""]).encode("latin-1"))
+
+
+def test_the_tutorial_leads_from_the_archive_to_recommendations(tmp_path):
+    write_movielens(tmp_path / "ml-1m.zip")
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
+    (tmp_path / "conf").symlink_to(ROOT / "conf")
+    download, *steps = examples("docs/tutorial.md", "sh")
+    assert download.startswith("curl")
+    subprocess.run(["bash", "-ec", "".join(steps)], cwd=tmp_path, env=ENVIRONMENT, check=True)
+    best, users = pd.read_csv(tmp_path / "best.csv"), pd.read_parquet(tmp_path / "data/movielens/users.parquet")
+    assert np.bincount(best["rank"]).tolist() == [0] + [200] * 20
+    rated = users.explode("rated")[["user_id", "rated"]].astype(int).set_axis(["user_id", "item_id"], axis=1)
+    assert best.merge(rated).empty
+    assert (best["user_id"] % 4 == best["item_id"] % 4).mean() > 0.6
 
 
 def test_every_configuration_key_is_documented_once():

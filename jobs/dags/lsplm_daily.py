@@ -76,7 +76,7 @@ with DAG(
     max_active_runs=1,
     default_args={"retries": 2, "retry_delay": timedelta(minutes=5)},
     params={"day": Param(None, type=["null", "string"], format="date", description="The data's day; else yesterday")},
-):
+) as dag:
 
     @task
     def data_day(**context: Any) -> str:

@@ -67,6 +67,11 @@ def build_parser() -> argparse.ArgumentParser:
     best.add_argument("--top", required=True, type=int, metavar="K", help="the number of items for each user")
     best.add_argument("--output", required=True, metavar="TARGET", help=_TARGET)
     best.add_argument("--exclude", metavar="COLUMN", help="the users' array of keys to leave out")
+    best.add_argument("--candidates", metavar="COLUMN", help="the users' array of keys to rank, or of ALS's structs")
+    best.add_argument(
+        "--match", type=_names, default=[], metavar="a,b", help="columns in which an item must match the user"
+    )
+    best.add_argument("--truth", metavar="COLUMN", help="the users' array of later clicks, to measure the lists by")
     best.add_argument("--keep", type=_names, metavar="a,b", help="the users' columns to write (default: all)")
     best.add_argument(
         "--date", type=lambda text: (_day(text), 1), metavar="YYYY-MM-DD", help="the day to read and write"
@@ -138,7 +143,7 @@ def _add_set(parser: argparse.ArgumentParser, example: str) -> None:
 
 
 def _add_force(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--force", action="store_true", help="write even if the input is far from what training saw")
+    parser.add_argument("--force", action="store_true", help="write even what the check refuses")
 
 
 def _add_json(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ Each imports what it needs, so that `models list` does not wait for Spark.
 import json
 import sys
 from argparse import Namespace
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from lsplm_spark.workflows.parts.delivery import Delivery, Output
     from lsplm_spark.workflows.parts.request import Request
     from lsplm_spark.workflows.publish.publication import Result
+    from lsplm_spark.workflows.recommend import Recommended
     from lsplm_spark.workflows.score import Scored
 
 
@@ -78,18 +79,19 @@ def run_score(arguments: Namespace) -> int:
         name, f"{prefix}region" if arguments.region else None, f"{prefix}explanation" if arguments.explain else None
     )
     scored = score.score(*_request(arguments, [], [arguments.output]), _output(arguments), arguments.keep, outputs)
-    return _report_delivery(scored, arguments, _describe_scores(scored), "Scores")
+    return _report_delivery(scored, asdict(scored), arguments, _describe_scores(scored), "Scores")
 
 
 def run_recommend(arguments: Namespace) -> int:
+    from lsplm_spark.pipeline.score.recommending import Choice
     from lsplm_spark.workflows import recommend
 
-    choice = recommend.Choice(arguments.items, arguments.key, arguments.top, arguments.exclude, arguments.keep)
-    chosen = recommend.recommend(
-        *_request(arguments, [arguments.items], [arguments.output]), choice, _output(arguments)
+    choice = Choice(**{field.name: getattr(arguments, field.name) for field in fields(Choice)})
+    engine, request = _request(arguments, [arguments.items], [arguments.output])
+    found = recommend.recommend(engine, request, arguments.items, choice, _output(arguments))
+    return _report_delivery(
+        found.delivery, found.to_json(), arguments, _describe_lists(found, choice.top), "Recommendations"
     )
-    heading = f"Version {chosen.version} chose up to {arguments.top:,} items for each user."
-    return _report_delivery(chosen, arguments, heading, "Recommendations")
 
 
 def run_export(arguments: Namespace) -> int:
@@ -190,10 +192,10 @@ def _output(arguments: Namespace) -> "Output":
     return Output(arguments.output, arguments.force)
 
 
-def _report_delivery(delivery: "Delivery", arguments: Namespace, heading: str, noun: str) -> int:
+def _report_delivery(delivery: "Delivery", result: dict, arguments: Namespace, heading: str, noun: str) -> int:
     lines = [heading, *(f"Warning: {printable(warning)}" for warning in delivery.warnings)]
     lines += [f"{noun}: {delivery.output}"] if delivery.written else []
-    print(json.dumps(asdict(delivery)) if arguments.json else "\n".join(lines))
+    print(json.dumps(result) if arguments.json else "\n".join(lines))
     if not delivery.written:
         refusal = f"{delivery.output} is left as it was: {delivery.reason}. Mend the input, or pass --force."
         print(f"lsplm: {printable(refusal)}", file=sys.stderr)
@@ -207,6 +209,15 @@ def _describe_scores(scored: "Scored") -> str:
     lines = [f"Version {scored.version} scored {scored.rows:,} rows, with a mean of {number(scored.mean_score)}."]
     lines += [table(["column", "missing", "unseen"], shares)] if shares else []
     return "\n".join(lines)
+
+
+def _describe_lists(found: "Recommended", top: int) -> str:
+    from lsplm_spark.report.text import number, table
+
+    heading = f"Version {found.delivery.version} chose up to {top:,} items for each user."
+    judged = {"these lists": found.figures, "the most clicked, for all": found.popular}
+    rows = [[name, *map(number, vars(figures).values())] for name, figures in judged.items() if figures]
+    return "\n".join([heading, table(["", "recall", "ndcg", "coverage"], rows)]) if rows else heading
 
 
 def _describe_result(result: "Result") -> str:

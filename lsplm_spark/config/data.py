@@ -42,9 +42,9 @@ class Reading(Section):
         return self
 
     def with_lists(self, names: Iterable[str]) -> Self:
-        """For data in which these columns hold lists, so that 1,7 is no number there."""
+        """For data in which these columns hold lists too, so that 1,7 is no number there."""
         reading = self.model_copy()
-        reading._lists = frozenset(map(str.lower, names))
+        reading._lists |= frozenset(map(str.lower, names))
         return reading
 
     def holds_lists(self, name: str) -> bool:

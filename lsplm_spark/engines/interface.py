@@ -164,6 +164,15 @@ class Table(Protocol):
     def map_rows(self, function: Callable[[int, Batches], Batches], kept: Sequence[int], added: pa.Schema) -> Self:
         """`function` yields batches that have the columns at the places `kept`, and then the `added` ones."""
 
+    def exploded(self) -> Self:
+        """A row for each struct in the last column's array, whose fields take that column's place."""
+
+    def with_looked_up(self, name: str, other: Any) -> Self:
+        """With an array of those rows of the table `other` whose last column's text is in this one's last column.
+
+        A row may be in the array more than once.
+        """
+
     def spread(self) -> Self:
         """Over all cores, for rows that are much work each."""
 

@@ -15,8 +15,8 @@ from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.record import RunRecord
 
-_ENOUGH_ROWS, _ENOUGH_SESSIONS = 100, 20
-_TELLING, _DECISIVE = 0.05, 0.25  # shares of the model's lead over a constant prediction
+ENOUGH_ROWS, _ENOUGH_SESSIONS = 100, 20
+TELLING, DECISIVE = 0.05, 0.25  # shares of the model's lead over a constant prediction
 _UNUSUAL_MEAN, _IMPLAUSIBLE_MEAN = 2.0, 5.0  # times the click rate in training, or that much below it
 _MOST = 0.9
 _SLOT = re.compile(r"(?i)(^|[\W_])(pos|position|slot|rank)($|[\W_])")
@@ -55,7 +55,7 @@ def judge_scores(
     mean = spread.total / counts.rows
     health = counts.health(model.encoder)
     factor = max(mean / usual_mean, usual_mean / max(mean, 1e-300)) if usual_mean else 1.0
-    is_ample = counts.rows >= _ENOUGH_ROWS and counts.sessions >= _ENOUGH_SESSIONS
+    is_ample = counts.rows >= ENOUGH_ROWS and counts.sessions >= _ENOUGH_SESSIONS
     verdict = judge_columns(model.encoder, run, day, counts, IMPRESSIONS)
     verdict += Verdict(warnings=[*changes(run, day, health, "the model"), *_unknown_columns(run, health)])
     has_features = len(model.ids) > 1
@@ -73,10 +73,10 @@ def judge_columns(encoder: Encoder, run: RunRecord, day: str | None, counts: Val
     usual = usual_health(run, day)
     faults = {}
     for column in encoder.inputs:
-        is_ample = counts.rows >= _ENOUGH_ROWS and (counts.sessions >= _ENOUGH_SESSIONS or not column.common)
+        is_ample = counts.rows >= ENOUGH_ROWS and (counts.sessions >= _ENOUGH_SESSIONS or not column.common)
         if is_ample and column.name in run.reliance and (fault := _fault(column, run, now, usual, limits)):
             faults[column.name] = fault
-    if sum(max(run.reliance[name], 0) for name in faults) >= _TELLING:
+    if sum(max(run.reliance[name], 0) for name in faults) >= TELLING:
         return Verdict(list(faults.values()))
     return Verdict()
 
@@ -95,7 +95,7 @@ def _fault(column: Column, run: RunRecord, now: Health, usual: Health, limits: L
         low, high = run.ranges[name]
         return f'{now.outside[name]:.0%} of the numbers in "{name}" lie outside the usual {low:.6g} to {high:.6g}'
     has_become_constant = now.commonest[name] == 1 and usual.commonest.get(name, 1.0) < _MOST
-    if has_become_constant and run.reliance[name] >= _DECISIVE and not (limits.may_be_constant or _is_fixed(column)):
+    if has_become_constant and run.reliance[name] >= DECISIVE and not (limits.may_be_constant or _is_fixed(column)):
         return f'"{name}" holds one value only'
     return None
 

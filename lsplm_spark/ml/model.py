@@ -28,7 +28,7 @@ from lsplm_spark.ml.persistence import ParamsWriter, handle_of
 from lsplm_spark.ml.summary import Scored, Summary, TrainingSummary
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.pipeline.read.columns import with_fields
-from lsplm_spark.pipeline.score.recommending import recommend
+from lsplm_spark.pipeline.score.recommending import Choice, recommend
 from lsplm_spark.pipeline.score.scoring import Outputs, outputs_of, refuse_clashes
 from lsplm_spark.report.notebook import Report, read_page, weights_table
 from lsplm_spark.serving.scorer import Scorer
@@ -113,13 +113,17 @@ class LSPLMModel(Model, LSPLMParams, MLReadable["LSPLMModel"], MLWritable):
         top: int,
         exclude: str | None = None,
         keep: list[str] | None = None,
+        candidates: str | None = None,
+        match: list[str] | None = None,
     ) -> DataFrame:
         """Each user's best `top` items: the users' columns or those in `keep`, the `key`, `rank` from 1 and `score`.
 
-        `exclude` names the users' array of keys to leave out. Ties go to the smaller key.
+        `exclude` names the users' array of keys to leave out, and `candidates` that of the keys to rank, or ALS's array
+        of structs. An item must have one of the user's values in each column of `match`. Ties go to the smaller key.
         """
+        choice = Choice(key, top, exclude, keep, candidates, [match] if isinstance(match, str) else match or ())
         with readable_failures():
-            return recommend(table_of(users), table_of(items), self._in_use(), key, top, exclude, keep).frame
+            return recommend(table_of(users), table_of(items), self._in_use(), choice).rows().frame
 
     def _in_use(self) -> Artifact:
         return self._artifact if self.getOrDefault("usePosition") else self._artifact.without_position()

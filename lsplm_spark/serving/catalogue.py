@@ -14,8 +14,10 @@ from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.encoder import Encoder, match_names
 from lsplm_spark.features.values.casts import is_null
 from lsplm_spark.features.values.records import arrays_of, names_in, sliceable, some_rows
-from lsplm_spark.serving.encoded_items import Places, Shelf, inputs_among
-from lsplm_spark.serving.keys import as_type, checked_ids, id_of_key, ids_of_keys, key_column, widest
+from lsplm_spark.serving.best_items import best_items
+from lsplm_spark.serving.encoded_items import Shelf, inputs_among
+from lsplm_spark.serving.keys import Pairs, Places, as_type, checked_ids, id_of_key, ids_of_keys, key_column, widest
+from lsplm_spark.serving.rules import rule_for
 from lsplm_spark.serving.sides import Sides
 from lsplm_spark.serving.version import Version, newest_answer
 
@@ -23,18 +25,21 @@ log = logging.getLogger(__name__)
 
 
 class Catalogue:
-    """Made by `Scorer.catalogue`. Threads can share it, and add items while others score.
+    """Made by `Scorer.catalogue`. Threads can share it, and add or remove items while others score.
 
     The user brings the model's common columns, and any of its own columns that the items lack.
     """
 
-    def __init__(self, versions: list[Version], items: Any, key: str, leader: object | None) -> None:
+    def __init__(
+        self, versions: list[Version], items: Any, key: str, match: Sequence[str], leader: object | None
+    ) -> None:
         self._leader = leader  # a scorer that follows its store, which it does only while something refers to it
         if not len(items := sliceable(items)):
             raise InputError("A catalogue needs at least one item, to know the items' columns.")
         keys = _keys_of(items, key)
         self._key = key_column(key, keys)
         self._key_type = widest(keys.type)
+        self._rules = tuple(rule_for(name, items, versions[0].model.encoder) for name in _listed(match))
         self._versions = versions
         self._misfit: str | None = None  # why the items could not be encoded for those
         # A shelf for each version, newest first. All hold the same items, in the same places.
@@ -65,10 +70,24 @@ class Catalogue:
                 self._shelves = shelves
                 self._places.update(zip(ids, range(first, first + len(keys)), strict=True))
             may_catch_up = self._leader and (self._misfit or not self._inputs(names_in(items)) <= shelves[0].inputs)
-            if may_catch_up or 2 * len(shelves[0].replaced) > len(shelves[0].keys):
+            if may_catch_up or 2 * len(shelves[0].gone) > len(shelves[0].keys):
                 self._compact()
             if may_catch_up and (self._misfit or self._inputs(self._shared_columns()) != shelves[0].inputs):
                 self._encode_for(self._versions)
+
+    def remove(self, keys: Iterable[Any]) -> None:
+        """A key that is not there is passed over, so the same news of a sold-out item may come twice."""
+        with self._writing:
+            places = np.unique(self._find(_listed(keys)))
+            places = places[places >= 0]
+            ids = self._ids(self._shelves[0].keys.take(places))
+            shelves = [shelf.without(places) for shelf in self._shelves]
+            with self._reading:
+                self._shelves = shelves
+                for each in ids:
+                    del self._places[each]
+            if 2 * len(shelves[0].gone) > len(shelves[0].keys):
+                self._compact()
 
     def score(
         self, user: Mapping[str, Any], keys: Iterable[Any], given: Mapping[str, Sequence[Any]] | None = None
@@ -94,17 +113,25 @@ class Catalogue:
         return newest_answer(shelves, lambda shelf: shelf.score([user], places, self._sides_for(shelf, names), rows))
 
     def top(
-        self, user: Mapping[str, Any], k: int, exclude: Iterable[Any] | None = None
+        self, user: Mapping[str, Any], k: int, exclude: Iterable[Any] | None = None, among: Iterable[Any] | None = None
     ) -> tuple[list[Any], NDArray[np.float64]]:
-        """The keys and click probabilities of the best `k` items, best first. Ties go to the smaller key."""
+        """The keys and click probabilities of the best `k` items, best first. Ties go to the smaller key.
+
+        With `among`, only those keys are ranked. Any that the catalogue lacks are passed over.
+        """
         if k < 1:
             raise InputError(f"k is {k}. Ask for 1 item or more.")
         with self._reading:
             shelves = self._shelves
-            places = self._find([] if is_null(exclude) else _listed(exclude))
-        places = places[places >= 0]
-        best = newest_answer(shelves, lambda shelf: next(shelf.best([user], k, (np.zeros_like(places), places))))
-        return shelves[0].keys.take(best.items).to_pylist(), best.scores
+            excluded = self._pairs_with(exclude)
+            candidates = None if among is None else self._pairs_with(among)
+        best = newest_answer(shelves, lambda shelf: next(best_items(shelf, [user], k, excluded, candidates)))
+        return shelves[0].keys.take(best.pairs.items).to_pylist(), best.scores
+
+    def _pairs_with(self, keys: Iterable[Any] | None) -> Pairs:
+        given = [] if is_null(keys) else _listed(keys)
+        places = self._find([_key_in(key) for key in given])
+        return Pairs.of_one_user(places[places >= 0])
 
     def _follow(self, versions: list[Version]) -> None:
         """Encode the items for other versions, while the present ones answer."""
@@ -124,7 +151,7 @@ class Catalogue:
                 for batch in self._batches:
                     shelf = shelf.extended(keys[first : first + len(batch)], batch, [])
                     first += len(batch)
-                shelves.append(shelf)
+                shelves.append(shelf.without(self._shelves[0].gone))
         except InputError as error:
             if str(error) != self._misfit:
                 log.warning("A catalogue keeps its model, since the new version does not fit its items: %s", error)
@@ -136,11 +163,11 @@ class Catalogue:
             self._misfit = None
 
     def _compact(self) -> None:
-        """Let go of the replaced items."""
-        if not len(replaced := self._shelves[0].replaced):
+        """Let go of the items that are gone, unless all are: a shelf knows its columns by its items."""
+        if not (len(gone := self._shelves[0].gone) and self._places):
             return
         stays = np.ones(len(self._shelves[0].keys), bool)
-        stays[replaced] = False
+        stays[gone] = False
         parts = zip(self._batches, np.split(stays, np.cumsum(list(map(len, self._batches)), dtype=int)), strict=False)
         self._batches = [some_rows(batch, np.flatnonzero(kept).tolist()) for batch, kept in parts if kept.any()]
         shelves = [shelf.compacted() for shelf in self._shelves]
@@ -157,7 +184,7 @@ class Catalogue:
         return inputs_among(self._versions[0].model, columns)
 
     def _empty_shelf(self, version: Version, columns: list[str]) -> Shelf:
-        return Shelf.empty(version.model, columns, self._key_type, version.watch)
+        return Shelf.empty(version.model, columns, self._key_type, version.watch, self._rules)
 
     def _ids(self, keys: pa.Array) -> list[Any]:
         return (keys if pa.types.is_integer(self._key_type) else ids_of_keys(self._key, keys)).to_pylist()
@@ -187,6 +214,13 @@ class Catalogue:
 
 def _keys_of(items: Any, name: str) -> pa.Array:
     return arrays_of(items, Encoder((Column(name, Kind.CATEGORY, form=Form.NUMBER),)))[name]
+
+
+def _key_in(entry: Any) -> Any:
+    """One of ALS's structs, as a Row or a dict, begins with its key."""
+    if isinstance(entry, dict):
+        return next(iter(entry.values()))
+    return entry[0] if isinstance(entry, tuple) else entry
 
 
 def _listed(values: Any) -> list[Any]:

@@ -1,39 +1,29 @@
 """Items that are encoded once, to be scored for many users."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lsplm_spark.core.kernel.pairs import BLOCK, estimate, factors_of, shortlist
+from lsplm_spark.core.kernel.pairs import BLOCK, factors_of
 from lsplm_spark.core.layout import Role
 from lsplm_spark.errors import InputError
+from lsplm_spark.features.column import Column
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.terms import Terms, terms_of
 from lsplm_spark.features.values.fields import field_paths, spelt
-from lsplm_spark.features.values.records import arrays_of, in_batches, some_rows
+from lsplm_spark.features.values.records import arrays_of, in_batches
 from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.serving.keys import Places
 from lsplm_spark.serving.pairings import Pairings
+from lsplm_spark.serving.rules import Rules, traits_of
 from lsplm_spark.serving.sides import Logits, Sides
 from lsplm_spark.serving.watch import Watch
-
-Places = NDArray[np.int64]
-_PAIRS_AT_ONCE = 2**19
-
-
-@dataclass(frozen=True)
-class Best:
-    """Some users' best items: user by user, best first."""
-
-    users: Places
-    items: Places
-    ranks: Places  # from 1
-    scores: NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -47,41 +37,56 @@ class Shelf:
     logits: Logits  # with room for more items
     factors: NDArray[np.float32]  # (blocks, 2 * regions, BLOCK)
     terms: dict[str, Terms] = field(default_factory=dict)  # of the inputs that crosses and overlaps with a user need
-    replaced: Places = field(default_factory=lambda: np.empty(0, np.int64))
+    rules: tuple[Column, ...] = ()  # in which an item must match the user
+    traits: dict[str, Terms] = field(default_factory=dict)  # the items' values in those
+    gone: Places = field(default_factory=lambda: np.empty(0, np.int64))  # items that were replaced or removed
 
     @classmethod
-    def empty(cls, model: Artifact, columns: list[str], key_type: pa.DataType, watch: Watch | None = None) -> "Shelf":
+    def empty(
+        cls,
+        model: Artifact,
+        columns: list[str],
+        key_type: pa.DataType,
+        watch: Watch | None = None,
+        rules: tuple[Column, ...] = (),
+    ) -> "Shelf":
         """For items that have these columns."""
         if not (inputs := inputs_among(model, columns)):
             own = [column.name for column in model.encoder.inputs if not column.common]
             raise InputError(f"The items have none of the model's own columns ({', '.join(own)}). Add them.")
         factors = np.zeros((0, 2 * model.layout.regions, BLOCK), np.float32)
         logits = np.zeros((0, model.layout.padded_width))
-        return cls(model, inputs, Sides(model, inputs, watch=watch), pa.array([], key_type), logits, factors)
+        return cls(
+            model, inputs, Sides(model, inputs, watch=watch), pa.array([], key_type), logits, factors, rules=rules
+        )
 
     def extended(self, keys: pa.Array, items: Any, replaced: list[int]) -> "Shelf":
         """`items` are `sliceable`, and `replaced` holds the places of those that they succeed."""
         shelf = self._with_room(len(self.keys) + len(keys))
         first = len(self.keys)
-        terms = self.terms
         paired = self.sides.pair.own if self.sides.pair else Encoder(())
         for batch in in_batches(items):
             shelf._write(first, self.sides.of_items(batch))
             first += len(batch)
-        if paired.columns:
-            arrays = arrays_of(items, paired)
-            new = {column.name: terms_of(column, arrays[column.name]) for column in paired.columns}
-            terms = {name: terms[name] + new[name] for name in new} if terms else new
-        replaced_now = np.concatenate([self.replaced, np.array(replaced, np.int64)])
-        return replace(shelf, keys=pa.concat_arrays([self.keys, keys]), terms=terms, replaced=replaced_now)
+        arrays = arrays_of(items, paired) if paired.columns else {}
+        terms = _followed_by(
+            self.terms, {column.name: terms_of(column, arrays[column.name]) for column in paired.columns}
+        )
+        traits = _followed_by(self.traits, {rule.name: traits_of(rule, items) for rule in self.rules})
+        return replace(shelf, keys=pa.concat_arrays([self.keys, keys]), terms=terms, traits=traits).without(replaced)
+
+    def without(self, places: Sequence[int] | Places) -> "Shelf":
+        shelf = copy(self)  # with its indexes, which take long to build and still hold
+        object.__setattr__(shelf, "gone", np.concatenate([self.gone, np.array(places, np.int64)]))
+        return shelf
 
     def compacted(self) -> "Shelf":
-        """Without the replaced items."""
-        kept = np.delete(np.arange(len(self.keys)), self.replaced)
+        """Without the items that are gone."""
+        kept = np.delete(np.arange(len(self.keys)), self.gone)
         shelf = replace(self, logits=self.logits[:0], factors=self.factors[:0])._with_room(len(kept))
         shelf._write(0, self.logits[kept])
-        terms = {name: terms[kept] for name, terms in self.terms.items()}
-        return replace(shelf, keys=self.keys.take(kept), terms=terms, replaced=self.replaced[:0])
+        terms, traits = ({name: terms[kept] for name, terms in each.items()} for each in (self.terms, self.traits))
+        return replace(shelf, keys=self.keys.take(kept), terms=terms, traits=traits, gone=self.gone[:0])
 
     def score(
         self, user: Any, places: Places, sides: Sides | None = None, given: list[dict[str, Any]] | None = None
@@ -98,34 +103,14 @@ class Shelf:
             pair.add({**arrays, **arrays_of(user, pair.common), **arrays_of(given or [], others)}, logits)
         return self.model.kernel.probabilities(logits)
 
-    def best(self, users: Any, top: int, excluded: tuple[Places, Places]) -> Iterator[Best]:
-        """`users` are `sliceable`. `excluded` holds pairs of places, by ascending user. Ties go to the smaller key."""
-        count = len(self.keys)
-        logits = self.sides.of_users(users)
-        step = 1 if self._pairings else max(_PAIRS_AT_ONCE // count, 8)
-        for first in range(0, len(users), step):
-            stop = min(first + step, len(users))
-            if pairings := self._pairings:
-                table = pairings.table_for(some_rows(users, [first]))
-                estimates = pairings.estimates(logits[first:stop], table)
-            else:
-                estimates = estimate(factors_of(logits[first:stop], self.model.layout), self.factors, count)
-            left_out = slice(*np.searchsorted(excluded[0], [first, stop]))
-            estimates[excluded[0][left_out] - first, excluded[1][left_out]] = estimates[:, self.replaced] = -1
-            who, what = shortlist(estimates, count, min(top, count))
-            exact = self.logits[what] + logits[first + who]
-            scores = self.model.kernel.probabilities(exact + pairings.logits(table, what) if pairings else exact)
-            order = np.lexsort((pc.rank(self.keys.take(what)).to_numpy(), -scores, who))
-            ranks = np.arange(len(who)) - np.searchsorted(who, who) + 1
-            order = order[ranks <= top]
-            yield Best(first + who[order], what[order], ranks[ranks <= top], scores[order])
-
     @cached_property
-    def _pairings(self) -> Pairings | None:
-        if not self.sides.pair:
-            return None
+    def pairings(self) -> Pairings:
         by_item = self.factors.transpose(0, 2, 1).reshape(-1, self.factors.shape[1])[: len(self.keys)]
         return Pairings(self.model, self.sides, self.terms, np.ascontiguousarray(by_item))
+
+    @cached_property
+    def indexed_rules(self) -> Rules:
+        return Rules(self.rules, self.traits)
 
     def _with_room(self, items: int) -> "Shelf":
         if items <= len(self.logits):
@@ -141,6 +126,10 @@ class Shelf:
         if any(self.model.encoder.by_name[name].role is Role.POSITION for name in self.inputs):
             factors[:] = np.nan  # estimates leave the position's factor out, so it must be the same for all items
         self.logits[places], self.factors[places // BLOCK, :, places % BLOCK] = logits, factors
+
+
+def _followed_by(earlier: dict[str, Terms], later: dict[str, Terms]) -> dict[str, Terms]:
+    return {name: earlier[name] + later[name] for name in later} if earlier else later
 
 
 def inputs_among(model: Artifact, columns: list[str]) -> frozenset[str]:

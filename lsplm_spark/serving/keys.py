@@ -1,16 +1,56 @@
 """The keys that tell items apart. They follow the rule for ids, and are handed back as they were given."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import Column, Form, Kind
+from lsplm_spark.features.terms import Terms, terms_of
 from lsplm_spark.features.values.casts import text_of
 from lsplm_spark.features.values.ids import TEXT_ROWS, id_of, ids_of, with_form
+
+Places = NDArray[np.int64]  # of users in a batch, or of items on a shelf
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Of a user and an item, by ascending user."""
+
+    users: Places
+    items: Places
+
+    @classmethod
+    def none(cls) -> "Pairs":
+        return cls.of_one_user(np.empty(0, np.int64))
+
+    @classmethod
+    def of_one_user(cls, items: Places) -> "Pairs":
+        return cls(np.zeros_like(items), items)
+
+    def __getitem__(self, chosen: NDArray | slice) -> "Pairs":
+        return Pairs(self.users[chosen], self.items[chosen])
+
+    @property
+    def ranks(self) -> NDArray[np.int64]:
+        """Within each user, from 1."""
+        return np.arange(len(self.users)) - np.searchsorted(self.users, self.users) + 1
+
+    def of(self, users: range) -> "Pairs":
+        return self[slice(*np.searchsorted(self.users, [users.start, users.stop]))]
+
+    def without(self, others: "Pairs") -> "Pairs":
+        """And with each pair once."""
+        ours, theirs = (np.sort(each.users << 32 | each.items) for each in (self, others))
+        is_kept = np.diff(ours, prepend=-1) > 0
+        if len(theirs):
+            is_kept &= theirs.take(np.searchsorted(theirs, ours), mode="clip") != ours
+        return Pairs(ours[is_kept] >> 32, ours[is_kept] & 2**32 - 1)
 
 
 def key_column(name: str, keys: pa.Array) -> Column:
@@ -30,6 +70,25 @@ def ids_of_keys(column: Column, keys: pa.Array) -> pa.StringArray:
     if pa.types.is_timestamp(keys.type):
         return pa.array([id_of_key(column, key) for key in keys.to_pylist()], pa.string())
     return ids_of(column, keys)
+
+
+def keys_in_lists(column: Column, lists: pa.Array) -> Terms:
+    """Of each row's array of keys, or of structs that begin with one, as those of ALS do."""
+    if pa.types.is_list(lists.type) and pa.types.is_struct(lists.type.value_type):
+        lists = pa.ListArray.from_arrays(lists.offsets, pc.struct_field(lists.values, [0]))
+    return terms_of(column, lists)
+
+
+def ids_in_lists(column: Column, lists: pa.Array) -> pa.ListArray:
+    """Each row's distinct ones, without null."""
+    terms = keys_in_lists(column, lists)
+    coded = terms.text.dictionary_encode()
+    pairs = Pairs(
+        np.repeat(np.arange(len(terms)), terms.counts), coded.indices.fill_null(-1).to_numpy().astype(np.int64)
+    )
+    pairs = pairs[pairs.items >= 0].without(Pairs.none())
+    offsets = np.searchsorted(pairs.users, np.arange(len(terms) + 1)).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, coded.dictionary.take(pairs.items))
 
 
 def checked_ids(column: Column, keys: pa.Array) -> pa.StringArray:

@@ -29,6 +29,8 @@ class _Group:
 
 
 class Pairings:
+    """It estimates for one user at a time, and for any choice of items. A model may have no such columns."""
+
     def __init__(self, model: Artifact, sides: Sides, terms: Mapping[str, Terms], factors: NDArray[np.float32]) -> None:
         """`terms` holds the items' inputs that are paired, and `factors` is (items, 2 * regions)."""
         by_inputs: dict[tuple[str, ...], list[Column]] = {}
@@ -46,19 +48,22 @@ class Pairings:
             )
             self._rows[:, place] = first + places
             first += len(examples)
+        self._values = first
+        self.every_item = np.arange(len(factors))
 
     def table_for(self, user: Any) -> Logits:
         """What each distinct value adds to the logits, for one `sliceable` user."""
-        table = np.zeros((self._groups[-1].stop, self._layout.padded_width))
+        table = np.zeros((self._values, self._layout.padded_width))
         for group in self._groups:
             group.columns.add(group.values | arrays_of(user, group.columns.common), table[group.first : group.stop])
         return table
 
-    def estimates(self, user: Logits, table: Logits) -> NDArray[np.float32]:
+    def estimates(self, user: Logits, table: Logits, items: NDArray[np.int64]) -> NDArray[np.float32]:
         """(1, items) as `pairs.estimate` gives them."""
         of_user = factors_of(user, self._layout)
-        of_values = factors_of(table, self._layout, reach_left_by(user, self._layout) / len(self._groups))
-        return estimate_with_pairs(of_user, self._factors, of_values, self._rows, (0,) * self._layout.regions)[None]
+        of_values = factors_of(table, self._layout, reach_left_by(user, self._layout) / max(len(self._groups), 1))
+        lanes = (0,) * self._layout.regions
+        return estimate_with_pairs(of_user, self._factors, of_values, self._rows, items, lanes)[None]
 
     def logits(self, table: Logits, items: NDArray[np.int64]) -> Logits:
         return table[self._rows[items]].sum(axis=1)

@@ -3,7 +3,7 @@
 import logging
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
@@ -97,10 +97,13 @@ class Scorer:
         """A feature's effect is the fall in the log-odds when that feature alone is taken out of the row."""
         return newest_answer(self._versions, Version.explain, row, top)
 
-    def catalogue(self, items: Any, key: str) -> Catalogue:
-        """Encode items once. They are rows as `score` takes them, and the column `key` tells them apart."""
+    def catalogue(self, items: Any, key: str, match: Sequence[str] = ()) -> Catalogue:
+        """Encode items once. They are rows as `score` takes them, and the column `key` tells them apart.
+
+        `top` offers a user only the items that have one of the user's values in each column of `match`.
+        """
         with self._swapping:
-            catalogue = Catalogue(self._versions, items, key, self if self._follower else None)
+            catalogue = Catalogue(self._versions, items, key, match, self if self._follower else None)
             self._catalogues.add(catalogue)
         return catalogue
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lsplm_spark.core.kernel.logits import add_weights
 from lsplm_spark.features.batch_size import in_pieces
 from lsplm_spark.features.column import Column
-from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.features.encoder import Encoded, Encoder
 from lsplm_spark.features.terms import Terms
 from lsplm_spark.features.values.records import arrays_of, lists_of
 from lsplm_spark.model.artifact import Artifact
@@ -47,12 +47,23 @@ class ColumnGroup:
             size = piece.stop - piece.start
             own = {name: arrays[name][piece] for name in self.own.by_name} if size < len(logits) else {}
             offsets = np.array([0, size], np.int32) if self.common.columns else np.arange(size + 1, dtype=np.int32)
-            encoded = self.encoder.encode({**arrays, **own}, offsets)
-            kernel = self._model.kernel
-            if self._watch and self._watch.is_due():
-                self._watch.note_encoded(self.encoder, encoded)
-            rows = np.where(self._counts[encoded.columns], self._model.index.rows_of(encoded.ids), np.int32(-1))
-            logits[piece] += kernel.logits(encoded.block.renumber(rows)) - kernel.weights[0]
+            logits[piece] += self._logits_of(self.encoder.encode({**arrays, **own}, offsets))
+
+    def add_pairs(
+        self, users: Mapping[str, pa.Array], items: Mapping[str, Terms], who: NDArray[np.int64], logits: Logits
+    ) -> None:
+        """For several users at once. Each row has a value in `items`, and its user's place in `who`."""
+        arrays = {name: values.take(who) for name, values in users.items()} | dict(items)
+        for piece in in_pieces(self.encoder, arrays):
+            own = {name: values[piece] for name, values in arrays.items()}
+            logits[piece] += self._logits_of(self.encoder.encode_rows(own, pa.array(who[piece])))
+
+    def _logits_of(self, encoded: Encoded) -> Logits:
+        kernel = self._model.kernel
+        if self._watch and self._watch.is_due():
+            self._watch.note_encoded(self.encoder, encoded)
+        rows = np.where(self._counts[encoded.columns], self._model.index.rows_of(encoded.ids), np.int32(-1))
+        return kernel.logits(encoded.block.renumber(rows)) - kernel.weights[0]
 
 
 class Side:

@@ -2,24 +2,34 @@
 
 import logging
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 
 from lsplm_spark.config.data import Data
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.interface import Batches, Engine, Table
+from lsplm_spark.errors import InputError
+from lsplm_spark.features.column import Kind
+from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.values.fields import spelt
 from lsplm_spark.location import Location
+from lsplm_spark.metrics.column_health import ValueCounts
+from lsplm_spark.metrics.list_check import judge_lists, judge_novelty
+from lsplm_spark.metrics.lists import ListFigures, ListSums
 from lsplm_spark.metrics.score_check import CATALOGUE, judge_columns
 from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.seen import Seen
 from lsplm_spark.pipeline.read.columns import narrowed
 from lsplm_spark.pipeline.read.days import rows_of
 from lsplm_spark.pipeline.read.sources import Source, open_source, read_source
 from lsplm_spark.pipeline.score import recommending
 from lsplm_spark.pipeline.score.coverage import require_coverage
+from lsplm_spark.pipeline.score.list_sums import figures_of, sum_up
 from lsplm_spark.pipeline.score.monitor import count_values
+from lsplm_spark.pipeline.score.recommending import Choice
 from lsplm_spark.pipeline.write.overlap import refuse_overlap, refuse_reading
 from lsplm_spark.pipeline.write.staging import check_target, staged
 from lsplm_spark.workflows.parts.delivery import Delivery, Output, deliver, yardstick_of
@@ -27,41 +37,61 @@ from lsplm_spark.workflows.parts.request import Request, open_request
 
 log = logging.getLogger(__name__)
 
+_SAMPLED_ITEMS = 200_000  # that are judged, where each user has candidates
+
 
 @dataclass(frozen=True)
-class Choice:
-    items: str
-    key: str
-    top: int
-    exclude: str | None = None
-    keep: list[str] | None = None
+class Recommended:
+    delivery: Delivery
+    figures: ListFigures | None  # given later clicks
+    popular: ListFigures | None  # of one list for all
+
+    def to_json(self) -> dict[str, Any]:
+        judged = asdict(self.figures) | {"popular": asdict(self.popular)} if self.figures and self.popular else {}
+        return asdict(self.delivery) | judged
 
 
-def recommend(engine: Engine, request: Request, choice: Choice, output: Output) -> Delivery:
+def recommend(engine: Engine, request: Request, items_at: str, choice: Choice, output: Output) -> Recommended:
     """The request's input holds the users."""
-    for address in (request.input, choice.items):
+    if "where" in (request.data or {}):
+        raise InputError(
+            "recommend does not apply data.where, since it has two tables. Remove it from --conf, and filter with a "
+            'query, as in --users "sql:select * from ads.users where active".'
+        )
+    for address in (request.input, items_at):
         refuse_overlap(engine, output.address, address)
-    folder, model, data, day = open_request(engine, request)
+    folder, model, data, day = open_request(engine, request, may_lack_days=True)
     check_target(engine, output.address, day)
     if data.is_headless and not {"columns", "options"} & set(request.data or {}):  # that was the log's layout
         data = data.model_copy(update={"columns": [], "options": {}})
-    named = [*(column.name for column in model.encoder.inputs), choice.key, choice.exclude]
-    users = _read(engine, request.input, data, day, output, None if choice.keep is None else named + choice.keep)
-    items = _read(engine, choice.items, data, day, output, named)
-    dated, keep = users.table, choice.keep
+    data = data.with_lists(choice.arrays.values())
+    named = [*(column.name for column in model.encoder.inputs), choice.key, *choice.match, *choice.arrays.values()]
+    users = _read(engine, request.input, data, day, output, None if choice.keep is None else [*named, *choice.keep])
+    items = _read(engine, items_at, data, day, output, named)
+    dated = users.table
     if day:
         dated = dated if spelt(day.column, dated.schema.names) else _with_day(dated, day)
-        keep = keep if keep is None or spelt(day.column, keep) else [*keep, day.column]
-    best = recommending.recommend(dated, items.table, model, choice.key, choice.top, choice.exclude, keep)
+        if choice.keep is not None and not spelt(day.column, choice.keep):
+            choice = replace(choice, keep=[*choice.keep, day.column])
+    lists = recommending.recommend(dated, items.table, model, choice)
     with ExitStack() as cleanup:
-        best = best.kept(cleanup)
-        part = staged(best, best.count(), output.address, day)
-        verdict = _judge(dated, items.table, folder, model, day)
-        return deliver([part], output, folder.name, verdict, users.left_out + items.left_out)
+        lists = replace(lists, table=lists.table.kept(cleanup))
+        sums = sum_up(lists, choice.top)
+        if sums.users and not sums.served:
+            raise InputError(
+                f"No item is left for any of the {sums.users:,} users, so {output.address} is left as it was. Check "
+                "their candidates and exclusions, and how both tables spell the key and the columns of --match."
+            )
+        part = staged(lists.rows(), sums.listed.total, output.address, day)
+        verdict = judge_lists(sums) + _judge_tables(dated, items.table, folder, model, day, choice, sums)
+        figures, popular = figures_of(lists, sums, choice.top) if choice.truth else (None, None)
+        return Recommended(
+            deliver([part], output, folder.name, verdict, users.left_out + items.left_out), figures, popular
+        )
 
 
 def _read(
-    engine: Engine, address: str, data: Data, day: DayRange | None, output: Output, wanted: list[str | None] | None
+    engine: Engine, address: str, data: Data, day: DayRange | None, output: Output, wanted: list[str] | None
 ) -> Source:
     """A table without the date column holds for every day. With a day, only the `wanted` columns are read, or all."""
     source = open_source(engine, address, data, None)
@@ -84,11 +114,32 @@ def _with_day(users: Table, day: DayRange) -> Table:
     return users.map_rows(add_day, range(len(users.schema)), pa.schema({day.column: pa.string()}))
 
 
-def _judge(users: Table, items: Table, folder: Location, model: Artifact, day: DayRange | None) -> Verdict:
+def _judge_tables(
+    users: Table, items: Table, folder: Location, model: Artifact, day: DayRange | None, choice: Choice, lists: ListSums
+) -> Verdict:
     """The best items' scores are not like those of a log, so only the columns are judged."""
     seen, run = yardstick_of(folder, model)
+    today = day.days()[0] if day else None
+    named = choice.key, run.section("data", ["user"]).get("user")
+    identities = {spelt(name, model.encoder.by_name) or name for name in named if name}
+    of_users, of_items = recommending.encoders_by_table(users, items, model)
     verdict = Verdict()
-    for table, encoder in zip((users, items), recommending.encoders_by_table(users, items, model), strict=True):
-        if encoder.columns and (counts := count_values(table, encoder, seen, run.ranges)):
-            verdict += judge_columns(encoder, run, day.days()[0] if day else None, counts, CATALOGUE)
+    for table, encoder in ((users, of_users), (items.limit(_SAMPLED_ITEMS) if choice.candidates else items, of_items)):
+        if not (encoder.columns and (counts := count_values(table, encoder, seen, run.ranges))):
+            continue
+        broken = judge_columns(encoder, run, today, counts, CATALOGUE)
+        if (
+            choice.candidates and encoder is of_items
+        ):  # most of those may be nobody's candidate, so the listed ones count
+            encoder = Encoder(tuple(column for column in encoder.columns if column.name in identities))
+            counts = _counts_of_keys(lists.listed.table["id"].combine_chunks(), encoder, seen)
+        verdict += broken if broken.refusals or not counts else judge_novelty(encoder, run, today, counts, identities)
     return verdict
+
+
+def _counts_of_keys(keys: pa.Array, encoder: Encoder, seen: Seen) -> ValueCounts | None:
+    """None if the key is no feature."""
+    if [column.kind for column in encoder.columns] != [Kind.CATEGORY]:
+        return None
+    encoded = encoder.encode_rows(dict.fromkeys(encoder.by_name, keys), pa.nulls(len(keys)))
+    return ValueCounts.of(encoded.block, encoded, encoder, seen)

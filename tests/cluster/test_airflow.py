@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import sqlite3
 import subprocess
 from pathlib import Path
@@ -10,6 +11,7 @@ import pyspark
 import pytest
 
 from lsplm_spark import Scorer
+from tests.cluster.conftest import SPARK_JARS
 from tests.logs import ROOT, shuffle_labels, write_config, write_days
 from tests.processes import ENVIRONMENT, SCRIPTS
 
@@ -73,3 +75,62 @@ def test_three_nights_from_hive_to_hive_with_a_refusal_on_the_last(tmp_path, ins
         scores = pq.read_table(tmp_path / f"warehouse/ads.db/scores/dt=2026-12-0{day}")
         assert len(scores) == 15_000
         np.testing.assert_allclose(scores["score"], Scorer.load(results[scored_by]["model"]).score(scores), atol=1e-6)
+
+
+PIECES = """
+import json, sys
+from datetime import UTC, datetime
+from types import SimpleNamespace
+from airflow.utils.types import DagRunType
+import lsplm_daily as daily
+
+hdfs, found = sys.argv[1], {}
+result = f"{hdfs}/result.json"
+found["on HDFS"] = [daily.exists(f"{hdfs}/none"), daily.exists(result), daily.read_text(result)]
+azure = daily.stored("abfss://logs@account.dfs.core.windows.net/models")
+found["on Azure"] = [azure.bucket, azure.key.strip("/"), azure.storage_options.get("conn_id") or azure.conn_id]
+dag = daily.dag
+if daily.VERSION >= (3, 0):
+    found["goes on"] = [
+        dag.get_task("wait_for_earlier_night").python_callable(
+            dag_run=SimpleNamespace(dag_id="d", run_id="scheduled__1", run_type=kind, logical_date=datetime.now(UTC)),
+            ti=SimpleNamespace(get_dr_count=lambda *_, **__: 1),
+        )
+        for kind in (DagRunType.SCHEDULED, DagRunType.BACKFILL_JOB)
+    ]
+train = dag.get_task("train")
+train.application, train.application_args = "job.py", []
+train.execute({})
+print(json.dumps(found))
+"""
+
+
+@pytest.mark.parametrize("installed", ["LSPLM_AIRFLOW", "LSPLM_AIRFLOW2"])
+def test_the_dag_reads_hdfs_and_azure_waits_in_backfills_and_submits_to_yarn(hadoop, tmp_path, installed):
+    """A script takes the place of spark-submit for the job alone, and notes its arguments."""
+    if not os.environ.get(installed):
+        pytest.skip(f"{installed} does not name an environment with Airflow")
+    folder, scripts = hadoop[0], Path(os.environ[installed], "bin")
+    (hdfs,) = set(re.findall(r"hdfs://localhost:\d+", (folder / "core-site.xml").read_text()))
+    (tmp_path / "result.json").write_text('{"promoted": true}')
+    shell = "java", "-cp", f"{folder}:{SPARK_JARS}/*", "org.apache.hadoop.fs.FsShell"
+    subprocess.run([*shell, "-put", "-f", tmp_path / "result.json", "/"], check=True)
+    (tmp_path / "spark-submit").write_text(
+        f'#!/bin/sh\ncase "$*" in *job.py) echo "$*" > submitted;; *) exec {SCRIPTS}/spark-submit "$@";; esac'
+    )
+    (tmp_path / "spark-submit").chmod(0o755)
+    connection = {"conn_type": "spark", "host": "yarn", "extra": {"deploy-mode": "cluster"}}
+    environment = ENVIRONMENT | {
+        "PATH": f"{tmp_path}:{ENVIRONMENT['PATH']}",
+        "PYTHONPATH": str(ROOT / "jobs/dags"),
+        "AIRFLOW_HOME": str(tmp_path),
+        "AIRFLOW_VAR_LSPLM": json.dumps({"storage_conn_id": "azure"}),
+        "AIRFLOW_CONN_SPARK_DEFAULT": json.dumps(connection),
+    }
+    printed = subprocess.check_output([scripts / "python", "-c", PIECES, hdfs], cwd=tmp_path, env=environment)
+    found = json.loads(printed.splitlines()[-1])
+    assert found["on HDFS"] == [False, True, '{"promoted": true}']
+    assert found["on Azure"] == ["logs", "models", "azure"]
+    assert found.get("goes on") == ([True, False] if installed == "LSPLM_AIRFLOW" else None)
+    assert "--master yarn" in (tmp_path / "submitted").read_text()
+    assert "--deploy-mode cluster" in (tmp_path / "submitted").read_text()

@@ -102,7 +102,19 @@ def test_evaluate_and_recommend_give_what_the_local_engine_gives(client, first_n
         figures.append(
             [each[name] for each in (found, *found["segments"]) for name in ("logloss", "auc", "gauc", "ndcg")]
         )
-        client("lsplm", *recommend, "--top=3", "--force", "--output", engine, "--engine", engine, cwd=tmp_path)
+        client(
+            "lsplm",
+            *recommend,
+            "--top=3",
+            "--candidates=history",
+            "--truth=history",
+            "--force",
+            "--output",
+            engine,
+            "--engine",
+            engine,
+            cwd=tmp_path,
+        )
         lists.append(pd.read_parquet(tmp_path / engine).sort_values(["user_id", "rank"], ignore_index=True))
     np.testing.assert_allclose(*figures)
     pd.testing.assert_frame_equal(*(each[["user_id", "item_id", "score"]] for each in lists))

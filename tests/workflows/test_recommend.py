@@ -9,6 +9,7 @@ from pyspark.sql import Window
 from pyspark.sql import functions as F
 
 from lsplm_spark import LSPLMModel, Scorer, synthetic
+from lsplm_spark.pipeline.score import shelving
 from tests import every_type
 from tests.logs import LOG
 from tests.serving.conftest import variant
@@ -31,6 +32,27 @@ def test_recommendations_are_those_of_a_cross_join_and_a_window(spark, tmp_path,
     rank = F.row_number().over(Window.partitionBy("n").orderBy(F.desc("score"), "key"))
     expected = pairs.withColumn("rank", rank).where("rank <= 4").select("n", "key", "rank", "score")
     compared = [each.sort("n", "rank").drop(*["key"] * (scale > 1)) for each in (best, expected)]
+    assert_approx_df_equality(*compared, 1e-9, ignore_nullable=True)
+
+
+@pytest.mark.parametrize("limit", [10**6, 20], ids=["shared", "looked up"])
+def test_the_structs_of_als_are_ranked_with_crosses_and_rules(spark, tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(shelving, "MAX_ITEMS", limit)
+    model, rows = LSPLMModel.load(str(variant(tmp_path, 0.3))), every_type.rich_rows(2, 40, novel=True)[:60]
+    frame = spark.createDataFrame([row | {"n": n} for n, row in enumerate(rows)], f"{every_type.RICH_SCHEMA}, n int")
+    structs = F.expr("transform(sequence(n, n + 11), key -> named_struct('item', key, 'rating', 0.5f))")
+    users = frame.select(
+        "n", "user", "liked", "context", "at", "slot", structs.alias("als"), (frame.n % 2).alias("side")
+    )
+    items = frame.select(frame.n.alias("key"), *every_type.PARAMS["ownCols"][:-1], "shape", (frame.n % 2).alias("side"))
+    best = model.recommend(
+        users.union(users.where("n = 0")), items, "key", 3, keep=["n"], candidates="als", match=["side"]
+    )
+    pairs = model.transform(users.join(items, "side").where(F.array_contains("als.item", F.col("key"))))
+    pairs = pairs.withColumn("score", vector_to_array("probability")[1])
+    rank = F.row_number().over(Window.partitionBy("n").orderBy(F.desc("score"), "key"))
+    expected = pairs.withColumn("rank", rank).where("rank <= 3").select("n", "key", "rank", "score")
+    compared = [each.sort("n", "rank") for each in (best, expected.union(expected.where("n = 0")))]
     assert_approx_df_equality(*compared, 1e-9, ignore_nullable=True)
 
 

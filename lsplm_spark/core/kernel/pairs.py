@@ -70,21 +70,24 @@ def estimate(users: NDArray, items: NDArray, count: int) -> NDArray:
 
 
 @compiled
-def estimate_with_pairs(user: NDArray, items: NDArray, values: NDArray, rows: NDArray, lanes: tuple) -> NDArray:
-    """Relevance for one user, where each item has further factors: `values[rows[item]]`.
+def estimate_with_pairs(
+    user: NDArray, items: NDArray, values: NDArray, rows: NDArray, chosen: NDArray, lanes: tuple
+) -> NDArray:
+    """Relevance of the `chosen` items for one user, where each has further factors: `values[rows[item]]`.
 
     All three are (rows, 2 * regions), so vector lanes run over the regions.
     """
     m = len(lanes)
-    found = np.empty(len(items), np.float32)
-    for item in range(len(items)):
+    found = np.empty(len(chosen), np.float32)
+    for place in range(len(chosen)):
+        item = chosen[place]
         gates = load(user, 0, 0, lanes) * load(items, item, 0, lanes)
         experts = load(user, 0, m, lanes) * load(items, item, m, lanes)
         for group in range(rows.shape[1]):
             gates = gates * load(values, rows[item, group], 0, lanes)
             experts = experts * load(values, rows[item, group], m, lanes)
         hit, whole = total(gates / (np.float32(1) + experts)), total(gates)
-        found[item] = hit / whole if whole > np.float32(_LEAST_GATE) else np.float32(np.nan)
+        found[place] = hit / whole if whole > np.float32(_LEAST_GATE) else np.float32(np.nan)
     return found
 
 
@@ -111,3 +114,21 @@ def shortlist(estimates: NDArray, count: int, top: int) -> tuple[NDArray, NDArra
                 chosen[filled] = user * count + item
                 filled += 1
     return chosen[:filled] // count, chosen[:filled] % count
+
+
+@compiled
+def are_leading(users: NDArray, scores: NDArray, top: int) -> NDArray:
+    """Whether each score is among its user's `top`, or tied with one that is. `users` ascend."""
+    leading = np.ones(len(scores), np.bool_)
+    first = 0
+    for stop in range(1, len(scores) + 1):
+        if stop == len(scores) or users[stop] != users[first]:
+            if stop - first > top:
+                best = [0.0] * top
+                for score in scores[first:stop]:
+                    if score > best[0]:
+                        heapq.heapreplace(best, score)
+                for place in range(first, stop):
+                    leading[place] = scores[place] >= best[0]
+            first = stop
+    return leading

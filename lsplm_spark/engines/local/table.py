@@ -132,6 +132,35 @@ class LocalTable:
         schema = pa.schema([*(self.schema.field(place) for place in kept), *added])
         return self._of(schema, self._partitions().map(lambda place, batches: function(place, iter(batches))))
 
+    def exploded(self) -> "LocalTable":
+        fields = pa.schema(self.schema.types[-1].value_type)
+
+        def explode(_: int, batches: Batches) -> Batches:
+            for batch in batches:
+                *others, lists = batch.columns
+                rows = np.repeat(np.arange(len(batch)), lists.value_lengths())
+                columns = [*(values.take(rows) for values in others), *lists.flatten().flatten()]
+                yield pa.RecordBatch.from_arrays(columns, [*batch.schema.names[:-1], *fields.names])
+
+        return self.map_rows(explode, range(len(self.schema) - 1), fields)
+
+    def with_looked_up(self, name: str, other: "LocalTable") -> "LocalTable":
+        """The rows that any row asks for are held in memory."""
+        asked = self.collect(lambda batches: (batch.columns[-1].flatten().unique() for batch in batches))
+        wanted = pa.chunked_array(asked, pa.string()).unique()
+        parts = other.collect(lambda batches: (each.filter(pc.is_in(each.columns[-1], wanted)) for each in batches))
+        found = pa.concat_arrays([part.to_struct_array() for part in parts])
+
+        def look_up(_: int, batches: Batches) -> Batches:
+            for batch in batches:
+                ids = batch.columns[-1]
+                places = pc.index_in(ids.flatten(), found.field(found.type.num_fields - 1))
+                ends = np.insert(np.cumsum(np.array(places.is_valid())), 0, 0)
+                offsets = ends[np.insert(np.cumsum(ids.value_lengths()), 0, 0)].astype(np.int32)
+                yield batch.append_column(name, pa.ListArray.from_arrays(offsets, found.take(places.drop_null())))
+
+        return self.map_rows(look_up, range(len(self.schema)), pa.schema({name: pa.list_(found.type)}))
+
     def spread(self) -> "LocalTable":
         count = cores()
 

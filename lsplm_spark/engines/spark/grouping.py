@@ -39,6 +39,21 @@ def grouped(frame: DataFrame, column: str | None, large: Collection[int], tasks:
     return keyed.repartition(tasks, _KEY, _PIECE).sortWithinPartitions(_KEY, _ORDER).drop(_KEY, _ORDER, _PIECE)
 
 
+def with_looked_up(frame: DataFrame, other: DataFrame) -> DataFrame:
+    """A row travels once, with the first of its ids. It goes by its content, which a lost task cannot change."""
+    hashes = F.struct(*(_content_hash(frame, names) for names in (frame.columns, frame.columns[::-1])))
+    rows = frame.select(hashes.alias(_KEY), F.struct("*").alias("row"), named(frame.columns[-1]).alias("ids"))
+    ids = rows.select(_KEY, "row", F.posexplode_outer("ids").alias("place", "id"))
+    ids = ids.select(_KEY, F.when(F.coalesce("place", F.lit(0)) == 0, F.col("row")).alias("row"), "id")
+    wanted = other.select(named(other.columns[-1]).alias("id"), F.struct("*").alias("found"))
+    gathered = (
+        ids.join(wanted, "id", "left")
+        .groupBy(_KEY)
+        .agg(*(F.collect_list(name).alias(name) for name in ("row", "found")))
+    )
+    return gathered.select(F.inline("row"), "found")
+
+
 def _numbered(frame: DataFrame) -> DataFrame:
     order = F.monotonically_increasing_id() if in_fixed_order(frame) else _content_hash(frame, frame.columns)
     return frame.withColumn(_ORDER, order)

@@ -126,6 +126,14 @@ class SparkTable:
         mapped = self._map(partial(_by_place, function), T.StructType(safe))
         return replace(self, frame=mapped.toDF(*(field.name for field in fields)))
 
+    def exploded(self) -> Self:
+        *others, last = map(named, self.frame.columns)
+        return replace(self, frame=self.frame.select(*others, F.inline(last)))
+
+    def with_looked_up(self, name: str, other: "SparkTable") -> Self:
+        found = grouping.with_looked_up(by_place(self.frame), by_place(other.frame))
+        return replace(self, frame=found.toDF(*self.frame.columns, name))
+
     def spread(self) -> Self:
         cores = self.frame.sparkSession.sparkContext.defaultParallelism
         return (

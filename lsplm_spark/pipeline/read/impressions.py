@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from lsplm_spark.config.data import Data
 from lsplm_spark.config.labels import Classes
 from lsplm_spark.engines.interface import Table
-from lsplm_spark.errors import InputError
+from lsplm_spark.errors import InputError, MissingColumnError
 from lsplm_spark.features.summaries.merging import total
 from lsplm_spark.features.summaries.survey import Survey
 from lsplm_spark.features.working_columns import DAY, IMPRESSIONS, LABEL, SESSION, USER, WANTED, WEIGHT
 from lsplm_spark.model.days import UNDATED, Day
-from lsplm_spark.pipeline.read.columns import select, with_fields
+from lsplm_spark.pipeline.read.columns import select, type_of, with_fields
 from lsplm_spark.pipeline.read.days import DayFilter, check_days
 from lsplm_spark.pipeline.read.labels import classify
 from lsplm_spark.pipeline.read.left_out import LeftOut
@@ -24,6 +25,8 @@ from lsplm_spark.pipeline.read.reader import RowReader
 from lsplm_spark.pipeline.read.sources import Source
 
 _WORKING_NAMES = {"label": LABEL, "session": SESSION, "user": USER, "weight": WEIGHT, "impressions": IMPRESSIONS}
+CLICKS_ALONE = 'If the log holds only clicks, see "A log of clicks alone" in docs/recipes.md.'
+_PAGES = 'To get one row an impression, see "One row a page" in docs/recipes.md.'
 
 
 @dataclass(frozen=True)
@@ -66,15 +69,26 @@ class Impressions:
         totals = self.survey.labels.totals
         weighty = {label in self.reader.clicks for label, (_, weight) in totals.items() if weight}
         if len(weighty) < 2:
-            lacking = "clicks" if False in weighty else "rows without a click"
+            lacking, recipe = ("clicks", "") if False in weighty else ("rows without a click", f" {CLICKS_ALONE}")
             raise InputError(
-                f"{self.name} has one class only: there are no {lacking}. Check the label and its weights."
+                f"{self.name} has one class only: there are no {lacking}. Check the label and its weights.{recipe}"
             )
+
+
+def require_label(table: Table, label: str) -> None:
+    """Logs of two common shapes have no label, but can be given one."""
+    try:
+        kind = type_of(table, label)
+    except MissingColumnError as error:
+        raise MissingColumnError(f"{error} {CLICKS_ALONE}") from None
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        raise InputError(f'The label "{label}" holds arrays, as in a log with one row a page. {_PAGES}')
 
 
 def label_rows(source: Source, data: Data, classes: Classes, numeric: Sequence[str] = ()) -> Impressions:
     """It surveys the columns `numeric` too."""
     table = with_fields(source.table, data.roles.values())
+    require_label(table, data.label)
     window = source.window
     roles = {_WORKING_NAMES[key]: name for key, name in data.roles.items()} | ({DAY: window.column} if window else {})
     selected = where(table, data, source.name)
@@ -89,6 +103,8 @@ def label_rows(source: Source, data: Data, classes: Classes, numeric: Sequence[s
         check_days(window, rows_by_day, source.name)
     _check_values(found, data, source.name)
     labels = list(map(str, found.labels.totals))
+    if any(label.startswith("[") for label in labels) and not classes.positive:  # as a text file spells an array
+        raise InputError(f'The label "{data.label}" holds lists, as in a log with one row a page. {_PAGES}')
     clicks, classes = classify(labels, classes, f'{source.name}: the label "{data.label}"')
     left_out = replace(source.left_out, no_day=rows_by_day.get(None, 0), where=found.unwanted)
     reader = replace(reader, clicks=clicks)

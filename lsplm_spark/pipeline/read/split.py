@@ -22,7 +22,7 @@ from lsplm_spark.model.days import Day
 from lsplm_spark.pipeline.read.column_types import planner_of
 from lsplm_spark.pipeline.read.columns import require_keys, with_fields
 from lsplm_spark.pipeline.read.draws import Dealer, validation_dealer
-from lsplm_spark.pipeline.read.impressions import Impressions, label_rows
+from lsplm_spark.pipeline.read.impressions import CLICKS_ALONE, Impressions, label_rows
 from lsplm_spark.pipeline.read.left_out import LeftOut
 from lsplm_spark.pipeline.read.sources import Source, open_source
 from lsplm_spark.pipeline.read.stream import Interpreter, Stream
@@ -184,7 +184,7 @@ def with_inputs(source: Source, data: Data, spec: FeatureSpec, carried: Sequence
         try:
             match_names([name] if name else [], table.schema.names, source.name)
         except InputError as error:
-            problems.append(f"{key}: {error}")
+            problems.append(f"{key}: {error} {CLICKS_ALONE}" if key == "data.label" else f"{key}: {error}")
     if data.label.lower() in map(str.lower, spec.inputs):
         problems.append(f'The label "{data.label}" is listed under features. Remove it there.')
     if problems:

@@ -1,74 +1,111 @@
-"""Each user's best items. The items are encoded once and shared with all tasks, so there is no cross join."""
+"""Each user's best items, as one list in a row for each user."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Generic
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from lsplm_spark.core.layout import Role
 from lsplm_spark.engines.interface import AnyTable, Batches, Shared, Table
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import Column, Kind
 from lsplm_spark.features.encoder import Encoder, match_names
-from lsplm_spark.features.terms import terms_of
+from lsplm_spark.features.terms import Terms
 from lsplm_spark.features.values.fields import field_paths, spelt
+from lsplm_spark.features.values.ids import TEXT_ROWS
 from lsplm_spark.features.values.records import as_array
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.pipeline.read.columns import select, with_fields
+from lsplm_spark.pipeline.score import shelving
 from lsplm_spark.pipeline.score.scoring import refuse_clashes
-from lsplm_spark.serving.encoded_items import Places, Shelf
-from lsplm_spark.serving.keys import checked_ids, ids_of_keys, key_column
+from lsplm_spark.pipeline.score.shelving import Stock
+from lsplm_spark.serving.best_items import Scored, best_items
+from lsplm_spark.serving.encoded_items import Shelf
+from lsplm_spark.serving.keys import Pairs, ids_in_lists, key_column, keys_in_lists
+from lsplm_spark.serving.rules import rule_for
 
 log = logging.getLogger(__name__)
 
-MAX_ITEMS = 2_000_000  # every task holds them all
+# The columns of `Lists.table` that follow the kept ones. The list comes last.
+CANDIDATES, UNKNOWN, TRUTH, BEST = (f"__lsplm_{name}" for name in ("candidates", "unknown", "truth", "best"))
 _ROWS_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True)
-class _Question:
-    shelf: Shared
-    inputs: list[str]  # the first columns of a batch. Those to keep follow, and the one to exclude is last.
-    kept: int
+class Choice:
+    """`exclude`, `candidates` and `truth` name the users' arrays of keys."""
+
+    key: str
     top: int
-    exclude: Column | None  # whose ids have the form of the keys
+    exclude: str | None = None
+    keep: Sequence[str] | None = None
+    candidates: str | None = None
+    match: Sequence[str] = ()
+    truth: str | None = None
+
+    @property
+    def arrays(self) -> dict[str, str]:
+        """By their part."""
+        named = {"exclude": self.exclude, "candidates": self.candidates, "truth": self.truth}
+        return {part: name for part, name in named.items() if name}
 
 
-def recommend(
-    users: AnyTable,
-    items: Table,
-    model: Artifact,
-    key: str,
-    top: int,
-    exclude: str | None = None,
-    keep: list[str] | None = None,
-) -> AnyTable:
-    """The users' columns, or those in `keep`, then the key, `rank` from 1, and `score`."""
-    if top < 1:
-        raise InputError(f"The number of items for each user is {top}. Ask for 1 or more.")
-    kept = users.schema.names if keep is None else list(match_names(keep, users.schema.names, "the users").values())
-    model = _for_columns(model, users.schema.names + items.schema.names)
-    items = with_fields(items, [key])
-    key = match_names([key], items.schema.names, "the items")[key]
-    refuse_clashes(kept, [key, "rank", "score"])
-    shelf = _shelve(items, model, key)
-    inputs = shelf.sides.of_user
-    users = with_fields(users, [*shelf.sides.of_user, exclude])
-    match_names(inputs, users.schema.names, "the users and from the items")
-    chosen = [*inputs, *kept, *([exclude] if exclude else [])]
-    narrow = select(users, {f"c{place}": name for place, name in enumerate(chosen)}).spread()
-    separator = getattr(model.encoder.by_name.get(spelt(exclude or "", model.encoder.by_name) or ""), "separator", None)
-    listed = (
-        replace(key_column(key, shelf.keys), name=exclude, kind=Kind.LIST, separator=separator) if exclude else None
-    )
-    question = _Question(users.engine.share(shelf), inputs, len(kept), top, listed)
-    added = pa.schema({"key": shelf.keys.type, "rank": pa.int32(), "score": pa.float64()})
-    best = narrow.map_rows(partial(_recommend, question), range(len(inputs), len(inputs) + len(kept)), added)
-    return best.pick(range(len(best.schema)), [*kept, key, "rank", "score"])
+@dataclass(frozen=True)
+class Lists(Generic[AnyTable]):
+    table: AnyTable
+    kept: list[str]
+    key: Column
+    items: int  # that there were to choose from
+
+    def rows(self) -> AnyTable:
+        """The kept columns, then the key, `rank` from 1, and `score`."""
+        places = [*range(len(self.kept)), len(self.table.schema) - 1]
+        rows = self.table.pick(places, [f"c{place}" for place in places]).exploded()
+        return rows.pick(range(len(rows.schema)), [*self.kept, self.key.name, "rank", "score"])
+
+
+@dataclass(frozen=True)
+class _Question:
+    """A batch has the columns `inputs`, then those to keep, and then the `arrays` under the names of their parts."""
+
+    stock: Shared
+    item_columns: list[str] | None  # where the batches bring their own items
+    inputs: list[str]
+    kept: int
+    arrays: dict[str, Column]  # how the keys in each are read
+    top: int
+
+
+def recommend(users: AnyTable, items: Table, model: Artifact, choice: Choice) -> Lists[AnyTable]:
+    if choice.top < 1:
+        raise InputError(f"The number of items for each user is {choice.top}. Ask for 1 or more.")
+    present = users.schema.names
+    kept = present if choice.keep is None else list(match_names(choice.keep, present, "the users").values())
+    model = _for_columns(model, present + items.schema.names)
+    items, item_columns = _narrow_items(items, model, choice)
+    refuse_clashes(kept, [item_columns[0], "rank", "score"])
+    stock, count = _stock_of(items, item_columns, model, choice)
+
+    inputs = list(dict.fromkeys([*stock.shelf.sides.of_user, *choice.match]))
+    users = with_fields(users, [*inputs, *choice.arrays.values()])
+    match_names(stock.shelf.sides.of_user, users.schema.names, "the users and from the items")
+    match_names([*choice.match, *choice.arrays.values()], users.schema.names, "the users")
+    narrow = select(users, {f"c{place}": name for place, name in enumerate([*inputs, *kept])} | choice.arrays).spread()
+    arrays = {part: _list_of(stock.key, name, model) for part, name in choice.arrays.items()}
+    if is_looked_up := count > shelving.MAX_ITEMS:
+        narrow = shelving.with_candidates(narrow, arrays["candidates"], items, stock.key)
+
+    shared = users.engine.share(stock)
+    question = _Question(shared, item_columns if is_looked_up else None, inputs, len(kept), arrays, choice.top)
+    entry = pa.struct({"key": stock.shelf.keys.type, "rank": pa.int32(), "score": pa.float64()})
+    added = {CANDIDATES: pa.int64(), UNKNOWN: pa.int64(), TRUTH: pa.list_(pa.string()), BEST: pa.list_(entry)}
+    passed_on = range(len(inputs), len(inputs) + len(kept))
+    return Lists(narrow.map_rows(partial(_recommend, question), passed_on, pa.schema(added)), kept, stock.key, count)
 
 
 def encoders_by_table(users: Table, items: Table, model: Artifact) -> tuple[Encoder, Encoder]:
@@ -91,37 +128,87 @@ def _for_columns(model: Artifact, present: list[str]) -> Artifact:
     return model.without_position()
 
 
-def _shelve(items: Table, model: Artifact, key: str) -> Shelf:
+def _narrow_items(items: Table, model: Artifact, choice: Choice) -> tuple[Table, list[str]]:
+    """The key and then the other columns that are needed, by place, and their names."""
     inputs = sorted(Shelf.empty(model, items.schema.names, pa.null()).inputs)
-    items = with_fields(items, inputs)
-    narrow = select(items, {f"c{place}": name for place, name in enumerate([key, *inputs])})
-    if not (batches := narrow.limit(MAX_ITEMS + 1).collect(list)):
+    others = [*inputs, *(name for name in dict.fromkeys(choice.match) if not spelt(name, inputs))]
+    items = with_fields(items, [choice.key, *others])
+    key = match_names([choice.key, *others], items.schema.names, "the items")[choice.key]
+    return select(items, {f"c{place}": name for place, name in enumerate([key, *others])}), [key, *others]
+
+
+def _stock_of(items: Table, names: list[str], model: Artifact, choice: Choice) -> tuple[Stock, int]:
+    """And the number of items. If they are too many to share, the stock is empty."""
+    count = items.count() if choice.candidates else 0
+    is_shared = count <= shelving.MAX_ITEMS
+    if not (batches := items.limit(shelving.MAX_ITEMS + 1 if is_shared else TEXT_ROWS).collect(list)):
         raise InputError("The items have no rows. Load them first.")
-    table = pa.Table.from_batches(batches)
-    if len(table) > MAX_ITEMS:
-        raise InputError(f"There are more than {MAX_ITEMS:,} items, which is the limit. Choose candidates first.")
-    keys = as_array(table.column(0))
-    checked_ids(key_column(key, keys), keys)
-    return Shelf.empty(model, inputs, keys.type).extended(keys, table.remove_column(0).rename_columns(inputs), [])
+    table = pa.Table.from_batches(batches).rename_columns(names)
+    if is_shared and len(table) > shelving.MAX_ITEMS:
+        raise InputError(
+            f"There are more than {shelving.MAX_ITEMS:,} items, which is the limit. Give each user --candidates."
+        )
+    keys, columns = as_array(table.column(0)), table.remove_column(0)
+    rules = tuple(rule_for(name, columns, model.encoder) for name in dict.fromkeys(choice.match))
+    empty = Stock(Shelf.empty(model, names[1:], keys.type, rules=rules), key_column(names[0], keys))
+    return (empty.with_items(table), len(table)) if is_shared else (empty, count)
+
+
+def _list_of(key: Column, name: str, model: Artifact) -> Column:
+    """Text is split as the model's own column of that name would be."""
+    own = model.encoder.by_name.get(spelt(name, model.encoder.by_name) or "")
+    return replace(key, name=name, kind=Kind.LIST, separator=own.separator if own else None)
 
 
 def _recommend(question: _Question, _: int, batches: Batches) -> Batches:
-    shelf = question.shelf.value
-    inputs = len(question.inputs)
+    shared: Stock = question.stock.value
     for batch in batches:
-        users = pa.Table.from_batches([batch.select(range(inputs))]).rename_columns(question.inputs)
-        kept = batch.select(range(inputs, inputs + question.kept))
-        for best in shelf.best(users, question.top, _excluded(shelf, question.exclude, batch)):
-            for first in range(0, len(best.users), _ROWS_AT_ONCE):
-                rows = slice(first, first + _ROWS_AT_ONCE)
-                found = [shelf.keys.take(best.items[rows]), best.ranks[rows].astype(np.int32), best.scores[rows]]
-                columns = [*(column.take(best.users[rows]) for column in kept.columns), *found]
-                yield pa.RecordBatch.from_arrays(columns, [*kept.schema.names, "key", "rank", "score"])
+        if question.item_columns:
+            for stock, piece in shelving.stocks_in(shared, question.item_columns, batch):
+                yield from _lists_for(question, stock, piece)
+        else:
+            yield from _lists_for(question, shared, batch)
 
 
-def _excluded(shelf: Shelf, column: Column | None, batch: pa.RecordBatch) -> tuple[Places, Places]:
-    if column is None:
-        return np.empty(0, np.int64), np.empty(0, np.int64)
-    terms = terms_of(column, batch.columns[-1])
-    places = pc.index_in(terms.text, ids_of_keys(column, shelf.keys)).fill_null(-1).to_numpy().astype(np.int64)
-    return np.repeat(np.arange(len(batch)), terms.counts)[places >= 0], places[places >= 0]
+def _lists_for(question: _Question, stock: Stock, batch: pa.RecordBatch) -> Batches:
+    inputs, arrays = len(question.inputs), question.arrays
+    listed = {part: keys_in_lists(arrays[part], batch[part]) for part in ("exclude", "candidates") if part in arrays}
+    excluded = stock.places_of(listed["exclude"]) if "exclude" in listed else Pairs.none()
+    among, offered, unknown = None, np.zeros(len(batch), np.int64), np.zeros(len(batch), np.int64)
+    if (candidates := listed.get("candidates")) is not None:
+        among = stock.places_of(candidates)
+        offered = _filled_counts(candidates)
+        unknown = offered - np.bincount(among.users, minlength=len(batch))
+    truth = (
+        ids_in_lists(arrays["truth"], batch["truth"])
+        if "truth" in arrays
+        else pa.nulls(len(batch), pa.list_(pa.string()))
+    )
+    columns = [*batch.columns[inputs : inputs + question.kept], pa.array(offered), pa.array(unknown), truth]
+    rows = pa.RecordBatch.from_arrays(columns, [f"c{place}" for place in range(len(columns))])
+    users = pa.Table.from_batches([batch.select(range(inputs))]).rename_columns(question.inputs)
+    for best in _gathered(best_items(stock.shelf, users, question.top, excluded, among)):
+        yield rows[best.users.start : best.users.stop].append_column(BEST, _as_lists(stock.shelf, best))
+
+
+def _filled_counts(terms: Terms) -> NDArray[np.int64]:
+    is_filled = np.array(terms.texts.is_valid())[terms.place_of_each]
+    return np.diff(np.insert(np.cumsum(is_filled), 0, 0)[np.append(terms.starts, len(is_filled))])
+
+
+def _gathered(found: Iterable[Scored]) -> Iterator[Scored]:
+    """Runs of a few users each, as longer ones."""
+    waiting, rows = list[Scored](), 0
+    for best in found:
+        waiting.append(best)
+        if (rows := rows + len(best.scores)) >= _ROWS_AT_ONCE:
+            yield Scored.joined(waiting)
+            waiting, rows = [], 0
+    if waiting:
+        yield Scored.joined(waiting)
+
+
+def _as_lists(shelf: Shelf, best: Scored) -> pa.ListArray:
+    fields = shelf.keys.take(best.pairs.items), best.pairs.ranks.astype(np.int32), best.scores
+    offsets = np.searchsorted(best.pairs.users, np.arange(best.users.start, best.users.stop + 1)).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(fields, ["key", "rank", "score"]))

@@ -26,7 +26,7 @@ from lsplm_spark.features.working_columns import LABEL, PART, PROMOTION, STOPPIN
 from lsplm_spark.model.days import Day
 from lsplm_spark.pipeline.read.columns import select, with_fields
 from lsplm_spark.pipeline.read.day_spellings import days_of
-from lsplm_spark.pipeline.read.impressions import Impressions, label_rows
+from lsplm_spark.pipeline.read.impressions import Impressions, label_rows, require_label
 from lsplm_spark.pipeline.read.labels import label_texts
 from lsplm_spark.pipeline.read.reader import RowReader
 from lsplm_spark.pipeline.read.sources import read_source
@@ -53,6 +53,7 @@ def propose_config(engine: Engine, data: Data) -> str:
         data = data.model_copy(update={"options": data.options | {"header": False}})
     source = read_source(engine, data.train, data)
     table = with_fields(source.table, data.roles.values())
+    require_label(table, data.label)
     named = [name for key, name in data.roles.items() if key != "user"]
     roles = match_names(named, table.schema.names, data.train).values()
     classes = data.classes if data.positive or data.impressions else _guess_classes(table, data.label)

@@ -14,7 +14,10 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.location import Location
 from lsplm_spark.model.artifact import Artifact, read_manifest
 from lsplm_spark.model.record import RunRecord, TrainingRecord
+from lsplm_spark.pipeline.read.sources import open_source
 from lsplm_spark.store.versions import find_model, open_model
+
+_DATE_NAMES = "dt", "ds", "day", "date"
 
 
 @dataclass(frozen=True)
@@ -27,15 +30,30 @@ class Request:
     days: int = 1  # that end with `day`
 
 
-def open_request(engine: Engine, request: Request) -> tuple[Location, Artifact, Data, DayRange | None]:
+def open_request(
+    engine: Engine, request: Request, may_lack_days: bool = False
+) -> tuple[Location, Artifact, Data, DayRange | None]:
     """The model's folder, the model, how its input is read, and the day to read."""
     folder, model = open_model(engine.locate(request.model))
     data = _data_of(folder, model.training.run, request)
     data = data.with_lists(column.name for column in model.encoder.inputs if column.separator)
     if request.day and not data.date:
-        raise InputError("--date needs the name of the date column. Set data.date in a file, and pass it as --conf.")
+        data = data.model_copy(update={"date": _date_column(engine, request.input, data, may_lack_days)})
     window = DayRange(data.date, request.day, request.days) if data.date and request.day else None
     return folder, model if request.use_position else model.without_position(), data, window
+
+
+def _date_column(engine: Engine, source: str, data: Data, may_lack_days: bool) -> str:
+    """For a model that was trained without one."""
+    present = open_source(engine, source, data, None).table.schema.names
+    found = [name for name in present if name.strip().lower() in _DATE_NAMES]
+    if len(found) == 1 or (may_lack_days and not found):
+        return next(iter(found), _DATE_NAMES[0])
+    cause = f"both {found[0]} and {found[1]}" if found else f"no column called {', '.join(_DATE_NAMES)}"
+    raise InputError(
+        f"--date needs the name of the date column, and {source} has {cause}. "
+        "Set data.date in a file, and pass it as --conf."
+    )
 
 
 def local_data_of(request: Request) -> Data | None:

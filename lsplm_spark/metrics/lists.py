@@ -1,0 +1,106 @@
+"""What recommended lists are like, and how well they foretell each user's later clicks."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lsplm_spark.features.summaries.merging import field_by_field
+from lsplm_spark.features.terms import ranks_within
+
+
+@dataclass(frozen=True)
+class ItemCounts:
+    table: pa.Table = field(
+        default_factory=lambda: pa.table({"id": pa.array([], pa.string()), "count": pa.array([], pa.int64())})
+    )
+
+    @classmethod
+    def of(cls, ids: pa.StringArray) -> Self:
+        return cls(pa.table(ids.value_counts().flatten(), ["id", "count"]))
+
+    def __add__(self, other: Self) -> "ItemCounts":
+        both = pa.concat_tables([self.table, other.table]).group_by("id", use_threads=False)
+        return ItemCounts(
+            both.aggregate([("count", "sum")]).select(["id", "count_sum"]).rename_columns(["id", "count"])
+        )
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def total(self) -> int:
+        return pc.sum(self.table["count"], min_count=0).as_py()
+
+    def commonest(self, items: int, are_numbers: bool = False) -> pa.Table:
+        """Ties go to the smaller id."""
+        ids = self.table["id"]
+        is_number = pc.match_substring_regex(ids, r"^-?\d+(\.\d+)?$" if are_numbers else "^$.")
+        ranked = self.table.append_column("number", pc.if_else(is_number, ids, None).cast(pa.float64()))
+        return ranked.sort_by([("count", "descending"), ("number", "ascending"), ("id", "ascending")])[:items]
+
+
+@dataclass(frozen=True)
+class Hits:
+    """Sums over the users who have a later click."""
+
+    users: int = 0
+    recall: float = 0.0
+    ndcg: float = 0.0
+
+    __add__ = field_by_field
+
+    @classmethod
+    def of(cls, lists: pa.ListArray, clicks: pa.ListArray, top: int) -> Self:
+        """Both hold each user's distinct ids. The ideal list has `top` places, however many the real one fills."""
+        listed, clicked = lists.value_lengths().to_numpy().astype(np.int64), clicks.value_lengths().to_numpy()
+        coded = pa.concat_arrays([lists.flatten(), clicks.flatten()]).dictionary_encode()
+        users = np.concatenate([np.repeat(np.arange(len(lists)), counts) for counts in (listed, clicked)])
+        ours, theirs = np.split(users * len(coded.dictionary) + coded.indices.to_numpy(), [listed.sum()])
+        is_hit = np.isin(ours, theirs)
+        hit_by = users[: len(ours)][is_hit]
+        ideal = np.cumsum(_discounts(np.arange(clicked.max(initial=0))))[np.minimum(clicked[hit_by], top) - 1]
+        ndcg = _discounts(ranks_within(listed)[is_hit]) / ideal
+        return cls(int(np.count_nonzero(clicked)), float((1 / clicked[hit_by]).sum()), float(ndcg.sum()))
+
+
+def _discounts(places: np.ndarray) -> np.ndarray:
+    return 1 / np.log2(places + 2)
+
+
+@dataclass(frozen=True)
+class ListSums:
+    """Those of batches add up."""
+
+    users: int = 0
+    served: int = 0  # users who get a list
+    candidates: int = 0
+    unknown: int = 0  # candidates that the items lack
+    listed: ItemCounts = field(default_factory=ItemCounts)
+    leading: ItemCounts = field(default_factory=ItemCounts)  # in the first places, which lists can differ in
+    clicked: ItemCounts = field(default_factory=ItemCounts)  # by how many users
+    hits: Hits = field(default_factory=Hits)
+
+    __add__ = field_by_field
+
+    @property
+    def sameness(self) -> float:
+        """The share of the mean list's leading items that one list for all has too."""
+        if not (entries := self.leading.total):
+            return 0.0
+        return pc.sum(self.leading.commonest(math.ceil(entries / self.served))["count"]).as_py() / entries
+
+
+@dataclass(frozen=True)
+class ListFigures:
+    recall: float | None  # None where no user has a later click
+    ndcg: float | None
+    coverage: float  # the share of the items that are in some list
+
+    @classmethod
+    def of(cls, hits: Hits, listed: int, items: int) -> Self:
+        means = (each / hits.users if hits.users else None for each in (hits.recall, hits.ndcg))
+        return cls(*means, min(listed / items, 1.0))  # type: ignore[call-arg, arg-type]
