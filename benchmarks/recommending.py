@@ -1,5 +1,6 @@
-"""The best 10 of 5,000 items for 20,000 users, from Parquet to Parquet in one warm Spark session."""
+"""The best 10 of 5,000 items, or of 200 candidates, for 20,000 users, from Parquet to Parquet in one warm Spark session."""
 
+import sys
 import time
 from collections.abc import Callable
 
@@ -16,7 +17,7 @@ from lsplm_spark.engines.spark.choice import table_of
 from lsplm_spark.engines.spark.launch import start_spark
 from lsplm_spark.pipeline.score.scoring import Outputs, with_scores
 
-USERS, ITEMS, TOP = 20_000, 5_000, 10
+USERS, ITEMS, CANDIDATES, TOP = 20_000, 5_000, 200, 10
 OUT = FOLDER / "recommending"
 
 
@@ -56,22 +57,31 @@ if __name__ == "__main__":
     als = ALS(rank=24, maxIter=2, userCol="user_id", numUserBlocks=2, numItemBlocks=2).fit(ratings)
     assert (als.userFactors.count(), als.itemFactors.count()) == (USERS, ITEMS)
 
-    def cross_join() -> DataFrame:
+    def by_a_window(pairs: DataFrame) -> DataFrame:
         """A user's rows come side by side, so the common columns are encoded once."""
-        pairs = with_scores(
-            table_of(users.crossJoin(F.broadcast(items))),
-            model._artifact,
-            "user_id",
-            Outputs("score"),
-            ["user_id", "item_id"],
-        ).frame
+        scored = with_scores(table_of(pairs), model._artifact, "user_id", Outputs("score"), ["user_id", "item_id"])
         rank = F.row_number().over(Window.partitionBy("user_id").orderBy(F.desc("score"), "item_id"))
-        return pairs.withColumn("rank", rank).where(F.col("rank") <= TOP)
+        return scored.frame.withColumn("rank", rank).where(F.col("rank") <= TOP)
 
-    ours = timed("recommend", lambda: model.recommend(users, items, "item_id", TOP, keep=["user_id"]), 5)
-    print(f"{ours / timed('ALS', lambda: als.recommendForAllUsers(TOP), 5):.2f} times the time of ALS")
-    print(f"{timed('cross join', cross_join, 1) / ours:.0f} times as fast as a cross join")
-    found, expected = (
-        spark.read.parquet(str(OUT / name)).select("user_id", "rank", "item_id") for name in ("recommend", "cross join")
+    def compare(name: str, ours: float, pairs: DataFrame, runs: int) -> None:
+        print(f"{timed('join', lambda: by_a_window(pairs), runs) / ours:.1f} times as fast as a join and a window")
+        found, expected = (
+            spark.read.parquet(str(OUT / at)).select("user_id", "rank", "item_id") for at in (name, "join")
+        )
+        print(f"Of {expected.count():,} rows, {expected.exceptAll(found).count()} differ")
+
+    seconds = timed("all items", lambda: model.recommend(users, items, "item_id", TOP, keep=["user_id"]), 5)
+    print(f"{seconds / timed('ALS', lambda: als.recommendForAllUsers(TOP), 5):.2f} times the time of ALS")
+    if "--cross-join" in sys.argv:  # it takes minutes
+        compare("all items", seconds, users.crossJoin(F.broadcast(items)), 1)
+
+    rows, keys = pq.read_table(OUT / "users"), pq.read_table(OUT / "items")["item_id"].to_numpy()
+    random = np.random.default_rng(0)
+    retrieved = pa.array([random.choice(keys, CANDIDATES, replace=False) for _ in range(USERS)])
+    users = spark.read.parquet(
+        distinct(rows.append_column("retrieved", retrieved), [*synthetic.COMMON, "retrieved"], USERS, "retrieved")
     )
-    print(f"Of {expected.count():,} rows, {expected.exceptAll(found).count()} differ")
+    options = {"keep": ["user_id"], "candidates": "retrieved"}
+    seconds = timed("candidates", lambda: model.recommend(users, items, "item_id", TOP, **options), 5)
+    pairs = users.withColumn("item_id", F.explode("retrieved")).drop("retrieved").join(F.broadcast(items), "item_id")
+    compare("candidates", seconds, pairs, 3)

@@ -16,7 +16,7 @@ NEGATIVES = 4  # films drawn at random for each like
 
 
 def read(archive: zipfile.ZipFile, name: str, columns: list[str]) -> pd.DataFrame:
-    lines = archive.read(f"ml-1m/{name}.dat").decode("latin-1").splitlines()
+    lines = archive.read(f"ml-1m/{name}.dat").decode("latin-1").strip().split("\n")
     return pd.DataFrame([line.split("::") for line in lines], columns=columns)
 
 

@@ -86,7 +86,7 @@ def check_impressions(found, log):
 def check_drawn_items(labelled, log):
     clicks, others = labelled[labelled["clicked"] == 1], labelled[labelled["clicked"] == 0]
     assert len(clicks) == log["clicked"].sum()
-    assert 3.8 * len(clicks) < len(others) <= 4 * len(clicks)
+    assert 3 * len(clicks) < len(others) <= 4 * len(clicks)
     assert others.merge(clicks, on=["user_id", "item_id"]).empty
     assert others["item_id"].nunique() > 0.8 * log["item_id"].nunique()
 

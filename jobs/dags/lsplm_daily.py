@@ -50,7 +50,10 @@ def stored(address: str) -> ObjectStoragePath:
 def exists(address: str) -> bool:
     if not address.startswith(ON_HDFS):
         return stored(address).exists()
-    return subprocess.run([*HADOOP_SHELL, "-test", "-e", address], check=False).returncode == 0
+    done = subprocess.run([*HADOOP_SHELL, "-stat", address], check=False, capture_output=True, text=True)
+    if done.returncode and "No such file" not in done.stderr:
+        raise OSError(f"{address} cannot be reached. Check HADOOP_CONF_DIR.\n{done.stderr}")
+    return done.returncode == 0
 
 
 def read_text(address: str) -> str:

@@ -88,7 +88,7 @@ hdfs, found = sys.argv[1], {}
 result = f"{hdfs}/result.json"
 found["on HDFS"] = [daily.exists(f"{hdfs}/none"), daily.exists(result), daily.read_text(result)]
 azure = daily.stored("abfss://logs@account.dfs.core.windows.net/models")
-found["on Azure"] = [azure.bucket, azure.key.strip("/"), azure.storage_options.get("conn_id") or azure.conn_id]
+found["on Azure"] = [azure.path, azure.storage_options.get("conn_id") or azure.conn_id]
 dag = daily.dag
 if daily.VERSION >= (3, 0):
     found["goes on"] = [
@@ -122,6 +122,7 @@ def test_the_dag_reads_hdfs_and_azure_waits_in_backfills_and_submits_to_yarn(had
     connection = {"conn_type": "spark", "host": "yarn", "extra": {"deploy-mode": "cluster"}}
     environment = ENVIRONMENT | {
         "PATH": f"{tmp_path}:{ENVIRONMENT['PATH']}",
+        "HADOOP_CONF_DIR": str(folder),
         "PYTHONPATH": str(ROOT / "jobs/dags"),
         "AIRFLOW_HOME": str(tmp_path),
         "AIRFLOW_VAR_LSPLM": json.dumps({"storage_conn_id": "azure"}),
@@ -130,7 +131,7 @@ def test_the_dag_reads_hdfs_and_azure_waits_in_backfills_and_submits_to_yarn(had
     printed = subprocess.check_output([scripts / "python", "-c", PIECES, hdfs], cwd=tmp_path, env=environment)
     found = json.loads(printed.splitlines()[-1])
     assert found["on HDFS"] == [False, True, '{"promoted": true}']
-    assert found["on Azure"] == ["logs", "models", "azure"]
+    assert found["on Azure"] == ["logs/models", "azure"]
     assert found.get("goes on") == ([True, False] if installed == "LSPLM_AIRFLOW" else None)
     assert "--master yarn" in (tmp_path / "submitted").read_text()
     assert "--deploy-mode cluster" in (tmp_path / "submitted").read_text()

@@ -154,7 +154,8 @@ def test_a_saved_pipeline_moves_between_the_two_and_training_is_refused(client, 
     )
     fitted = Pipeline(stages=list(stages)).fit(frame)
     fitted.save(str(tmp_path / "classic"))
-    scores, area, refusal = json.loads(client("python", "-c", MOVING, cwd=tmp_path))
+    (tmp_path / "moving.py").write_text(MOVING)
+    scores, area, refusal = json.loads(client("python", "moving.py", cwd=tmp_path))
     for pipeline in (fitted, PipelineModel.load(str(tmp_path / "connect"))):
         assert scores == [row.probability[1] for row in pipeline.transform(frame).sort("x").collect()]
     assert area == pytest.approx(fitted.stages[-1].summary.areaUnderROC)

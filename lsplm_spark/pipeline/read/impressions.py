@@ -103,7 +103,7 @@ def label_rows(source: Source, data: Data, classes: Classes, numeric: Sequence[s
         check_days(window, rows_by_day, source.name)
     _check_values(found, data, source.name)
     labels = list(map(str, found.labels.totals))
-    if any(label.startswith("[") for label in labels) and not classes.positive:  # as a text file spells an array
+    if any(label.startswith("[") for label in labels) and not data.positive:  # as a text file spells an array
         raise InputError(f'The label "{data.label}" holds lists, as in a log with one row a page. {_PAGES}')
     clicks, classes = classify(labels, classes, f'{source.name}: the label "{data.label}"')
     left_out = replace(source.left_out, no_day=rows_by_day.get(None, 0), where=found.unwanted)

@@ -1,0 +1,30 @@
+"""`transform` on 500,000 rows, against passing all of a frame's columns through Python."""
+
+import timeit
+from functools import partial
+from statistics import median
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from standard_log import log_path, show
+
+from lsplm_spark import LSPLMClassifier, synthetic
+from lsplm_spark.engines.spark.choice import table_of
+from lsplm_spark.engines.spark.launch import start_spark
+from lsplm_spark.pipeline.score.scoring import Outputs, with_scores
+
+
+def consume(frame: DataFrame) -> None:
+    frame.write.format("noop").mode("overwrite").save()
+
+
+if __name__ == "__main__":
+    log = start_spark().read.parquet(log_path("transform", range(1), 50_000, history=20))
+    columns = {"commonCols": synthetic.COMMON, "ownCols": synthetic.OWN, "sessionCol": "page_view_id"}
+    model = LSPLMClassifier(**columns, labelCol="clicked", l1=1, maxIter=5).fit(log.limit(50_000))
+    for further in (0, 100):
+        frame = log.withColumns({f"further{place}": F.col("price") + place for place in range(further)})
+        whole = with_scores(table_of(frame), model._artifact, "page_view_id", Outputs("score")).frame
+        ways = {"transform": model.transform(frame), "all columns through Python": whole}
+        turns = [[timeit.timeit(partial(consume, way), number=1) for way in ways.values()] for _ in range(4)][1:]
+        show(f"{further} further columns", dict(zip(ways, map(median, zip(*turns, strict=True)), strict=True)))
