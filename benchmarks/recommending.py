@@ -1,4 +1,4 @@
-"""The best 10 of 5,000 items, or of 200 candidates, for 20,000 users, from Parquet to Parquet in one warm Spark session."""
+"""The best 10 of 5,000 items, or of 200 candidates, for 20,000 users, from Parquet to Parquet on a warm Spark."""
 
 import sys
 import time

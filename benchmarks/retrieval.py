@@ -1,4 +1,4 @@
-"""Recall at 20 on MovieLens-1M, from the tables that docs/movielens.py makes. Films that a user has rated are left out."""
+"""Recall at 20 on the tables that docs/movielens.py makes, among the films that a user has not rated."""
 
 import json
 import shutil

@@ -4,6 +4,7 @@ import timeit
 from functools import partial
 from statistics import median
 
+from pyspark.ml.functions import array_to_vector
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from standard_log import log_path, show
@@ -25,6 +26,9 @@ if __name__ == "__main__":
     for further in (0, 100):
         frame = log.withColumns({f"further{place}": F.col("price") + place for place in range(further)})
         whole = with_scores(table_of(frame), model._artifact, "page_view_id", Outputs("score")).frame
+        sides = 1 - whole.score, whole.score
+        vectors = {"probability": F.array(*sides), "rawPrediction": F.array(*map(F.log, sides))}
+        whole = whole.withColumns({name: array_to_vector(each) for name, each in vectors.items()})
         ways = {"transform": model.transform(frame), "all columns through Python": whole}
-        turns = [[timeit.timeit(partial(consume, way), number=1) for way in ways.values()] for _ in range(4)][1:]
+        turns = [[timeit.timeit(partial(consume, way), number=1) for way in ways.values()] for _ in range(7)][2:]
         show(f"{further} further columns", dict(zip(ways, map(median, zip(*turns, strict=True)), strict=True)))

@@ -58,7 +58,7 @@ def _among_all(shelf: Shelf, logits: Logits, top: int, excluded: Pairs) -> Itera
         left_out = excluded.of(users)
         estimates[left_out.users - first, left_out.items] = estimates[:, shelf.gone] = -1
         who, what = shortlist(estimates, count, min(top, count))
-        scores = shelf.model.kernel.probabilities(shelf.logits[what] + logits[first + who])
+        scores = shelf.model.kernel.of_pairs(logits, shelf.logits, first + who, what)
         yield Scored(users, Pairs(first + who, what), scores)
 
 
@@ -90,11 +90,12 @@ def _among_candidates(
     cuts = np.unique([0, *pairs.users[::_CANDIDATES_AT_ONCE], len(logits)]).tolist()
     for run in (range(first, stop) for first, stop in pairwise(cuts)):
         own = pairs.of(run)
-        sums = shelf.logits[own.items]
-        sums += logits[own.users]
-        if pair and len(sums):
+        if pair and len(own.users):
+            sums = shelf.logits[own.items] + logits[own.users]
             pair.add_pairs(of_users, {name: terms[own.items] for name, terms in shelf.terms.items()}, own.users, sums)
-        scores = shelf.model.kernel.probabilities(sums)
+            scores = shelf.model.kernel.probabilities(sums)
+        else:
+            scores = shelf.model.kernel.of_pairs(logits, shelf.logits, own.users, own.items)
         leading = are_leading(own.users, scores, top)
         yield Scored(run, own[leading], scores[leading])
 

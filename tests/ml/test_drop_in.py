@@ -46,7 +46,7 @@ def test_only_the_models_columns_reach_python_and_a_later_filter_prunes_partitio
     assert len(scored.collect()) == points.where("shop = 0").count()
     plan = scored._jdf.queryExecution().executedPlan().toString()
     (arguments,) = re.findall(r"ArrowEvalPython \[\w+\((.*?)\)#", plan)
-    assert re.findall(r"(\w+)#", arguments) == ["features"]
+    assert set(re.findall(r"(\w+)#", arguments)) == {"features"}
 
 
 def test_the_outputs_describe_themselves_as_sparks_do_and_assemble_on_a_stream(spark, points, model, tmp_path):

@@ -42,6 +42,10 @@ class Kernel:
     def probabilities(self, logits: NDArray[np.float64]) -> NDArray[np.float64]:
         return _probabilities(np.ascontiguousarray(logits), self.terms)
 
+    def of_pairs(self, users: NDArray, items: NDArray, who: NDArray, what: NDArray) -> NDArray[np.float64]:
+        """The probabilities of `users[who] + items[what]`, which are logits, without making that array."""
+        return _of_pairs(users, items, who, what, self.terms, self.lanes)
+
     def predict(self, block: SessionBlock) -> Prediction:
         logits = self.logits(block)
         return Prediction(self.probabilities(logits), *_by_region(logits, self.terms))
@@ -52,6 +56,15 @@ def _probabilities(tile: NDArray, terms: tuple) -> NDArray:
     probability = np.empty(len(tile))
     for row in range(len(tile)):
         probability[row] = probability_of(tile, row, terms)
+    return probability
+
+
+@compiled
+def _of_pairs(users: NDArray, items: NDArray, who: NDArray, what: NDArray, terms: tuple, lanes: tuple) -> NDArray:
+    probability, tile = np.empty(len(who)), np.empty((1, len(lanes)))
+    for pair in range(len(who)):
+        store(tile, 0, 0, load(items, what[pair], 0, lanes) + load(users, who[pair], 0, lanes))
+        probability[pair] = probability_of(tile, 0, terms)
     return probability
 
 

@@ -38,7 +38,7 @@ class SparkPartitions:
         return self
 
     def collect(self) -> list[Any]:
-        return self.rdd.mapPartitions(_and_trim_overhead).collect()
+        return self.rdd.mapPartitions(and_trim_overhead).collect()
 
     def __add__(self, later: "SparkPartitions") -> "SparkPartitions":
         return SparkPartitions(self.rdd.union(later.rdd))
@@ -56,14 +56,14 @@ def discard_last_shuffle(rdd: "pyspark.RDD") -> None:
 
 
 def _with_source(source: int, pairs: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, tuple[int, Any]]]:
-    return ((target, (source, content)) for target, content in _and_trim_overhead(pairs))
+    return ((target, (source, content)) for target, content in and_trim_overhead(pairs))
 
 
 def _by_source(received: Iterable[tuple[int, tuple[int, Any]]]) -> list[Any]:
     return [content for _, (_, content) in sorted(received, key=lambda entry: entry[1][0])]
 
 
-def _and_trim_overhead(results: Iterable[Any]) -> Iterator[Any]:
+def and_trim_overhead(results: Iterable[Any]) -> Iterator[Any]:
     """Cut what a reused Python worker does between tasks. Each step saves 40 ms of an empty job's 165 ms."""
     yield from results
     # Before each task PySpark makes every cached importer read its whole zip again. An import recreates a dropped one.

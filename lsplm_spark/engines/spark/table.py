@@ -22,7 +22,7 @@ from lsplm_spark.engines.spark import grouping, parcels
 from lsplm_spark.engines.spark.columns import TIME_TYPES, analysed, arrow_type, by_place, find, named, type_of
 from lsplm_spark.engines.spark.file_writing import write_files
 from lsplm_spark.engines.spark.parcels import SparkParcels
-from lsplm_spark.engines.spark.partitions import SparkPartitions
+from lsplm_spark.engines.spark.partitions import SparkPartitions, and_trim_overhead
 from lsplm_spark.engines.spark.session import where_allowed
 from lsplm_spark.errors import InputError, first_line
 from lsplm_spark.location import Location
@@ -174,7 +174,8 @@ def _in_a_task(
 ) -> Batches:
     task = TaskContext.get()
     assert task is not None
-    yield from function(task.partitionId(), (batch.rename_columns(names) for batch in batches if len(batch)))
+    rows = (batch.rename_columns(names) for batch in batches if len(batch))
+    yield from and_trim_overhead(function(task.partitionId(), rows))
 
 
 def _by_place(function: Callable[[int, Batches], Batches], place: int, batches: Batches) -> Batches:

@@ -139,19 +139,19 @@ def _narrow_items(items: Table, model: Artifact, choice: Choice) -> tuple[Table,
 
 def _stock_of(items: Table, names: list[str], model: Artifact, choice: Choice) -> tuple[Stock, int]:
     """And the number of items. If they are too many to share, the stock is empty."""
-    count = items.count() if choice.candidates else 0
-    is_shared = count <= shelving.MAX_ITEMS
-    if not (batches := items.limit(shelving.MAX_ITEMS + 1 if is_shared else TEXT_ROWS).collect(list)):
+    count = items.count()
+    if not count:
         raise InputError("The items have no rows. Load them first.")
-    table = pa.Table.from_batches(batches).rename_columns(names)
-    if is_shared and len(table) > shelving.MAX_ITEMS:
+    is_shared = count <= shelving.MAX_ITEMS
+    if not (is_shared or choice.candidates):
         raise InputError(
             f"There are more than {shelving.MAX_ITEMS:,} items, which is the limit. Give each user --candidates."
         )
+    table = pa.Table.from_batches((items if is_shared else items.limit(TEXT_ROWS)).collect(list)).rename_columns(names)
     keys, columns = as_array(table.column(0)), table.remove_column(0)
     rules = tuple(rule_for(name, columns, model.encoder) for name in dict.fromkeys(choice.match))
     empty = Stock(Shelf.empty(model, names[1:], keys.type, rules=rules), key_column(names[0], keys))
-    return (empty.with_items(table), len(table)) if is_shared else (empty, count)
+    return empty.with_items(table) if is_shared else empty, count
 
 
 def _list_of(key: Column, name: str, model: Artifact) -> Column:
