@@ -16,6 +16,7 @@ from lsplm_spark.features.column import Column, Kind
 from lsplm_spark.features.derived import cross, in_usual_bins, last, overlap
 from lsplm_spark.features.sessions import session_offsets
 from lsplm_spark.features.terms import Terms, terms_of
+from lsplm_spark.features.values.fields import spelt
 from lsplm_spark.features.values.hashing import chain, hash_texts
 
 
@@ -55,6 +56,11 @@ class Encoder:
     def inputs_of(self, name: str) -> set[str]:
         """Those from which a column is made, or the column itself."""
         return {found for source in self.by_name[name].sources for found in self.inputs_of(source)} or {name}
+
+    def separator_of(self, name: str) -> str | None:
+        """Of the column that has this name in any letter case, if there is one."""
+        found = spelt(name, self.by_name)
+        return self.by_name[found].separator if found else None
 
     def input_names(self, present: list[str]) -> dict[str, str]:
         """The name that each input has among `present`."""

@@ -17,8 +17,9 @@ _TURNOVER = 0.25  # where so many of a column's values are usually new, the mode
 def judge_lists(lists: ListSums) -> Verdict:
     refusals, warnings = [], []
     if lists.served >= ENOUGH_ROWS and lists.sameness >= _NEARLY_ALL:
+        first = "give users more varied candidates" if lists.candidates else "give each user --candidates"
         refusals.append(
-            f"nearly all of the {lists.served:,} users would get the same items (give each user --candidates "
+            f"nearly all of the {lists.served:,} users would get the same items ({first} "
             "from a retrieval step, or train with crosses and sampled negatives: see docs/recipes.md)"
         )
     if lists.unknown:

@@ -38,7 +38,7 @@ class ItemCounts:
     def commonest(self, items: int, are_numbers: bool = False) -> pa.Table:
         """Ties go to the smaller id."""
         ids = self.table["id"]
-        is_number = pc.match_substring_regex(ids, r"^-?\d+(\.\d+)?$" if are_numbers else "^$.")
+        is_number = pc.and_(pc.match_substring_regex(ids, r"^-?\d+(\.\d+)?$"), are_numbers)
         ranked = self.table.append_column("number", pc.if_else(is_number, ids, None).cast(pa.float64()))
         return ranked.sort_by([("count", "descending"), ("number", "ascending"), ("id", "ascending")])[:items]
 

@@ -18,7 +18,7 @@ from lsplm_spark.engines.spark.table import SparkTable
 from lsplm_spark.errors import InputError
 from lsplm_spark.ml.model import LSPLMModel
 from lsplm_spark.ml.params import LSPLMParams, optional, require_threshold, roles_of, settings_of, spec_of
-from lsplm_spark.ml.persistence import ParamsWriter
+from lsplm_spark.ml.persistence import ParamsReader, ParamsWriter
 from lsplm_spark.ml.summary import Scored, TrainingSummary
 from lsplm_spark.pipeline.estimator import require_no_label_among, rows_to_fit
 from lsplm_spark.pipeline.optimise.training import needs_of, optimise
@@ -46,6 +46,10 @@ class LSPLMClassifier(Estimator[LSPLMModel], LSPLMParams, DefaultParamsReadable,
 
     def write(self) -> MLWriter:
         return ParamsWriter(self)
+
+    @classmethod
+    def read(cls) -> "ParamsReader":
+        return ParamsReader(cls)
 
 
 @contextmanager

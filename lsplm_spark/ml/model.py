@@ -24,7 +24,7 @@ from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import Kind
 from lsplm_spark.features.values.fields import spelt
 from lsplm_spark.ml.params import DATA, FEATURES, SETTINGS, LSPLMParams, optional, require_threshold, roles_of
-from lsplm_spark.ml.persistence import ParamsWriter, handle_of
+from lsplm_spark.ml.persistence import ParamsWriter, handle_of, path_for
 from lsplm_spark.ml.summary import Scored, Summary, TrainingSummary
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.pipeline.read.columns import with_fields
@@ -181,7 +181,7 @@ class _Reader(MLReader[LSPLMModel]):
         folder, artifact = open_model(locate(self.sparkSession, path))
         model = LSPLMModel(artifact)
         if (folder / "metadata").exists():
-            metadata: dict[str, Any] = DefaultParamsReader.loadMetadata(path, handle_of(self))
+            metadata: dict[str, Any] = DefaultParamsReader.loadMetadata(path_for(self, path), handle_of(self))
             model._resetUid(metadata["uid"])
             DefaultParamsReader.getAndSetParams(model, metadata)
             return model

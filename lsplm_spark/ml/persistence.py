@@ -2,12 +2,16 @@
 
 from typing import Any
 
-from pyspark.ml.util import DefaultParamsWriter, MLReader, MLWriter
+from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, MLWriter
 
 from lsplm_spark.engines.spark.session import is_connect
+from lsplm_spark.engines.spark.storage import locate
 
 
 class ParamsWriter(DefaultParamsWriter):
+    def save(self, path: str) -> None:
+        super().save(path_for(self, path))
+
     def _handleOverwrite(self, path: str) -> None:
         """Spark's own needs the JVM."""
         if not is_connect(self.sparkSession):
@@ -17,6 +21,16 @@ class ParamsWriter(DefaultParamsWriter):
         RemoteMLWriter.handleOverwrite(path, True)
 
 
+class ParamsReader(DefaultParamsReader):
+    def load(self, path: str) -> Any:
+        return super().load(path_for(self, path))
+
+
 def handle_of(user: MLReader | MLWriter) -> Any:
     """For Spark's metadata. Spark 3.5 takes only a context, and Connect has none."""
     return user.sparkSession if is_connect(user.sparkSession) else user.sc
+
+
+def path_for(user: MLReader | MLWriter, path: str) -> str:
+    """A Connect server has a working directory of its own, and a relative path starts at the client's."""
+    return str(locate(user.sparkSession, path)) if is_connect(user.sparkSession) else path

@@ -45,7 +45,7 @@ class Pairs:
         return self[slice(*np.searchsorted(self.users, [users.start, users.stop]))]
 
     def without(self, others: "Pairs") -> "Pairs":
-        """And with each pair once."""
+        """Those that are not among the `others`, each once, and by ascending item within a user."""
         ours, theirs = (np.sort(each.users << 32 | each.items) for each in (self, others))
         is_kept = np.diff(ours, prepend=-1) > 0
         if len(theirs):

@@ -22,7 +22,7 @@ from lsplm_spark.serving.keys import Pairs, Places, key_column
 
 def rule_for(name: str, items: Any, encoder: Encoder) -> Column:
     """How that column of these `sliceable` items is compared. Text is split as the model's own column would be."""
-    separator = getattr(encoder.by_name.get(name), "separator", None)
+    separator = encoder.separator_of(name)
     values = _as_arrow(Column(name, Kind.LIST, form=Form.NUMBER, separator=separator), items)
     return replace(
         key_column(name, values.flatten() if pa.types.is_nested(values.type) else values), separator=separator
@@ -45,9 +45,18 @@ def _as_arrow(rule: Column, rows: Any) -> pa.Array:
         else:
             rows = [{rule.name: list(each) if _is_several(each) else [each]} for each in given]
     values = arrays_of(rows, encoder)[rule.name]
-    if values.type == pa.string() and (rule.separator or pc.any(pc.starts_with(values, BRACKETS[0])).as_py()):
-        return split(values, rule.separator or BRACKETS, rule.name)
-    return values
+    if values.type != pa.string():
+        return values
+    return split(values, rule.separator, rule.name) if rule.separator else _with_printed_lists(values, rule.name)
+
+
+def _with_printed_lists(texts: pa.StringArray, name: str) -> pa.Array:
+    """`[DE, AT]` is a list, and `[18, 25)` is one value."""
+    is_list = pc.match_substring_regex(texts, r"(?s)^\s*\[.*\]\s*$")
+    if not pc.any(is_list).as_py():
+        return texts
+    singles = pa.ListArray.from_arrays(np.arange(len(texts) + 1, dtype=np.int32), texts)
+    return pc.if_else(is_list, split(pc.if_else(is_list, texts, None), BRACKETS, name), singles)
 
 
 def _is_several(value: Any) -> bool:

@@ -11,33 +11,23 @@ from lsplm_spark.config.data import Data
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.interface import Batches, Engine, Table
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.column import Kind
-from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.values.fields import spelt
-from lsplm_spark.location import Location
-from lsplm_spark.metrics.column_health import ValueCounts
-from lsplm_spark.metrics.list_check import judge_lists, judge_novelty
-from lsplm_spark.metrics.lists import ListFigures, ListSums
-from lsplm_spark.metrics.score_check import CATALOGUE, judge_columns
-from lsplm_spark.metrics.verdict import Verdict
-from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.seen import Seen
+from lsplm_spark.metrics.list_check import judge_lists
+from lsplm_spark.metrics.lists import ListFigures
 from lsplm_spark.pipeline.read.columns import narrowed
 from lsplm_spark.pipeline.read.days import rows_of
 from lsplm_spark.pipeline.read.sources import Source, open_source, read_source
 from lsplm_spark.pipeline.score import recommending
 from lsplm_spark.pipeline.score.coverage import require_coverage
 from lsplm_spark.pipeline.score.list_sums import figures_of, sum_up
-from lsplm_spark.pipeline.score.monitor import count_values
 from lsplm_spark.pipeline.score.recommending import Choice
 from lsplm_spark.pipeline.write.overlap import refuse_overlap, refuse_reading
 from lsplm_spark.pipeline.write.staging import check_target, staged
-from lsplm_spark.workflows.parts.delivery import Delivery, Output, deliver, yardstick_of
+from lsplm_spark.workflows.parts.catalogue_check import judge_tables
+from lsplm_spark.workflows.parts.delivery import Delivery, Output, deliver
 from lsplm_spark.workflows.parts.request import Request, open_request
 
 log = logging.getLogger(__name__)
-
-_SAMPLED_ITEMS = 200_000  # that are judged, where each user has candidates
 
 
 @dataclass(frozen=True)
@@ -83,7 +73,7 @@ def recommend(engine: Engine, request: Request, items_at: str, choice: Choice, o
                 "their candidates and exclusions, and how both tables spell the key and the columns of --match."
             )
         part = staged(lists.rows(), sums.listed.total, output.address, day)
-        verdict = judge_lists(sums) + _judge_tables(dated, items.table, folder, model, day, choice, sums)
+        verdict = judge_lists(sums) + judge_tables(dated, items.table, folder, model, day, choice, sums)
         figures, popular = figures_of(lists, sums, choice.top) if choice.truth else (None, None)
         return Recommended(
             deliver([part], output, folder.name, verdict, users.left_out + items.left_out), figures, popular
@@ -112,34 +102,3 @@ def _with_day(users: Table, day: DayRange) -> Table:
         return (batch.append_column(day.column, pa.repeat(day.days()[0], len(batch))) for batch in batches)
 
     return users.map_rows(add_day, range(len(users.schema)), pa.schema({day.column: pa.string()}))
-
-
-def _judge_tables(
-    users: Table, items: Table, folder: Location, model: Artifact, day: DayRange | None, choice: Choice, lists: ListSums
-) -> Verdict:
-    """The best items' scores are not like those of a log, so only the columns are judged."""
-    seen, run = yardstick_of(folder, model)
-    today = day.days()[0] if day else None
-    named = choice.key, run.section("data", ["user"]).get("user")
-    identities = {spelt(name, model.encoder.by_name) or name for name in named if name}
-    of_users, of_items = recommending.encoders_by_table(users, items, model)
-    verdict = Verdict()
-    for table, encoder in ((users, of_users), (items.limit(_SAMPLED_ITEMS) if choice.candidates else items, of_items)):
-        if not (encoder.columns and (counts := count_values(table, encoder, seen, run.ranges))):
-            continue
-        broken = judge_columns(encoder, run, today, counts, CATALOGUE)
-        if (
-            choice.candidates and encoder is of_items
-        ):  # most of those may be nobody's candidate, so the listed ones count
-            encoder = Encoder(tuple(column for column in encoder.columns if column.name in identities))
-            counts = _counts_of_keys(lists.listed.table["id"].combine_chunks(), encoder, seen)
-        verdict += broken if broken.refusals or not counts else judge_novelty(encoder, run, today, counts, identities)
-    return verdict
-
-
-def _counts_of_keys(keys: pa.Array, encoder: Encoder, seen: Seen) -> ValueCounts | None:
-    """None if the key is no feature."""
-    if [column.kind for column in encoder.columns] != [Kind.CATEGORY]:
-        return None
-    encoded = encoder.encode_rows(dict.fromkeys(encoder.by_name, keys), pa.nulls(len(keys)))
-    return ValueCounts.of(encoded.block, encoded, encoder, seen)

@@ -36,6 +36,7 @@ def client(tmp_path_factory):
         "ui.enabled": "false",
         "sql.shuffle.partitions": 2,
         "sql.catalogImplementation": "hive",
+        "sql.session.timeZone": "Asia/Tokyo",
         "driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
     }
     options = (part for key, value in settings.items() for part in ("--conf", f"spark.{key}={value}"))
@@ -121,6 +122,12 @@ def test_evaluate_and_recommend_give_what_the_local_engine_gives(client, first_n
     assert lists[0]["at"].dt.year.eq(2026).all()  # pandas wrote nanoseconds, which Spark reads as integers
 
 
+def test_the_servers_own_time_zone_stays(client, tmp_path):
+    program = "from lsplm_spark.engines.spark.launch import start_spark\nprint(start_spark().conf.get(%r))"
+    (tmp_path / "zone.py").write_text(program % "spark.sql.session.timeZone")
+    assert client("python", "zone.py", cwd=tmp_path).strip() == "Asia/Tokyo"
+
+
 MOVING = """
 import json
 from pyspark.ml import PipelineModel
@@ -133,8 +140,8 @@ fitted = PipelineModel.load(f"{here}/classic")
 fitted.save(f"{here}/connect")
 for stage in (fitted.stages[-1], LSPLMClassifier(numRegions=3)):
     for _ in range(2):
-        stage.write().overwrite().save(f"{here}/stage")
-    assert type(stage).load(f"{here}/stage").getNumRegions() == stage.getNumRegions()
+        stage.write().overwrite().save("stage")
+    assert type(stage).load("stage").getNumRegions() == stage.getNumRegions()
 try:
     LSPLMClassifier(ownCols=["x"]).fit(frame)
 except RuntimeError as error:

@@ -6,7 +6,7 @@ from pyspark.ml.functions import array_to_vector
 from pyspark.sql import functions as F
 from sklearn.metrics import log_loss, roc_auc_score
 
-from lsplm_spark import LocalClassifier, Scorer
+from lsplm_spark import LocalClassifier, LSPLMClassifier, Scorer
 from lsplm_spark.metrics.folds import FOLDS
 from lsplm_spark.metrics.segments import RECORD, SegmentSums
 from tests.logs import LOG
@@ -55,6 +55,25 @@ def test_the_vectors_of_sparks_classifiers_count_as_scores(spark, logged, lsplm,
     frame.withColumn("p", array_to_vector(F.array(1 - frame.weak, frame.weak))).write.parquet(str(tmp_path / "vectors"))
     found = lsplm("evaluate", "--model", first_night, "--input", tmp_path / "vectors", "--against-column=p", "--json")
     assert found.json["against"]["logloss"] == pytest.approx(log_loss(logged["clicked"], logged["weak"]))
+
+
+@pytest.mark.parametrize("vector", [[], [np.nan, np.nan], [-0.3, 0.3]])
+def test_a_vector_that_holds_no_probabilities_is_refused(logged, evaluate, tmp_path, vector):
+    logged.assign(p=[vector, *[[0.75, 0.25]] * (len(logged) - 1)]).to_parquet(tmp_path / "log.parquet")
+    evaluate("--against-column", "p").refuses('"p"')
+
+
+def test_a_saved_estimator_is_evaluated_with_its_own_weights_and_sessions(spark, lsplm, tmp_path):
+    rows = LOG.table(3, 200).to_pandas()[["page_view_id", "brand", "clicked"]]
+    rows.assign(w=1.0 + 4 * rows["clicked"]).to_parquet(tmp_path / "log.parquet")
+    frame = spark.read.parquet(str(tmp_path / "log.parquet"))
+    roles = {"labelCol": "clicked", "sessionCol": "page_view_id", "weightCol": "w"}
+    model = LSPLMClassifier(ownCols=["brand"], numRegions=1, maxIter=3, **roles).fit(frame)
+    model.save(str(tmp_path / "model"))
+    found = lsplm("evaluate", "--model", tmp_path / "model", "--input", tmp_path / "log.parquet", "--json").json
+    scores = Scorer.load(tmp_path / "model").score(rows)
+    assert found["logloss"] == pytest.approx(log_loss(rows["clicked"], scores, sample_weight=1 + 4 * rows["clicked"]))
+    assert found["ndcg"] > 0
 
 
 def test_several_columns_split_the_rows_by_each_combination(logged, evaluate):

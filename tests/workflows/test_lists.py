@@ -171,3 +171,19 @@ def test_a_log_without_impressions_is_pointed_to_its_recipe(lsplm, tmp_path, suf
         (tmp_path / "c.toml").write_text(f'[data]\ntrain = "{file}"\nlabel = "{label}"\n[features]\nown = ["item"]')
         lsplm("train", tmp_path / "c.toml").refuses(recipe)
         assert f"## {recipe}\n" in (ROOT / "docs/recipes.md").read_text()
+
+
+def test_a_value_that_starts_with_a_bracket_is_a_list_only_if_it_ends_with_one(recommend, tables, tmp_path):
+    users, items = tables[0][:20].assign(band="[18, 25)"), tables[1][:4]
+    items = items.assign(band=["[18, 25)", "[25, 35)", '["[18, 25)", "other"]', None])
+    assert recommend("--top=4", "--match=band", users=users, items=items).code == 0
+    assert set(written(tmp_path)["item_id"]) == set(items["item_id"][[0, 2]])
+
+
+def test_a_model_that_knows_nothing_of_users_ranks_their_candidates(recommend, tables, tmp_path):
+    model = tmp_path / "of_items"
+    LocalClassifier(regions=1, features={"own": synthetic.OWN}).fit(LOG.table(1, 400), "clicked").save(model)
+    assert recommend("--top=4", "--candidates=retrieved", "--exclude=history", model=model).code == 0
+    users, items = tables[0].assign(country="DE"), tables[1].assign(country="DE")
+    expected = by_a_join(model, users, items, 4)
+    pd.testing.assert_frame_equal(written(tmp_path)[list(expected)], expected)

@@ -60,8 +60,9 @@ def test_a_local_report_names_no_value_of_a_column_with_many(people, tmp_path):
 
 def test_a_report_names_a_numbers_large_bins_but_not_one_that_holds_a_few_people():
     random = np.random.default_rng(0)
-    income = np.append(np.repeat([0.0, 5e4, 2e4], [3000, 3000, 3]), random.uniform(6e4, 9e4, 3000))
-    log = pa.table({"income": income, "clicked": random.random(len(income)) < np.where(income == 0, 0.2, 0.5)})
+    income = np.append(np.repeat([0.0, 5e4, 2e4], [3000, 3000, 8]), random.uniform(6e4, 9e4, 3000))
+    rates = np.select([income == 0, income == 2e4], [0.2, 1.0], 0.5)
+    log = pa.table({"income": income, "clicked": random.random(len(income)) < rates})
     spec, settings = FeatureSpec(own=["income"]), Settings(regions=1)
     rows = rows_to_fit(LocalEngine().table_of(log), None, Roles("clicked", None, None), spec, settings)
     with prepare(rows, needs_of(rows, settings)) as data:

@@ -80,7 +80,7 @@ class SparkCatalog:
         if isinstance(type_of(self._frame(name), column), TIME_TYPES) or provider_of(self.spark, name) != "iceberg":
             return None
         try:
-            partitions = self.spark.table(metadata_table(name, "partitions")).select("partition.*")
+            partitions = self.spark.table(metadata_table(self.spark, name, "partitions")).select("partition.*")
             values = partitions.select(find(partitions, column)).distinct()
         except (AnalysisException, InputError):
             return None

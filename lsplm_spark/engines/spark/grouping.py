@@ -40,7 +40,11 @@ def grouped(frame: DataFrame, column: str | None, large: Collection[int], tasks:
 
 
 def with_looked_up(frame: DataFrame, other: DataFrame) -> DataFrame:
-    """A row travels once, with the first of its ids. It goes by its content, which a lost task cannot change."""
+    """Adds to each row of `frame` an array of the rows of `other` that it names.
+
+    The last column of `frame` is an array of ids, and that of `other` is an id. A row travels once, with the first of
+    its ids. It is gathered again by its content, which a lost task cannot change.
+    """
     hashes = F.struct(*(_content_hash(frame, names) for names in (frame.columns, frame.columns[::-1])))
     rows = frame.select(hashes.alias(_KEY), F.struct("*").alias("row"), named(frame.columns[-1]).alias("ids"))
     ids = rows.select(_KEY, "row", F.posexplode_outer("ids").alias("place", "id"))

@@ -43,8 +43,9 @@ def start_spark(
 def _over_connect(settings: dict[str, Setting]) -> SparkSession:
     spark = SparkSession.builder.config(map=settings).getOrCreate()
     with where_allowed():
-        for key in _EVERYWHERE.keys() - settings.keys():
-            spark.conf.set(key, str(_EVERYWHERE[key]))
+        for key, value in _EVERYWHERE.items():
+            if spark.conf.get(key, None) is None:
+                spark.conf.set(key, str(value))
     return spark
 
 

@@ -110,12 +110,7 @@ def _scores(model: Artifact, batch: pa.RecordBatch) -> NDArray[np.float64]:
 
 def _logged_scores(values: pa.Array, name: str) -> NDArray[np.float64]:
     """Probabilities, as numbers or as the vectors of Spark's classifiers."""
-    if pa.types.is_nested(values.type):
-        terms = terms_of(Column(name, Kind.VECTOR, size=2), values)
-        is_click = np.array(pc.equal(terms.text, "1").fill_null(False))
-        clicks = np.bincount(np.repeat(np.arange(len(values)), terms.counts), terms.values * is_click, len(values))
-        values = pa.array(clicks, mask=np.array(values.is_null()))
-    scores = numbers_or_nan(values)
+    scores = _second_of_two(values, name) if pa.types.is_nested(values.type) else numbers_or_nan(values)
     if len(bad := np.flatnonzero(~((scores >= 0) & (scores <= 1)))):
         example = spelt_out(values.take(bad[:1]))[0].as_py() or "null"
         raise InputError(
@@ -123,6 +118,15 @@ def _logged_scores(values: pa.Array, name: str) -> NDArray[np.float64]:
             "Give each row one from 0 to 1, or leave such rows out with data.where or a sql: source."
         )
     return scores
+
+
+def _second_of_two(vectors: pa.Array, name: str) -> NDArray[np.float64]:
+    """NaN where the two do not add up to 1. They come as float32, and dividing restores the digits of one near 1."""
+    terms = terms_of(Column(name, Kind.VECTOR, size=2), vectors)
+    rows = np.repeat(np.arange(len(vectors)), terms.counts)
+    is_second = np.array(pc.equal(terms.text, "1").fill_null(False))
+    seconds, sums = (np.bincount(rows, each, len(vectors)) for each in (terms.values * is_second, terms.values))
+    return seconds / np.where(np.isclose(sums, 1, atol=0.01), sums, np.nan)
 
 
 def _with_folds(rows: np.ndarray, by_place: np.ndarray, are_aggregated: bool) -> np.ndarray:

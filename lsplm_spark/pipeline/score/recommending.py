@@ -156,8 +156,7 @@ def _stock_of(items: Table, names: list[str], model: Artifact, choice: Choice) -
 
 def _list_of(key: Column, name: str, model: Artifact) -> Column:
     """Text is split as the model's own column of that name would be."""
-    own = model.encoder.by_name.get(spelt(name, model.encoder.by_name) or "")
-    return replace(key, name=name, kind=Kind.LIST, separator=own.separator if own else None)
+    return replace(key, name=name, kind=Kind.LIST, separator=model.encoder.separator_of(name))
 
 
 def _recommend(question: _Question, _: int, batches: Batches) -> Batches:

@@ -67,12 +67,18 @@ def local_data_of(request: Request) -> Data | None:
 
 def _data_of(folder: Location, run: RunRecord | None, request: Request) -> Data:
     remembered = {"train": request.input} | (run.section("data", Data.model_fields) if run else {})
-    if "label" not in remembered:  # an estimator's model has only its Params to go by
-        parts = [name for name in (folder / "metadata").names() if name.startswith("part-")]
-        saved = json.loads((folder / "metadata" / parts[0]).read())["paramMap"] if parts else {}
-        remembered = remembered | {"label": saved.get("labelCol", "label")}
+    if "label" not in remembered:
+        remembered |= _roles_in_params(folder)
     given = request.data or {}
     data = validated(Data, remembered | given, "--conf, [data]")
     if "negative" not in given and data.positive != remembered.get("positive", []):
         return data.model_copy(update={"negative": []})
     return data
+
+
+def _roles_in_params(folder: Location) -> dict[str, str]:
+    """An estimator's model has only its Params to go by."""
+    parts = [name for name in (folder / "metadata").names() if name.startswith("part-")]
+    saved = json.loads((folder / "metadata" / parts[0]).read())["paramMap"] if parts else {}
+    named = {role: saved.get(f"{role}Col") for role in ("label", "session", "weight")}
+    return {"label": "label"} | {role: name for role, name in named.items() if name}

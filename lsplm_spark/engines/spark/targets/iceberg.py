@@ -18,7 +18,9 @@ def require_files_by_day(spark: SparkSession, name: str, day: DayRange) -> None:
     table = spark.table(name)
     column = match_names([day.column], table.columns)[day.column]
     kind = type_of(table, column)
-    files = spark.table(metadata_table(name, "data_files")).select(named("readable_metrics")[column].alias("days"))
+    files = spark.table(metadata_table(spark, name, "data_files")).select(
+        named("readable_metrics")[column].alias("days")
+    )
     low, high = F.col("days.lower_bound"), F.col("days.upper_bound")
     begins, ends = is_of_day(low, kind, day), is_of_day(high, kind, day)
     spans = reduce(or_, ((low < first) & (high > first) for first in first_values_of(kind, day)))
@@ -30,5 +32,5 @@ def require_files_by_day(spark: SparkSession, name: str, day: DayRange) -> None:
         )
 
 
-def metadata_table(name: str, kind: str) -> str:
-    return f"{name}.{kind}" if "." in name else f"default.{name}.{kind}"
+def metadata_table(spark: SparkSession, name: str, kind: str) -> str:
+    return f"{name}.{kind}" if "." in name else f"`{spark.catalog.currentDatabase()}`.{name}.{kind}"
