@@ -1,7 +1,8 @@
-"""A factorisation machine and DeepFM, from Torch-RecHub. The validation rows choose their L2 and their last epoch."""
+"""A factorisation machine and DeepFM, from Torch-RecHub. The validation rows choose among their set-ups."""
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,13 +18,13 @@ from lsplm_spark.features.terms import ranks_within
 
 FACTORS, BINS, LONGEST = 16, 64, 30  # a longer list keeps its commonest elements
 BATCH, MOST_EPOCHS = 2048, 30
-PENALTIES = 3, 10, 30  # of L2, on the scale of one row's loss
+PENALTIES = 3, 10, 30, 100, 300  # of L2, on the scale of one row's loss
 
 
 class FactorisationMachine(torch.nn.Module):
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, pooling: str) -> None:
         super().__init__()
-        self.factors, self.weights = _features(log, FACTORS), _features(log, 1)
+        self.factors, self.weights = _features(log, FACTORS, pooling), _features(log, 1, pooling)
         self.of_factors, self.of_weights = EmbeddingLayer(self.factors), EmbeddingLayer(self.weights)
         self.pairs, self.intercept = FM(), torch.nn.Parameter(torch.tensor(log.clicked[log.training].mean()).logit())
 
@@ -33,21 +34,21 @@ class FactorisationMachine(torch.nn.Module):
 
 
 def factorisation_machine(log: Log) -> Iterator[Scores]:
-    return _trained(log, lambda: FactorisationMachine(log))
+    return _trained(log, partial(FactorisationMachine, log))
 
 
 def deep_fm(log: Log) -> Iterator[Scores]:
-    def build() -> torch.nn.Module:
-        features = _features(log, FACTORS)
+    def build(pooling: str) -> torch.nn.Module:
+        features = _features(log, FACTORS, pooling)
         return DeepFM(features, features, {"dims": [128, 64], "dropout": 0.2})
 
     return _trained(log, build)
 
 
-def _features(log: Log, width: int) -> list:
+def _features(log: Log, width: int, pooling: str) -> list:
     shape = {"embed_dim": width, "padding_idx": 0, "initializer": RandomNormal(0, 0.01)}
     return [
-        (SequenceFeature if column.kind is Kind.LIST else SparseFeature)(
+        (partial(SequenceFeature, pooling=pooling) if column.kind is Kind.LIST else SparseFeature)(
             column.name, log.one_hot(column, BINS).shape[1] + 1, **shape
         )
         for column in log.columns
@@ -65,11 +66,12 @@ def _inputs(log: Log) -> dict[str, torch.Tensor]:
     return {name: torch.from_numpy(values) for name, values in inputs.items()}
 
 
-def _trained(log: Log, build: Callable[[], torch.nn.Module]) -> Iterator[Scores]:
+def _trained(log: Log, build: Callable[[str], torch.nn.Module]) -> Iterator[Scores]:
     inputs = _inputs(log)
-    for l2 in PENALTIES:
-        torch.manual_seed(0)
-        yield _scores_of(_fitted(log, inputs, build(), l2), inputs)
+    for pooling in ("mean", "sum") if log.of_kind(Kind.LIST) else ("mean",):
+        for l2 in PENALTIES:
+            torch.manual_seed(0)
+            yield _scores_of(_fitted(log, inputs, build(pooling), l2), inputs)
 
 
 def _fitted(log: Log, inputs: dict[str, torch.Tensor], model: torch.nn.Module, l2: float) -> torch.nn.Module:

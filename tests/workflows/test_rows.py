@@ -48,9 +48,11 @@ def test_aggregated_rows_give_the_model_and_metrics_of_the_rows_that_they_stand_
         result = train(name, {"train": source, "holdout": 0, **keys}, {"own": ["ad", "price"]}, RIDGE).json
         figures = lsplm("evaluate", "--model", result["model"], "--input", source, "--json").json
         assert "was trained on rows of this source" in figures.pop("warnings")[0]
-        found.append((Scorer.load(result["model"]).score(cells), figures))
+        low, high = figures.pop("predicted_over_observed_interval")
+        found.append((Scorer.load(result["model"]).score(cells), figures, high - low))
     np.testing.assert_allclose(found[0][0], found[1][0], atol=1e-5)
     assert found[0][1] == pytest.approx(found[1][1], abs=1e-5)
+    assert found[0][2] == pytest.approx(found[1][2], rel=0.4)  # the rows fall into other folds
 
 
 def test_aggregated_rows_stay_few_are_held_out_by_impression_and_are_learnt_well(train, lsplm, tmp_path):

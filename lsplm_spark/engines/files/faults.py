@@ -1,6 +1,7 @@
 """What can be wrong with a file, in the same words on both engines."""
 
 import logging
+import re
 from collections.abc import Mapping
 from urllib.parse import unquote
 
@@ -14,7 +15,7 @@ _SHOWN = 200  # characters of a line
 
 def path_of(uri: str) -> str:
     """Spark lists files by escaped addresses."""
-    return unquote(uri).removeprefix("file://") if "://" in uri else uri
+    return re.sub("^file:(//)?", "", unquote(uri)) if ":/" in uri else uri
 
 
 def no_rows(source: str) -> InputError:
