@@ -9,8 +9,8 @@ from tests.kuairand import FEATURES, USER, VIDEO, joined, write_splits
 from tests.logs import ROOT
 from tests.processes import finish, start_job
 
-# Test log loss halfway between ours and tuned ridge regression's, as docs/quality.md has them.
-HALFWAY = {"ranklens": 0.4279, "adult": 0.2762, "kuairand": 0.5889, "movielens": 0.5290}
+# Test log loss at most halfway from ours to tuned ridge regression's, as docs/quality.md has them.
+HALFWAY = {"ranklens": 0.4263, "adult": 0.2762, "kuairand": 0.5888, "movielens": 0.5287}
 
 
 @pytest.mark.slow
