@@ -18,7 +18,7 @@ from lsplm_spark.features.terms import ranks_within
 
 FACTORS, BINS, LONGEST = 16, 64, 30  # a longer list keeps its commonest elements
 BATCH, MOST_EPOCHS = 2048, 30
-PENALTIES = 3, 10, 30, 100, 300, 1000, 3000  # of L2, on the scale of one row's loss
+PENALTIES = 3, 10, 30, 100, 300  # of L2, on the scale of one row's loss
 
 
 class FactorisationMachine(torch.nn.Module):
@@ -67,16 +67,11 @@ def _inputs(log: Log) -> dict[str, torch.Tensor]:
 
 
 def _trained(log: Log, build: Callable[[str], torch.nn.Module]) -> Iterator[Scores]:
-    """The penalty is raised for as long as that helps."""
     inputs = _inputs(log)
     for pooling in ("mean", "sum") if log.of_kind(Kind.LIST) else ("mean",):
-        least = np.inf
         for l2 in PENALTIES:
             torch.manual_seed(0)
-            yield (scores := _scores_of(_fitted(log, inputs, build(pooling), l2), inputs))
-            if (loss := log_loss(log.clicked[log.validation], scores(log.validation))) > least:
-                break
-            least = loss
+            yield _scores_of(_fitted(log, inputs, build(pooling), l2), inputs)
 
 
 def _fitted(log: Log, inputs: dict[str, torch.Tensor], model: torch.nn.Module, l2: float) -> torch.nn.Module:
