@@ -27,7 +27,7 @@ from lsplm_spark.engines.spark.engine import SparkEngine
 from lsplm_spark.engines.spark.launch import start_spark
 from lsplm_spark.features.working_columns import DRAW, LABEL, PART
 from lsplm_spark.pipeline.read.split import Precedent, read_window
-from lsplm_spark.workflows.evaluate import evaluate
+from lsplm_spark.workflows.evaluate import Against, evaluate
 from lsplm_spark.workflows.parts.delivery import Output
 from lsplm_spark.workflows.parts.request import Request
 from lsplm_spark.workflows.score import score
@@ -67,7 +67,7 @@ def losses(folder: Path) -> None:
                     update={"model": config.model.model_copy(update={"seed": seed}), "output": store}
                 )
                 model = train(engine, seeded, day).model
-                found[engine.name].append(evaluate(engines[0], Request(model, test)).figures.logloss)
+                found[engine.name].append(evaluate(engines[0], Request(model, test), [], Against()).figures.logloss)
         scores = []
         for engine in engines:
             score(engine, Request(model, test), Output(str(target := folder / f"{name}-{engine.name}")))

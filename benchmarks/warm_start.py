@@ -12,7 +12,7 @@ from lsplm_spark.core.settings import Settings
 from lsplm_spark.engines.spark.engine import SparkEngine
 from lsplm_spark.engines.spark.launch import start_spark
 from lsplm_spark.synthetic import FIRST_DAY
-from lsplm_spark.workflows.evaluate import evaluate
+from lsplm_spark.workflows.evaluate import Against, evaluate
 from lsplm_spark.workflows.parts.request import Request
 from lsplm_spark.workflows.train import train
 
@@ -35,7 +35,8 @@ def main(folder: str) -> None:
             where = f"dt between '{day - timedelta(WINDOW - 1)}' and '{day}'"
             changes["data"] = config.data.model_copy(update={"date": None, "where": where})
         result = train(engine, config.model_copy(update=changes), None if undated else day)
-        found = evaluate(engine, Request(result.model, log, day + timedelta(1), {"date": "dt", "where": None})).figures
+        next_day = Request(result.model, log, day + timedelta(1), {"date": "dt", "where": None})
+        found = evaluate(engine, next_day, [], Against()).figures
         figures = {
             "reported AUC": result.summary.validation.auc,
             "next day's": found.auc,

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -86,10 +86,11 @@ class ArrowLocation:
         self.files.move(self.path, target.path)
 
     def delete(self) -> None:
-        if self.is_folder():
-            self.files.delete_dir(self.path)
-        elif self.exists():
-            self.files.delete_file(self.path)
+        with suppress(FileNotFoundError):  # an object store's emptied folder can vanish at any moment
+            if self.is_folder():
+                self.files.delete_dir(self.path)
+            elif self.exists():
+                self.files.delete_file(self.path)
 
     def _create_parent(self) -> None:
         if not self.parent.exists():
