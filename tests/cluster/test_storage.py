@@ -167,20 +167,21 @@ def test_days_of_a_delta_table_are_written_at_once_and_known_to_be_ours(spark):
         write(spark, "table:at_once", 2, 0.3)
 
 
-def test_a_delta_table_that_forgot_its_first_marks_gives_up_only_the_earliest_days(spark):
+def test_a_delta_table_that_forgot_its_first_marks_gives_up_those_days_and_no_later_one(spark):
     spark.sql("create table forgetful (id long, score double, dt string) using delta partitioned by (dt)")
     spark.sql("alter table forgetful set tblproperties ('delta.checkpointInterval' = 1)")
-    for day in (1, 2):
+    for day in (1, 2, 3):
         write(spark, "table:forgetful", day, 0.1)
-    spark.sql("insert into forgetful values (9, 0.5, '2026-12-03')")
+    spark.sql("insert into forgetful values (9, 0.5, '2999-12-04')")
     commits = locate(spark, spark.sql("describe detail forgetful").first()["location"]) / "_delta_log"
     for name in commits.names():
-        if re.match(r"0+[012]\.", name):
+        if re.match(r"0+[0-3]\.", name):
             (commits / name).delete()
-    write(spark, "table:forgetful", 1, 0.2)
+    for day in (1, 2):
+        write(spark, "table:forgetful", day, 0.2)
     with pytest.raises(InputError, match="1 rows"):
-        write(spark, "table:forgetful", 3, 0.2)
-    assert read(spark, "table:forgetful") == [(1, 0.2)] * 4 + [(2, 0.1)] * 4 + [(3, 0.5)]
+        check_target(SparkEngine(spark), "table:forgetful", DayRange("dt", date(2999, 12, 4)))
+    assert read(spark, "table:forgetful") == [(1, 0.2)] * 4 + [(2, 0.2)] * 4 + [(3, 0.1)] * 4 + [(4, 0.5)]
 
 
 def test_a_new_table_has_the_sessions_default_format(spark):

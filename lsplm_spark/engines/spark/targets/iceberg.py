@@ -33,4 +33,4 @@ def require_files_by_day(spark: SparkSession, name: str, day: DayRange) -> None:
 
 
 def metadata_table(spark: SparkSession, name: str, kind: str) -> str:
-    return f"{name}.{kind}" if "." in name else f"`{spark.catalog.currentDatabase()}`.{name}.{kind}"
+    return f"{name}.{kind}" if "." in name else f"{spark.catalog.currentDatabase()}.{name}.{kind}"

@@ -42,9 +42,10 @@ def require_own_table(spark: SparkSession, name: str, day: DayRange | None) -> N
     properties = {row[0]: row[1] for row in spark.sql(f"show tblproperties {name}").collect()}
     is_forgotten = False
     if provider_of(spark, name) == "delta":
-        facts, is_cut_short = facts_in_history(spark, name)
+        facts, forgotten_until = facts_in_history(spark, name)
         properties |= facts
-        is_forgotten = is_cut_short and _precedes_all(facts, day)
+        last = day.last if day else None
+        is_forgotten = forgotten_until is not None and (last is None or last <= forgotten_until)
     is_marked = any(key.startswith((VERSION, ROWS)) for key in properties)
     if not is_marked and not rows_in(spark, name, None).isEmpty():
         raise not_ours(f"The table {name}", [f"rows of {', '.join(spark.table(name).columns)}"], _REMEDY)
@@ -57,11 +58,6 @@ def require_own_table(spark: SparkSession, name: str, day: DayRange | None) -> N
         of_day = f" with {day.column} = {day.last}" if day else ""
         held = f"{rows:,} rows{of_day}" + (f" in the place of our {int(noted):,}" if noted else "")
         raise not_ours(f"The table {name}", [held], "Choose another table, or delete those rows.")
-
-
-def _precedes_all(facts: dict[str, str], day: DayRange | None) -> bool:
-    """Whether the day comes before every day that has a mark."""
-    return key_of(ROWS, day) < min((key for key in facts if key.startswith(ROWS)), default="")
 
 
 def _require_deletable(spark: SparkSession, name: str, day: DayRange | None) -> None:
