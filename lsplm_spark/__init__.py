@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from lsplm_spark.ml.model import LSPLMModel
     from lsplm_spark.serving.scorer import Scorer
 
-__version__ = "0.1.0"
+__version__ = "0.3.0.dev0"
 __all__ = ["InputError", "LSPLMClassifier", "LSPLMModel", "LocalClassifier", "Scorer"]
 
 _HOMES = {"LSPLMClassifier": "ml.classifier", "LSPLMModel": "ml.model", "LocalClassifier": "local"}
