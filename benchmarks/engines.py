@@ -48,11 +48,9 @@ def logs(folder: Path) -> dict[str, tuple[Config, date | None, str]]:
 
 def parts(engine: Engine, config: Config, day: date | None) -> pd.DataFrame:
     """Each row's part, by its draw, which is a hash of its session or its content."""
-    with read_window(engine, config.data, config.features, day, Precedent(), True) as split:
-        streams = [stream.arranged(shares_features=False) for stream in split.rows.streams]
-        batches = [
-            batch.select([DRAW, LABEL, PART]) for each in streams for batch in each.table.collect(each.interpret)
-        ]
+    split = read_window(engine, config.data, config.features, day, Precedent(), True)
+    streams = [stream.arranged(shares_features=False) for stream in split.rows.streams]
+    batches = [batch.select([DRAW, LABEL, PART]) for each in streams for batch in each.table.collect(each.interpret)]
     return pa.Table.from_batches(batches).to_pandas().sort_values([DRAW, LABEL, PART], ignore_index=True)
 
 

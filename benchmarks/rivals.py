@@ -40,8 +40,8 @@ class Log:
     def of(cls, config: Config, test: str) -> "Log":
         """Without `data.validation`, the last tenth of the training rows are for that."""
         engine, data, tables = LocalEngine(), config.data, []
-        with read_window(engine, data, config.features, None, Precedent(), True) as split:
-            columns = tuple(split.rows.planned.inputs)
+        split = read_window(engine, data, config.features, None, Precedent(), True)
+        columns = tuple(split.rows.planned.inputs)
         for address in filter(None, (data.train, data.validation, test)):
             rows = label_rows(open_source(engine, address, data, None), data, data.classes)
             batches = rows.for_reader(config.features.inputs).collect(rows.reader.read)

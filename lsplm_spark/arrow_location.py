@@ -5,13 +5,13 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
+from typing import IO, Any
 
 from pyarrow import ArrowInvalid
 from pyarrow.fs import FileSelector, FileSystem, FileType, SubTreeFileSystem
 
 from lsplm_spark.errors import InputError
-from lsplm_spark.location import alone_at
+from lsplm_spark.location import Entry, alone_at
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,16 @@ class ArrowLocation:
     def names(self) -> list[str]:
         return sorted(entry.base_name for entry in self._entries()) if self.is_folder() else []
 
+    def entry(self) -> Entry:
+        return self._entry(self.files.get_file_info(self.path))
+
+    def entries(self) -> list[Entry]:
+        found = sorted(self._entries(), key=lambda info: info.base_name)
+        return [(self / info.base_name)._entry(info) for info in found]
+
+    def open(self) -> IO[bytes]:
+        return self.files.open_input_file(self.path)
+
     def read(self) -> bytes:
         with self.files.open_input_stream(self.path, compression=None) as stream:
             return stream.read()
@@ -95,6 +105,10 @@ class ArrowLocation:
     def _create_parent(self) -> None:
         if not self.parent.exists():
             self.files.create_dir(self.parent.path)
+
+    def _entry(self, info: Any) -> Entry:
+        seconds = (info.mtime_ns or 0) // 10**9  # S3 tells fractions in a listing, but not of one object
+        return Entry(self, self.name, info.type == FileType.Directory, info.size or 0, seconds, str(self))
 
     def _entries(self) -> list[Any]:
         return self.files.get_file_info(FileSelector(self.path, allow_not_found=True))

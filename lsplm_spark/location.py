@@ -4,16 +4,29 @@ import errno
 import os
 import secrets
 import shutil
+import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, Self
+from typing import IO, Protocol, Self
 
 CLAIM = "_claim-"
 _CLAIM_SECONDS = 120  # by the store's own clock
 _NO_HARD_LINKS = errno.EPERM, errno.ENOSYS, errno.ENOTSUP  # as mounted buckets answer
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file or folder, as a listing shows it. Links are followed."""
+
+    location: "Location"
+    name: str
+    is_folder: bool
+    size: int
+    modified: int  # in the file system's own unit
+    identity: object  # equal for a file and all links to it
 
 
 class Location(Protocol):
@@ -43,6 +56,14 @@ class Location(Protocol):
 
     def names(self) -> list[str]:
         """What the folder holds, sorted. Nothing if it is not a folder."""
+
+    def entry(self) -> Entry: ...
+
+    def entries(self) -> list[Entry]:
+        """What the folder holds, sorted by name."""
+
+    def open(self) -> IO[bytes]:
+        """Open a file for reading at any offset."""
 
     def read(self) -> bytes:
         """Raises FileNotFoundError."""
@@ -122,6 +143,20 @@ class LocalLocation:
             return sorted(os.listdir(self.path))
         except (FileNotFoundError, NotADirectoryError):  # asking first would race with another run's pruning
             return []
+
+    def entry(self) -> Entry:
+        try:
+            found = self.path.stat()
+        except OSError:  # a broken link, or a file that has just been deleted; reading it will say so
+            return Entry(self, self.name, False, 1, 0, self.path)
+        identity = (found.st_dev, found.st_ino) if found.st_ino else self.path
+        return Entry(self, self.name, stat.S_ISDIR(found.st_mode), found.st_size, found.st_mtime_ns, identity)
+
+    def entries(self) -> list[Entry]:
+        return [(self / name).entry() for name in self.names()]
+
+    def open(self) -> IO[bytes]:
+        return self.path.open("rb")
 
     def read(self) -> bytes:
         return self.path.read_bytes()

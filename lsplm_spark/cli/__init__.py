@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from lsplm_spark.cli import commands
 from lsplm_spark.cli.arguments import BAD_INPUT, FAILED, build_parser
@@ -27,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        with readable_failures():
+        with readable_failures(), ExitStack() as arguments.cleanup:  # which runs when the command ends
             return getattr(commands, f"run_{arguments.command}")(arguments)
     except (InputError, SetupError) as error:
         print(f"lsplm: {error}", file=sys.stderr)

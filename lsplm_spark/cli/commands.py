@@ -6,6 +6,7 @@ Each imports what it needs, so that `models list` does not wait for Spark.
 import json
 import sys
 from argparse import Namespace
+from contextlib import ExitStack
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,7 +30,7 @@ def run_demo(arguments: Namespace) -> int:
     from lsplm_spark.cli.engine import Job, choose_engine
     from lsplm_spark.workflows import demo
 
-    print(demo.demo(choose_engine(arguments.engine, Job(is_training=True)), Path(arguments.out)))
+    print(demo.demo(choose_engine(arguments.engine, Job(is_training=True), arguments.cleanup), Path(arguments.out)))
     return DONE
 
 
@@ -44,7 +45,7 @@ def run_init(arguments: Namespace) -> int:
     if set(document) != {"data"}:
         raise InputError("init takes --set for keys of [data] only. Edit the other sections in what it prints.")
     data = validated(Data, document["data"], "--set data")
-    print(propose_config(choose_engine(arguments.engine, _job_of(data)), data))
+    print(propose_config(choose_engine(arguments.engine, _job_of(data), arguments.cleanup), data))
     return DONE
 
 
@@ -55,7 +56,7 @@ def run_train(arguments: Namespace) -> int:
 
     config = load_config(arguments.conf, arguments.set)
     job = replace(_job_of(config.data), stores=[config.output.models], spark=config.spark)
-    engine = choose_engine(arguments.engine, job)
+    engine = choose_engine(arguments.engine, job, arguments.cleanup)
     if arguments.check:
         checked = dry_run.check(engine, config, arguments.date)
         print(json.dumps(asdict(checked)) if arguments.json else checked.describe())
@@ -97,7 +98,9 @@ def run_recommend(arguments: Namespace) -> int:
 def run_export(arguments: Namespace) -> int:
     from lsplm_spark.workflows import export
 
-    print(export.export(_locate(arguments.model), Path(arguments.onnx), not arguments.without_position))
+    print(
+        export.export(_locate(arguments.model, arguments.cleanup), Path(arguments.onnx), not arguments.without_position)
+    )
     return DONE
 
 
@@ -120,7 +123,7 @@ def run_inspect(arguments: Namespace) -> int:
     from lsplm_spark.report.text import describe_model
     from lsplm_spark.store.versions import find_model
 
-    print(describe_model(find_model(_locate(arguments.model))))
+    print(describe_model(find_model(_locate(arguments.model, arguments.cleanup))))
     return DONE
 
 
@@ -128,7 +131,7 @@ def run_models(arguments: Namespace) -> int:
     from lsplm_spark.report.versions import list_versions
     from lsplm_spark.store.versions import Store
 
-    store = Store(_locate(arguments.store))
+    store = Store(_locate(arguments.store, arguments.cleanup))
     if not (store.versions() or store.live()):
         raise InputError(f"{arguments.store} holds no models. Name the folder that output.models names.")
     if arguments.action == "promote":
@@ -157,14 +160,14 @@ def _job_of(data: "Data") -> "Job":
     return Job([data.train, *filter(None, [data.validation])], reading=data, where=data.where, is_training=True)
 
 
-def _locate(address: str) -> Location:
+def _locate(address: str, cleanup: ExitStack) -> Location:
     """A plain path needs no Spark."""
     if ":/" not in address:
         return LocalLocation(Path(address))
     from lsplm_spark.engines.spark.launch import start_spark
     from lsplm_spark.engines.spark.storage import locate
 
-    return locate(start_spark(), address)
+    return locate(start_spark(cleanup=cleanup), address)
 
 
 def _request(arguments: Namespace, sources: list[str], targets: list[str]) -> tuple["Engine", "Request"]:
@@ -183,7 +186,7 @@ def _request(arguments: Namespace, sources: list[str], targets: list[str]) -> tu
     job = Job([arguments.input, *sources], targets, stores, spark=settings)
     if data := local_data_of(request):
         job = replace(job, reading=data, where=data.where if arguments.command == "evaluate" else None)
-    return choose_engine(arguments.engine, job), request
+    return choose_engine(arguments.engine, job, arguments.cleanup), request
 
 
 def _output(arguments: Namespace) -> "Output":

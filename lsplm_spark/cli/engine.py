@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from lsplm_spark.engines.files.formats import format_of
 from lsplm_spark.engines.interface import Engine
 from lsplm_spark.engines.local.engine import FORMATS, LocalEngine, is_local_path, unknown_options
 from lsplm_spark.errors import InputError
+from lsplm_spark.pipeline.read.listing import first_file_name
 from lsplm_spark.pipeline.write.path_mark import format_of_target
 from lsplm_spark.workflows.parts.remembered import without_secrets
 
@@ -35,8 +37,8 @@ class Job:
     is_training: bool = False
 
 
-def choose_engine(choice: str, job: Job) -> Engine:
-    """`choice` is that of --engine."""
+def choose_engine(choice: str, job: Job, cleanup: ExitStack) -> Engine:
+    """`choice` is that of --engine. Closing `cleanup` leaves a caller's Spark session as it was."""
     need = next(_needs_for_spark(job), None)
     if choice == "local" and need:
         raise InputError(f"The local engine cannot run this, since {need}. Leave out --engine local.")
@@ -51,7 +53,7 @@ def choose_engine(choice: str, job: Job) -> Engine:
     from lsplm_spark.engines.spark.launch import start_spark
 
     hive = any(map(is_in_catalog, [*job.sources, *job.targets]))
-    return engine_of(start_spark(hive, job.spark, job.is_training))
+    return engine_of(start_spark(hive, job.spark, job.is_training, cleanup), cleanup)
 
 
 def _needs_for_spark(job: Job) -> Iterator[str]:
@@ -68,11 +70,15 @@ def _needs_for_spark(job: Job) -> Iterator[str]:
         yield "data.where is Spark SQL"
     for key in unknown_options(job.reading):
         yield f"data.options.{key} is an option of Spark's readers"
-    formats = {address: format_of(LocalEngine().locate(address), job.reading) for address in job.sources}
+    formats = {address: _format_of_source(address, job.reading) for address in job.sources}
     formats |= {address: format_of_target(Path(address).name) for address in job.targets}
     for address, kind in formats.items():
         if kind not in FORMATS:
             yield f"{address} is in the format {kind}"
+
+
+def _format_of_source(address: str, reading: Reading) -> str:
+    return format_of(first_file_name(LocalEngine().locate(address), address, reading), reading)
 
 
 def _signs_of_spark(job: Job) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The `[data]` section of a configuration. docs/configuration.md explains each key."""
 
+import codecs
 import datetime
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
@@ -8,6 +9,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from lsplm_spark.config.labels import Classes, canonical
 from lsplm_spark.core.settings import Section
+from lsplm_spark.errors import InputError
 
 Name = Annotated[str, Field(min_length=1)]
 LabelValues = Annotated[
@@ -37,8 +39,11 @@ class Reading(Section):
 
     @model_validator(mode="after")
     def _has_one_quote(self) -> Self:
-        if len(self.reader_options.get("quote", "")) > 1:
-            raise ValueError('options.quote has several characters. Give one, or "" for none.')
+        for key in ("quote", "escape"):
+            if len(self.reader_options.get(key, "").encode()) > 1:
+                raise ValueError(
+                    f'options.{key} has several characters, or one beyond ASCII. Give one, or "" for none.'
+                )
         return self
 
     def with_lists(self, names: Iterable[str]) -> Self:
@@ -57,6 +62,28 @@ class Reading(Section):
             key.lower(): str(value).lower() if isinstance(value, bool) else str(value)
             for key, value in self.options.items()
         }
+
+    @property
+    def separator(self) -> str:
+        """Empty if the options name none."""
+        return self.reader_options.get("sep", self.reader_options.get("delimiter", "")).replace("\\t", "\t")
+
+    @property
+    def quote(self) -> str:
+        return self.reader_options.get("quote", '"')
+
+    @property
+    def encoding(self) -> str:
+        """As Python names it."""
+        try:
+            return codecs.lookup(self.reader_options.get("encoding", self.reader_options.get("charset", "utf-8"))).name
+        except LookupError as error:
+            raise InputError(f"data.options: {error}. Name one such as UTF-8, UTF-16 or cp1252.") from None
+
+    @property
+    def has_wide_encoding(self) -> bool:
+        """Whether a line's end is more than one byte."""
+        return self.encoding.startswith(("utf-16", "utf-32"))
 
     @property
     def is_headless(self) -> bool:

@@ -1,7 +1,12 @@
 """Which values of a label mean a click."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+
+from lsplm_spark.features.values.ids import NO, YES
+
+_CLICK_WORDS = "click", "clicked"
 
 
 @dataclass(frozen=True)
@@ -22,3 +27,13 @@ def canonical(values: Iterable[str]) -> set[str]:
             return {"true": "1", "false": "0"}.get(text, text)
 
     return {plain(value.strip().lower()) for value in values}
+
+
+def click_word(words: Sequence[str]) -> str | None:
+    """Which of two labels in lower case means a click, or None where the words do not tell."""
+    for word, other in (words[::-1], words):
+        is_yes = word in YES and other in (*NO, "-1")
+        is_negated = re.fullmatch(rf"(no|not|non|un)[\W_]?{re.escape(word)}", other)
+        if is_yes or is_negated or (word in _CLICK_WORDS and other not in _CLICK_WORDS):
+            return word
+    return None

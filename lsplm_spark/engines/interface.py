@@ -5,16 +5,18 @@ The functions that an engine maps may run in another process, so they hold plain
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, Protocol, Self, TypeVar
 
 import pyarrow as pa
 
-from lsplm_spark.config.data import Reading
 from lsplm_spark.config.window import DayRange
+from lsplm_spark.engines.files.formats import Files
 from lsplm_spark.engines.memory import MemoryPlan
 from lsplm_spark.location import Location
+
+BATCH_ROWS = 10_000  # as on Spark
 
 Batches = Iterator[pa.RecordBatch]  # none of them empty
 Parcel = tuple[int, int, Any]  # its kind, its target, and its content
@@ -31,19 +33,35 @@ class Pruning:
 
 
 @dataclass(frozen=True)
-class Files:
-    address: str  # as the user wrote it
-    paths: list[str]  # files, folders or patterns
-    base: str | None  # the folder above the paths, where their names hold a column's values
-    format: str
-    reading: Reading
+class Findings:
+    """What a reader found in some files, beside their rows. The findings of several tasks add up."""
+
+    lines: int = 0  # of text files, those that became rows
+    malformed: int = 0
+    example: tuple[str, str, str] | None = None  # a file, a malformed line in it, and what to check
+    notes: tuple[str, ...] = ()  # for the console
+    unreadable: dict[str, str] = field(default_factory=dict)  # by column, the error to raise if it is read
+    counts_from_zero: bool = False  # whether a LIBSVM file has the index 0, and was read as counting from 1
+
+    @classmethod
+    def of_malformed(cls, count: int, file: str, line: str, hint: str) -> "Findings":
+        return cls(malformed=count, example=(file, line, hint))
+
+    def __add__(self, other: "Findings") -> "Findings":
+        return Findings(
+            self.lines + other.lines,
+            self.malformed + other.malformed,
+            min(filter(None, [self.example, other.example]), default=None),
+            tuple(sorted({*self.notes, *other.notes})),
+            self.unreadable | other.unreadable,
+            self.counts_from_zero or other.counts_from_zero,
+        )
 
 
 @dataclass(frozen=True)
 class Scan:
     table: "Table"
-    lines: int = 0  # of text files, the sound ones
-    malformed: int = 0
+    findings: Findings
 
 
 class Shared(Protocol):
@@ -116,6 +134,9 @@ class Table(Protocol):
 
     def with_condition(self, name: str, sql: str) -> Self:
         """With a column that says whether a row meets the condition."""
+
+    def with_errors(self, messages: Mapping[str, str]) -> Self:
+        """Reading one of these columns is an error, with its message."""
 
     def where(self, sql: str) -> Self: ...
 
@@ -225,8 +246,8 @@ class Engine(Protocol):
 
     def locate(self, address: str) -> Location: ...
 
-    def scan(self, files: Files, cleanup: ExitStack | None) -> Scan:
-        """Checking text files takes a read of its own. With `cleanup`, that read keeps them until it closes."""
+    def scan(self, files: Files) -> Scan:
+        """Text files are parsed at once, and their rows are kept for as long as the engine is in use."""
 
     def share(self, value: Any) -> Shared: ...
 

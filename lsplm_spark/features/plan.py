@@ -5,15 +5,17 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cached_property
 
 import pyarrow as pa
 
 from lsplm_spark.core.layout import Role
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.column import Column, Form, Kind
+from lsplm_spark.features.column import BRACKETS, Column, Form, Kind
 from lsplm_spark.features.encoder import Encoder, match_names
 from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.features.summaries.survey import Numbers, Survey
+from lsplm_spark.features.values.casts import are_few, with_nulls
 from lsplm_spark.features.values.ids import BOOLEAN, with_form
 from lsplm_spark.features.values.listed import split
 
@@ -81,9 +83,7 @@ class Planner:
         if self.hints.is_text:
             match_names(self.hints.ids, spec.inputs, "the features, but data.ids lists it")
         columns = [self._input(name, survey.numbers.get(name)) for name in self.types]
-        of_text = [each.name for each in columns if each.holds_ids and self.types[each.name].of_ids is Holds.TEXT]
-        texts = self.first_texts(of_text) if of_text else {}
-        columns = [self._with_form(each, texts.get(each.name), survey.numbers.get(each.name)) for each in columns]
+        columns = [self._with_form(each, self._texts.get(each.name), survey.numbers.get(each.name)) for each in columns]
         for name, source in spec.lasts.items():
             columns.append(Column(name, Kind.LAST, spec.is_common(name), spec.role_of(name), sources=(source,)))
         derived = [(Kind.CROSS, " & ".join(names), names) for names in spec.crosses]
@@ -106,6 +106,10 @@ class Planner:
         if is_ordered and kind is not Kind.LIST:
             raise InputError(f'Column "{name}" is no list, so it has no recent or last element. For text, use split.')
         column = Column(name, kind, spec.is_common(name), spec.role_of(name), spec.split.get(name), size=size)
+        if kind in (Kind.BINNED, Kind.CONTINUOUS) and numbers and numbers.word:
+            _name_words(name, numbers)
+        if kind is Kind.VECTOR and column.separator == BRACKETS:  # a vector in text has brackets unless told otherwise
+            return replace(column, separator=None)
         if kind is Kind.TIME:
             return replace(column, zone=spec.time_zone, written=spec.times.get(name, "iso"))
         return replace(column, half_life=spec.recency.get(name, 0.0))
@@ -148,20 +152,34 @@ class Planner:
         return True
 
     def _vector_size(self, name: str) -> int:
-        """0 for what is no vector. Arrays of floats are, unless they are whole numbers and of many lengths."""
+        """0 for what is no vector. Lists of decimal numbers are, unless they are whole numbers and of many lengths."""
         kind = self.types[name]
-        is_text = self.hints.is_text
+        is_text = self.hints.is_text or kind.holds is Holds.TEXT
         if kind.holds is Holds.VECTOR:
             return sum(map(len, self.first_rows(name)))
-        if kind.holds is not Holds.ARRAY or not (
-            kind.element is Holds.FRACTION or (is_text and kind.element is Holds.TEXT)
-        ):
+        if kind.holds is Holds.TEXT and (self.hints.is_text or name in self.spec.split):
+            rows = self._lists_in_text(name)
+        elif kind.holds is Holds.ARRAY and kind.element in (Holds.FRACTION, Holds.TEXT if is_text else None):
+            rows = self.first_rows(name)
+        else:
             return 0
-        rows = self.first_rows(name)
         numbers = Numbers.of(pa.array(rows, pa.list_(pa.string())).flatten(), name)
         is_ragged = len(set(map(len, rows))) > 1
         are_ids = numbers.are_whole and (is_ragged or ID_NAME.search(name))
         return 0 if numbers.stray or not numbers.decimals or (is_ragged and is_text) or are_ids else len(rows[0])
+
+    def _lists_in_text(self, name: str) -> list[list]:
+        """The first lists of a text column that has a separator, or that holds them in brackets."""
+        texts = with_nulls(pa.array(self._texts[name][:SAMPLE], pa.string()))
+        try:
+            return list(filter(None, split(texts, self.spec.split.get(name, BRACKETS), name).to_pylist()))
+        except InputError:
+            return []
+
+    @cached_property
+    def _texts(self) -> dict[str, list[str]]:
+        names = [name for name, kind in self.types.items() if kind.of_ids is Holds.TEXT]
+        return self.first_texts(names) if names else {}
 
     def _kind(self, name: str, is_measure: bool, size: int) -> Kind:
         spec = self.spec
@@ -183,3 +201,13 @@ class Planner:
         remedy = "Derive text, a number, an array or a map from it first."
         remedy = f'List its fields, as "{name}.FIELD".' if kind.holds is Holds.STRUCT else remedy
         raise InputError(f'Column "{name}" holds {kind.spelt}, which gives no features. {remedy}')
+
+
+def _name_words(name: str, numbers: Numbers) -> None:
+    """Words in a column of numbers count as missing if they are few, and are an error otherwise."""
+    assert numbers.word is not None
+    example = numbers.word.text[:50]
+    found = f'Column "{name}" must hold numbers, but {numbers.words:,} of its values are words, such as {example!r}.'
+    if not are_few(numbers.words, numbers.filled):
+        raise InputError(f"{found} Write numbers as 1234.5, and unknown ones as null.")
+    log.warning("%s They count as missing.", found)

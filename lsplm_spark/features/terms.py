@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import BRACKETS, MAX_ELEMENTS, Column, Kind
-from lsplm_spark.features.values.casts import as_numbers, as_text, wrong_type
+from lsplm_spark.features.values.casts import as_numbers, as_text, with_nulls, wrong_type
 from lsplm_spark.features.values.hashing import read_only
 from lsplm_spark.features.values.ids import ids_of
 from lsplm_spark.features.values.listed import split
@@ -155,8 +155,8 @@ def _map(column: Column, values: pa.Array) -> Terms:
 
 def _vector(column: Column, values: pa.Array) -> Terms:
     """An array of numbers, or Spark's layout, in which a dense vector has no `size` and no `indices`."""
-    if values.type == pa.string():
-        values = split(values, BRACKETS, column.name)
+    if values.type in (pa.string(), pa.binary()):
+        values = split(with_nulls(as_text(values, column.name)), column.separator or BRACKETS, column.name)
     if isinstance(values, _LISTS):
         size = pa.nulls(len(values), pa.int32())
         indices = pa.array([], pa.list_(pa.int32()))

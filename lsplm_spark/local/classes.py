@@ -4,10 +4,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from lsplm_spark.config.labels import click_word
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.values.ids import NO, YES
-
-_CLICK_WORDS = "click", "clicked"
 
 
 def click_among(classes: NDArray, positive: Any) -> int | None:
@@ -20,11 +18,8 @@ def click_among(classes: NDArray, positive: Any) -> int | None:
                 f"positive is {positive!r}, and y holds {labels[0]!r} and {labels[1]!r}. Name one of them."
             )
         return labels.index(positive) if positive in labels else words.index(_word(positive))
-    for place, other in ((1, 0), (0, 1)):
-        is_yes = words[place] in YES and words[other] in (*NO, "-1")
-        if is_yes or (words[place] in _CLICK_WORDS and words[other] not in _CLICK_WORDS):
-            return place
-    return None
+    word = click_word(words)
+    return None if word is None else words.index(word)
 
 
 def _word(label: Any) -> str:

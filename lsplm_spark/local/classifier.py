@@ -17,6 +17,7 @@ from lsplm_spark.core.layout import Layout, Weights
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.spec import FeatureSpec
+from lsplm_spark.features.values.records import is_series
 from lsplm_spark.local import matrices, training
 from lsplm_spark.local.classes import click_among
 from lsplm_spark.local.tables import as_table, column_of, labelled_table, require_keys
@@ -129,6 +130,7 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):
         if self._model:
             probability = Scorer(self._model).score(X)
         else:
+            X = X.to_frame().T if is_series(X) else X
             X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=np.float32)
             probability = Kernel(self._layout, self._weights).predict(matrices.as_block(X)).probability
         return np.column_stack([1 - probability, probability] if self._click else [probability, 1 - probability])

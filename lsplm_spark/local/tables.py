@@ -10,7 +10,7 @@ from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.encoder import Encoder, match_names
 from lsplm_spark.features.plan import Holds
 from lsplm_spark.features.spec import FeatureSpec
-from lsplm_spark.features.values.casts import as_text
+from lsplm_spark.features.values.casts import as_text, is_bytes
 from lsplm_spark.features.values.fields import as_dict, field_paths, no_such_field, python_field, spelt
 from lsplm_spark.features.values.records import arrays_of, as_array, names_in, sliceable
 from lsplm_spark.features.working_columns import LABEL, SESSION, WEIGHT
@@ -44,8 +44,7 @@ def column_of(rows: Any, name: str) -> pa.Array:
             return arrays_of(rows, anything)[name]
     values = as_array(column)
     is_category = pa.types.is_dictionary(column.type) and holds(values.type) in (Holds.FRACTION, Holds.TIME)
-    is_bytes = pa.types.is_binary(values.type) or pa.types.is_fixed_size_binary(values.type)
-    return as_text(values, name, fractions=True) if is_category or is_bytes else values
+    return as_text(values, name, fractions=True) if is_category or is_bytes(values.type) else values
 
 
 def require_keys(rows: Any, wanted: list[str]) -> None:

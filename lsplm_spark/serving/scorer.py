@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.values.records import sliceable
+from lsplm_spark.features.values.records import as_row, sliceable
 from lsplm_spark.location import Location
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.explanation import Explanation
@@ -91,11 +91,11 @@ class Scorer:
 
     def score_session(self, common: Mapping[str, Any], candidates: Any) -> NDArray[np.float64]:
         """The same for the candidates of one session, whose common columns are computed once."""
-        return newest_answer(self._versions, Version.score_session, common, sliceable(candidates))
+        return newest_answer(self._versions, Version.score_session, as_row(common), sliceable(candidates))
 
     def explain(self, row: Mapping[str, Any], top: int = 10) -> Explanation:
         """A feature's effect is the fall in the log-odds when that feature alone is taken out of the row."""
-        return newest_answer(self._versions, Version.explain, row, top)
+        return newest_answer(self._versions, Version.explain, as_row(row), top)
 
     def catalogue(self, items: Any, key: str, match: Sequence[str] = ()) -> Catalogue:
         """Encode items once. They are rows as `score` takes them, and the column `key` tells them apart.

@@ -10,6 +10,7 @@ from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.pipeline.evaluate.stored_models import measure
 from lsplm_spark.pipeline.read.day_spellings import day_of_folder
 from lsplm_spark.pipeline.read.impressions import label_rows
+from lsplm_spark.pipeline.read.listing import require_unchanged
 from lsplm_spark.pipeline.read.sources import open_source
 from lsplm_spark.pipeline.write.overlap import overlap
 from lsplm_spark.workflows.parts.remembered import is_same_source
@@ -31,6 +32,7 @@ def evaluate(engine: Engine, request: Request, by: Sequence[str], against: Again
     source = open_source(engine, request.input, data, window)
     rows = label_rows(source, data, data.classes)
     found, values = measure(rows, model, rival or against.column, by)
+    require_unchanged(source.files)
 
     def evaluated(segment: Segment) -> Evaluated:
         is_compared = rival or against.column

@@ -16,6 +16,7 @@ from lsplm_spark.metrics.list_check import judge_lists
 from lsplm_spark.metrics.lists import ListFigures
 from lsplm_spark.pipeline.read.columns import narrowed
 from lsplm_spark.pipeline.read.days import rows_of
+from lsplm_spark.pipeline.read.listing import require_unchanged
 from lsplm_spark.pipeline.read.sources import Source, open_source, read_source
 from lsplm_spark.pipeline.score import recommending
 from lsplm_spark.pipeline.score.coverage import require_coverage
@@ -67,6 +68,7 @@ def recommend(engine: Engine, request: Request, items_at: str, choice: Choice, o
     with ExitStack() as cleanup:
         lists = replace(lists, table=lists.table.kept(cleanup))
         sums = sum_up(lists, choice.top)
+        require_unchanged(users.files + items.files)
         if sums.users and not sums.served:
             raise InputError(
                 f"No item is left for any of the {sums.users:,} users, so {output.address} is left as it was. Check "

@@ -15,6 +15,7 @@ from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.record import RunRecord
 from lsplm_spark.pipeline.read.columns import with_fields
+from lsplm_spark.pipeline.read.listing import require_unchanged
 from lsplm_spark.pipeline.read.sources import Source, read_source
 from lsplm_spark.pipeline.score.coverage import require_coverage
 from lsplm_spark.pipeline.score.monitor import Monitor, Observed, reports_in, without_reports
@@ -62,6 +63,7 @@ def score(
             rows = sum(report.values.rows for report in reports.values())
             parts.append(staged(without_reports(scores), rows, output.address, part))
             observed |= reports
+        require_unchanged(source.files)
         require_coverage(source, sum(part.rows for part in parts), data)
         verdict = _judge(model, run, observed, request.use_position)
         delivery = deliver(parts, output, folder.name, verdict, source.left_out)

@@ -24,23 +24,23 @@ log = logging.getLogger(__name__)
 
 def train(engine: Engine, config: Config, day: date | None = None) -> Result:
     """Train, store and perhaps promote a model."""
-    with open_run(engine, config, day) as run:
-        settings = config.model
-        parent = _choose_parent(run)
-        with run.prepare(settings, parent.model.encoder if parent else None) as data:
-            announce_doubts(run, data)
-            began = time.perf_counter()
-            checkpoints = Checkpoints(run.store, data, settings, config.training.checkpoint_seconds)
-            fit = _optimise(data, settings, parent, checkpoints)
-            if parent and parent.run.last_day != run.split.last_day and fit.solution.best.number == 0:
-                log.info("Cold start: the warm start never improved on the live model's validation loss.")
-                parent = None
-                fit = _optimise(data, settings, None, checkpoints)
-            seconds = time.perf_counter() - began
-            fit = _with_baseline(run, data, fit)
-            result = publish(run, Candidate(fit, data, parent.version if parent else None, seconds))
-        checkpoints.clear()
-        return result
+    run = open_run(engine, config, day)
+    settings = config.model
+    parent = _choose_parent(run)
+    with run.prepare(settings, parent.model.encoder if parent else None) as data:
+        announce_doubts(run, data)
+        began = time.perf_counter()
+        checkpoints = Checkpoints(run.store, data, settings, config.training.checkpoint_seconds)
+        fit = _optimise(data, settings, parent, checkpoints)
+        if parent and parent.run.last_day != run.split.last_day and fit.solution.best.number == 0:
+            log.info("Cold start: the warm start never improved on the live model's validation loss.")
+            parent = None
+            fit = _optimise(data, settings, None, checkpoints)
+        seconds = time.perf_counter() - began
+        fit = _with_baseline(run, data, fit)
+        result = publish(run, Candidate(fit, data, parent.version if parent else None, seconds))
+    checkpoints.clear()
+    return result
 
 
 def _optimise(data: TrainingSet, settings: Settings, parent: Live | None, checkpoints: Checkpoints) -> Fit:

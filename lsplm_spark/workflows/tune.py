@@ -92,7 +92,7 @@ class _Prepared:
 
 def _first_trial(engine: Engine, config: Config, day: date | None, trials: _Trials, announce: bool) -> _Prepared:
     with ExitStack() as resources:
-        run = resources.enter_context(open_run(engine, config, day))
+        run = open_run(engine, config, day)
         if not run.split.rows.validation:
             raise InputError("Tuning needs validation rows. Set data.validation, or data.holdout above 0.")
         widest = config.model.model_copy(update={"regions": max(*_REGIONS, config.model.regions)})

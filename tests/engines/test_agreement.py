@@ -33,10 +33,10 @@ def visits(rows=24_000):
 
 def dealt(engine, data):
     """How often each row occurs, with its part and its draw."""
-    with read_window(engine, data, FeatureSpec(common=["site"], own=["ad"]), None, Precedent(), True) as split:
-        (stream,) = split.rows.streams
-        stream = stream.arranged(shares_features=True)
-        rows = pa.Table.from_batches(stream.table.collect(stream.interpret))
+    split = read_window(engine, data, FeatureSpec(common=["site"], own=["ad"]), None, Precedent(), True)
+    (stream,) = split.rows.streams
+    stream = stream.arranged(shares_features=True)
+    rows = pa.Table.from_batches(stream.table.collect(stream.interpret))
     return Counter(zip(*rows.select([PART, DRAW, "ad", "site", LABEL, WEIGHT, DAY]).to_pydict().values(), strict=True))
 
 
@@ -104,9 +104,9 @@ def test_a_session_zone_that_only_java_knows_gives_the_day_and_changes_no_draw(s
 
     def read(engine, **keys):
         data = Data(train=str(source), label="y", **keys)
-        with read_window(engine, data, FeatureSpec(own=["at"]), None, Precedent(), True) as split:
-            (stream,) = split.rows.streams
-            return split.volumes, set(pa.Table.from_batches(stream.table.collect(stream.interpret))[DRAW].to_pylist())
+        split = read_window(engine, data, FeatureSpec(own=["at"]), None, Precedent(), True)
+        (stream,) = split.rows.streams
+        return split.volumes, set(pa.Table.from_batches(stream.table.collect(stream.interpret))[DRAW].to_pylist())
 
     spark.conf.set("spark.sql.session.timeZone", "GMT+8")
     try:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow.csv
@@ -32,12 +33,12 @@ NO_JAVA = (
         (Job(["a.orc"]), "format orc"),
         (Job(["a.csv"], ["scores.jsonl"]), "format json"),
         (Job(["a.csv"], where="x > 1"), "data.where"),
-        (Job(["a.csv"], reading=Reading(options={"sep": ";", "escape": "\\"})), "data.options.escape"),
+        (Job(["a.csv"], reading=Reading(options={"sep": ";", "modifiedAfter": "2026"})), "data.options.modifiedAfter"),
     ],
 )
 def test_the_local_engine_refuses_what_only_spark_can_do(job, reason):
     with pytest.raises(InputError, match=reason):
-        choose_engine("local", job)
+        choose_engine("local", job, ExitStack())
 
 
 @pytest.mark.parametrize(
@@ -65,7 +66,8 @@ def test_a_session_of_our_own_keeps_sparks_log_off_the_console(tmp_path):
 
 
 def test_a_session_in_this_process_is_used(spark):
-    assert choose_engine("auto", Job(["a.csv"])).name == "spark"
+    with ExitStack() as cleanup:
+        assert choose_engine("auto", Job(["a.csv"]), cleanup).name == "spark"
 
 
 def test_the_readme_leads_from_a_csv_to_scores_without_java_twice_in_a_row(tmp_path):

@@ -12,7 +12,6 @@ from lsplm_spark import InputError
 from lsplm_spark.config.data import Data, Reading
 from lsplm_spark.config.labels import Classes
 from lsplm_spark.config.window import DayRange
-from lsplm_spark.engines.files.header import Header
 from lsplm_spark.engines.local.engine import LocalEngine
 from lsplm_spark.engines.spark.failures import readable_failures
 from lsplm_spark.features.summaries.survey import Numbers
@@ -97,9 +96,9 @@ def test_an_unclear_file_gets_a_message_that_names_the_cause(engine, tmp_path, n
         ("size (w,h,d);y\n1,2,3;0", {"sep": ";"}, [{"size (w,h,d)": "1,2,3", "y": "0"}]),
         ("size (w,h,d);y\nbig;0", {}, [{"size (w,h,d)": "big", "y": "0"}]),
         ("a,y\nbad \ufffd,0", {}, [{"a": "bad \ufffd", "y": "0"}]),
-        ('y,a\n0,"two\nlines, too"\n1,b', {}, [{"y": "0", "a": "two\nlines, too"}, {"y": "1", "a": "b"}]),
+        ('y,a\n0,"two\r\n\nlines"\n1,b', {}, [{"y": "0", "a": "two\r\n\nlines"}, {"y": "1", "a": "b"}]),
         ('a,y\n5" screen,0\nb,1', {}, [{"a": '5" screen', "y": "0"}, {"a": "b", "y": "1"}]),
-        ('a , y\n " b, " , 1 \n', {}, [{"a": " b, ", "y": "1"}]),
+        ('a , y\n " b, " , 1 \n', {}, [{"a": "b,", "y": "1"}]),
         ('# note, "1\na,y\n# note\nb,1', {"comment": "#"}, [{"a": "b", "y": "1"}]),
         ('a,y\n"b,1', {"quote": ""}, [{"a": '"b', "y": "1"}]),
         ("a::y\nb::1", {"sep": "::"}, [{"a": "b", "y": "1"}]),
@@ -128,9 +127,8 @@ def test_awkward_text_is_read_as_written(engine, tmp_path, content, options, exp
 @pytest.mark.parametrize(
     "text", ["y,tags,ad\n" + "1,a|b,7\n" * 9 + "0,a|b\n", "y,a,b,,,,\n1,2,3,,,,note\n" + "1,2,3,,,,\n" * 3]
 )
-def test_a_header_is_not_taken_for_a_title(text):
-    header = Header.of(text, {}, "a.csv")
-    assert (header.separator, header.cells[0], header.titles) == (",", "y", [])
+def test_a_header_is_not_taken_for_a_title(tmp_path, text):
+    assert read(LocalEngine(), tmp_path / "a.csv", text, skip_malformed=True).schema.names[0] == "y"
 
 
 def test_each_file_may_have_a_title_of_its_own(engine, tmp_path):
@@ -211,9 +209,10 @@ def test_a_measure_is_never_silently_read_as_ids():
         return ["x"] * Numbers.of(pa.array(values, pa.string()), "x").are_decimals("x")
 
     assert measures("1.5", " 2", "n/a", "\\N", None) == ["x"]
+    assert measures(*["1.5"] * 20, "#DIV/0!") == ["x"]
     for ids in (["1", "2", "NA"], ["10.0.0.1", "10.0.0.2"], ["1.2", "1.2.3", "beta"], [None]):
         assert measures(*ids) == []
-    for unclear in (["1,5", "2"], ["$3.5"], ["3.5", "1,250.75"], ["1.5"] * 20 + ["#DIV/0!"]):
+    for unclear in (["1,5", "2"], ["$3.5"], ["3.5", "1,250.75"], ["1.5"] * 20 + ["2 kg"]):
         with pytest.raises(InputError, match=r"data\.ids"):
             measures(*unclear)
 
@@ -312,14 +311,6 @@ def test_a_pattern_reads_the_files_that_it_matches(engine, tmp_path, pattern, ex
         pq.write_table(pa.table({"id": [name]}), tmp_path / f"{name}.parquet")
     rows = rows_in(read_source(engine, f"{tmp_path}/{pattern}", Reading()).table)
     assert sorted(row["id"] for row in rows) == list(expected)
-
-
-def test_a_subfolder_that_is_not_read_is_named(tmp_path, caplog):
-    (tmp_path / "late").mkdir()
-    for name in ("a.csv", "late/b.csv"):
-        (tmp_path / name).write_text("id,y\n7,1")
-    assert len(rows_in(read_source(LocalEngine(), str(tmp_path), Reading()).table)) == 1
-    assert f"Not reading the folder {tmp_path}/late" in caplog.text
 
 
 def test_folders_give_their_columns_the_same_types(engine, tmp_path):

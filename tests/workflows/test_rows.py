@@ -63,8 +63,8 @@ def test_aggregated_rows_stay_few_are_held_out_by_impression_and_are_learnt_well
     cells = cells.assign(views=50_000, y=random.binomial(50_000, truth))
     cells.to_parquet(source := tmp_path / "cells.parquet")
     data = Data(train=str(source), label="y", impressions="views")
-    with read_window(LocalEngine(), data, FeatureSpec(own=["ad"]), None, Precedent(), True) as split:
-        assert split.rows.survey.rows == 400
+    split = read_window(LocalEngine(), data, FeatureSpec(own=["ad"]), None, Precedent(), True)
+    assert split.rows.survey.rows == 400
     result = train("m", {"train": source, "impressions": "views"}, {"own": ["ad", "site"]}, {}).json
     assert result["validation"]["rows"] == pytest.approx(0.1 * 200 * 50_000, rel=0.005)
     assert np.abs(Scorer.load(result["model"]).score(cells) - truth).mean() < 0.005

@@ -1,1 +1,1 @@
-"""What both engines know of files: their formats, and text as people save it."""
+"""How files are read, on either engine: their formats, their types, and text as people save it."""

@@ -1,53 +1,88 @@
-"""Which files in a folder hold data, and in which format."""
+"""The formats of data files, and the files that a source consists of."""
 
+from dataclasses import dataclass
 from urllib.parse import unquote
 
+import pyarrow as pa
+
 from lsplm_spark.config.data import Reading
-from lsplm_spark.errors import InputError
-from lsplm_spark.location import Location
+from lsplm_spark.errors import InputError, first_line
+from lsplm_spark.location import Entry
 
 DELIMITED = {"csv", "tsv"}
 TEXT_FORMATS = {*DELIMITED, "json"}
-NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _FORMATS = {"parquet": "parquet", "orc": "orc", "csv": "csv", "tsv": "tsv", "libsvm": "libsvm", "svm": "libsvm"}
 _FORMATS |= dict.fromkeys(["json", "jsonl", "ndjson"], "json")
-_MANAGED = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi", "metadata": "an Iceberg"}  # by the folder of its log
+
+PartitionValues = dict[str, str | None]  # by column, in lower case
 
 
-def visible(location: Location) -> list[str]:
-    """The names in a folder that readers do not skip."""
-    return [name for name in location.names() if not name.startswith(("_", "."))]
+@dataclass(frozen=True)
+class DataFile:
+    entry: Entry
+    folders: str  # from the source's folder down to the file's, such as "/dt=2026-12-01/hour=07"
+
+    @property
+    def path(self) -> str:
+        return str(self.entry.location)
+
+    @property
+    def partition_values(self) -> PartitionValues:
+        return {column.lower(): value for column, value in partition_values_in(self.folders).items()}
+
+
+@dataclass(frozen=True)
+class Files:
+    """The files that an engine is to read."""
+
+    address: str  # as the user wrote it
+    listed: list[DataFile]
+    partition_columns: pa.Schema
+    format: str
+    reading: Reading
 
 
 def format_named(name: str) -> str | None:
     return next((_FORMATS[suffix] for suffix in reversed(name.lower().split(".")[1:]) if suffix in _FORMATS), None)
 
 
-def refuse_managed_table(location: Location) -> None:
-    """Its files hold deleted rows too, and writing among them would spoil it."""
-    folder = location
-    while True:
-        for log, kind in _MANAGED.items():
-            names = (folder / log).names() if folder.is_folder() else []
-            if any(log != "metadata" or name.endswith(".metadata.json") for name in names):
-                raise InputError(f"{folder} is {kind} table. Add it to the catalog, and name it as table:db.name.")
-        if not folder.name or (folder.is_folder() and "=" not in folder.name and folder.name != "data"):
-            return
-        folder = folder.parent
-
-
-def format_of(location: Location, reading: Reading) -> str:
+def format_of(name: str, reading: Reading) -> str:
     """A telling file name wins over `data.format`, which a model remembers from other files."""
-    while names := visible(location):
-        location = location / names[0]
-    named = format_named(location.name)
+    named = format_named(name)
     if reading.format and (named is None or {named, reading.format} <= DELIMITED):
         return reading.format
-    is_text = reading.columns or reading.is_headless or location.name.lower().endswith(".txt")
+    is_text = reading.columns or reading.is_headless or "txt" in name.lower().split(".")[1:]
     return named or ("csv" if is_text else "parquet")
 
 
 def partition_values_in(path: str) -> dict[str, str | None]:
     """What folders such as `dt=20261201/site=a` say of their rows."""
     pairs = (map(unquote, folder.split("=", 1)) for folder in path.split("/") if "=" in folder)
-    return {column: None if value in (NULL_PARTITION, "") else value for column, value in pairs}
+    return {column: None if value in (_NULL_PARTITION, "") else value for column, value in pairs}
+
+
+def partition_column(field: pa.Field, values: PartitionValues, rows: int) -> pa.Array:
+    return pa.repeat(pa.scalar(values.get(field.name.lower()), pa.string()).cast(field.type), rows)
+
+
+def with_partition_columns(stored: pa.Schema, partition_columns: pa.Schema) -> pa.Schema:
+    """Partition columns come last, in the place of any column that the files hold under the same name."""
+    taken = {name.lower() for name in partition_columns.names}
+    return pa.schema([*(field for field in stored if field.name.lower() not in taken), *partition_columns])
+
+
+def no_rows(source: str) -> InputError:
+    return InputError(f"{source} has no rows. Load the data first.")
+
+
+def not_readable(file: str, format: str, error: Exception) -> InputError:
+    cause = first_line(error).rstrip(".")
+    return InputError(f"{file} cannot be read as {format}: {cause}. Mend or remove that file, or set data.format.")
+
+
+def not_text(file: str, encoding: str) -> InputError:
+    return InputError(
+        f"{file} is not {encoding.upper()} text. Save it as UTF-8, or set data.options.encoding, as to UTF-16 "
+        "or cp1252. If it is packed, its name must end in .gz or .bz2."
+    )

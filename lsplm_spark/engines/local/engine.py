@@ -1,7 +1,7 @@
 """The engine that runs in this process."""
 
+import os
 import re
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,20 +10,19 @@ import pyarrow as pa
 
 from lsplm_spark.config.data import Reading
 from lsplm_spark.engines import memory
-from lsplm_spark.engines.files.formats import DELIMITED
-from lsplm_spark.engines.interface import Catalog, Files, Held, Scan
-from lsplm_spark.engines.local import csv_lines
-from lsplm_spark.engines.local.csv_files import read_csv
-from lsplm_spark.engines.local.fragments import BATCH_ROWS, Fragment
-from lsplm_spark.engines.local.listing import Listing, local_path
-from lsplm_spark.engines.local.parquet_files import read_parquet
+from lsplm_spark.engines.files.formats import DELIMITED, Files
+from lsplm_spark.engines.files.types import AlikeFiles, read_typed
+from lsplm_spark.engines.interface import BATCH_ROWS, Catalog, Held, Scan
+from lsplm_spark.engines.local.files import parquet_fragments, text_fragments
+from lsplm_spark.engines.local.fragments import Fragment
 from lsplm_spark.engines.local.table import LocalTable
 from lsplm_spark.engines.local.threads import cores
 from lsplm_spark.errors import InputError
 from lsplm_spark.location import LocalLocation
 
-FORMATS = {"parquet", *DELIMITED}
-_OPTIONS = {*csv_lines.OPTIONS, "mergeschema"}
+FORMATS = {"parquet", "libsvm", *DELIMITED}
+_OPTIONS = {"sep", "delimiter", "header", "quote", "escape", "comment", "linesep", "encoding", "charset", "nullvalue"}
+_OPTIONS |= {"multiline", "mergeschema", "zerobased", "pathglobfilter", "recursivefilelookup"}
 # The model depends on how the rows are cut, so that follows their number and not the machine.
 _SORTED_ROWS, _TRAINING_ROWS = 100_000, 1_000_000
 _MOST_PARTITIONS = 16
@@ -38,15 +37,16 @@ class LocalEngine:
         raise InputError("Tables and queries need Spark. Pass --engine spark.")
 
     def locate(self, address: str) -> LocalLocation:
-        return LocalLocation(Path(local_path(address)))
+        return LocalLocation(Path(os.path.abspath(re.sub(r"^file:(//)?(?=/)", "", address))))
 
-    def scan(self, files: Files, cleanup: ExitStack | None) -> Scan:
-        listing = Listing.of(files)
-        if files.format not in DELIMITED:
-            return Scan(LocalTable(self, *listing.with_partition_columns(*read_parquet(listing.files))))
-        text = read_csv(files, listing.files)
-        table = LocalTable(self, *listing.with_partition_columns(text.schema, text.fragments))
-        return Scan(table, sum(fragment.rows for fragment in text.fragments), text.malformed)
+    def scan(self, files: Files) -> Scan:
+        def read_alike(group: AlikeFiles, schema: pa.Schema) -> LocalTable:
+            return LocalTable(self, schema, parquet_fragments(files.partition_columns, group, schema))
+
+        if files.format == "parquet":
+            return read_typed(files, read_alike)
+        schema, fragments, findings = text_fragments(files)
+        return Scan(LocalTable(self, schema, fragments), findings)
 
     def table_of(self, rows: pa.Table) -> LocalTable:
         batches = rows.to_batches(BATCH_ROWS)
@@ -71,5 +71,4 @@ def is_local_path(address: str) -> bool:
 
 def unknown_options(reading: Reading) -> list[str]:
     """Those of the reader's options that only Spark has."""
-    unknown = [key for key in reading.options if key.lower() not in _OPTIONS]
-    return unknown + ["quote"] * (not reading.reader_options.get("quote", "").isascii())
+    return [key for key in reading.options if key.lower() not in _OPTIONS]

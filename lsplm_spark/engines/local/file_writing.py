@@ -13,6 +13,7 @@ from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lsplm_spark.engines.files.formats import DELIMITED
@@ -61,7 +62,9 @@ def _cells(values: pa.Array) -> list[Any]:
         return [None if value is None else as_json(_plain(value, kind)) for value in values.to_pylist()]
     if pa.types.is_boolean(kind) or pa.types.is_float32(kind):
         return values.cast(pa.string()).to_pylist()
-    if pa.types.is_timestamp(kind) or pa.types.is_binary(kind):
+    if pa.types.is_timestamp(kind):  # Python's own times end with the year 9999
+        return pc.strftime(values.cast(pa.timestamp("us")), "%Y-%m-%dT%H:%M:%S" + "Z" * bool(kind.tz)).to_pylist()
+    if pa.types.is_binary(kind):
         return [None if value is None else _text(value) for value in values.to_pylist()]
     return values.to_pylist()
 

@@ -1,12 +1,11 @@
 """Runs of rows that can be read by themselves, and how they make partitions."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
 
-BATCH_ROWS = 10_000  # as on Spark
 FRAGMENT_ROWS = 50_000
 _MOST_PARTITIONS = 64  # each sends the driver its summaries
 
@@ -19,7 +18,6 @@ class Fragment:
     read: Reader
     rows: int  # an estimate, where they are computed
     files: Sequence[str] = ()
-    partition_values: dict[str, str | None] = field(default_factory=dict)  # that the names of its folders give
 
     @classmethod
     def of(cls, batches: Callable[[], Iterable[pa.RecordBatch]], rows: int, files: Sequence[str] = ()) -> "Fragment":

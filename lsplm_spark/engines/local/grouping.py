@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lsplm_spark.engines.local.fragments import BATCH_ROWS
+from lsplm_spark.engines.interface import BATCH_ROWS
 from lsplm_spark.engines.local.partitions import LocalPartitions
 
 Keys = Callable[[pa.RecordBatch, int], NDArray[np.int64]]  # of a batch, given a number that no other batch has

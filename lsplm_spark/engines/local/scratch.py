@@ -10,6 +10,7 @@ from functools import partial
 from typing import IO, Any
 
 from lsplm_spark.engines.local.threads import in_parallel
+from lsplm_spark.engines.scratch_folder import full_disk_named
 
 _ALIGNMENT = 64  # bytes, as Arrow and vector registers like it
 
@@ -30,7 +31,7 @@ def store(tasks: Sequence[Callable[[], Iterable[tuple[Any, Any]]]]) -> list[list
 
     All go into one file. It has no name, so it is gone with its last reader, even after a kill.
     """
-    with tempfile.TemporaryFile(prefix="lsplm-") as file:
+    with full_disk_named(), tempfile.TemporaryFile(prefix="lsplm-") as file:
         append = partial(_append, file, threading.Lock())
         written = in_parallel(lambda task: [(key, append(content)) for key, content in task()], tasks)
         file.flush()

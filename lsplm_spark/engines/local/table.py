@@ -1,6 +1,5 @@
 """Rows that this process reads. Each method is described in `engines/interface.py`."""
 
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ from lsplm_spark.engines.local.grouping import Keys, share_of_repeats, sorted_by
 from lsplm_spark.engines.local.partitions import LocalParcels, LocalPartitions
 from lsplm_spark.engines.local.threads import cores
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.values.fields import arrow_field, spelt
+from lsplm_spark.features.values.fields import arrow_field
 from lsplm_spark.features.values.row_hashes import hash_columns, hash_ids
 from lsplm_spark.location import Location
 
@@ -54,17 +53,20 @@ class LocalTable:
     def with_condition(self, name: str, sql: str) -> "LocalTable":
         return self.where(sql)
 
+    def with_errors(self, messages: Mapping[str, str]) -> "LocalTable":
+        def read(source: Reader, wanted: Sequence[int]) -> Iterable[Columns]:
+            for name in messages.keys() & {self.schema.names[place] for place in wanted}:
+                raise InputError(messages[name])
+            return source(wanted)
+
+        return self._derived(self.schema, read)
+
     def where(self, sql: str) -> "LocalTable":
         raise InputError("SQL needs Spark. Pass --engine spark.")
 
     def pruned(self, pruning: Pruning) -> "LocalTable":
-        """By the names of folders."""
-
-        def may_matter(fragment: Fragment) -> bool:
-            value = fragment.partition_values.get(spelt(pruning.column, fragment.partition_values) or "")
-            return value is None or bool(re.search(pruning.pattern, value))
-
-        return replace(self, fragments=list(filter(may_matter, self.fragments)))
+        """The listing has left out the folders of other days, and no more can be done cheaply."""
+        return self
 
     def limit(self, rows: int) -> "LocalTable":
         whole = joined(self.fragments)

@@ -1,5 +1,7 @@
 """The engine that suits a session."""
 
+from contextlib import ExitStack
+
 from pyspark.sql import DataFrame, SparkSession
 
 from lsplm_spark.engines.spark.connect.engine import ConnectEngine
@@ -8,8 +10,8 @@ from lsplm_spark.engines.spark.session import is_connect
 from lsplm_spark.engines.spark.table import SparkTable
 
 
-def engine_of(spark: SparkSession) -> SparkEngine:
-    return ConnectEngine(spark) if is_connect(spark) else SparkEngine(spark)
+def engine_of(spark: SparkSession, cleanup: ExitStack | None = None) -> SparkEngine:
+    return (ConnectEngine if is_connect(spark) else SparkEngine)(spark, cleanup or ExitStack())
 
 
 def table_of(frame: DataFrame) -> SparkTable:

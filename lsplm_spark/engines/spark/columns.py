@@ -38,7 +38,7 @@ def by_place(frame: DataFrame) -> DataFrame:
 
 
 def arrow_type(kind: T.DataType) -> pa.DataType:
-    """A type that Arrow lacks counts as bytes, which give no features."""
+    """A type that Arrow lacks counts as large bytes, which give no features."""
     match kind:
         case T.UserDefinedType():
             return arrow_type(kind.sqlType())
@@ -55,7 +55,7 @@ def arrow_type(kind: T.DataType) -> pa.DataType:
     try:
         return to_arrow_type(kind)
     except TypeError:
-        return pa.binary()
+        return pa.large_binary()
 
 
 def with_file(files: DataFrame, name: str) -> DataFrame:
@@ -66,6 +66,6 @@ def with_file(files: DataFrame, name: str) -> DataFrame:
     return files.withColumn(name, F.col(f"{hidden}.file_path"))
 
 
-def error_when_read(error: InputError) -> Column:
+def error_when_read(message: str) -> Column:
     """A column of text that fails only if something reads it."""
-    return F.raise_error(f"{InputError.__module__}.InputError: {error}").cast("string")
+    return F.raise_error(f"{InputError.__module__}.InputError: {message}").cast("string")

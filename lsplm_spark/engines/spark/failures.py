@@ -26,6 +26,11 @@ def readable_failures() -> Iterator[None]:
         text = str(error)
         if found := _OURS.search(text):
             raise InputError(found[1]) from None
+        if "No space left on device" in text or "The folder for scratch files" in text:
+            raise SetupError(
+                "A disk is full. If it is the one for scratch files, set TMPDIR and spark.local.dir to a folder with "
+                "more room."
+            ) from None
         if found := _NO_MODULE.search(text):
             raise SetupError(
                 f'The executors\' Python lacks "{found[1].partition(".")[0]}". Install it there, or submit with the '

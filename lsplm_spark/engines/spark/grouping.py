@@ -11,12 +11,20 @@ from lsplm_spark.engines.spark.columns import named
 
 _KEY, _ORDER, _PIECE = "__lsplm_key", "__lsplm_order", "__lsplm_piece"
 _PIECE_ROWS = 10_000
+_IN_ORDER = {
+    *("Relation", "RelationV2", "HiveTableRelation", "LocalRelation", "Range", "SubqueryAlias", "View"),
+    *("Project", "Filter", "Generate", "Union", "MapInArrow", "PythonMapInArrow"),
+}
 
 
 def in_fixed_order(frame: DataFrame) -> bool:
-    """After a join or any other shuffle, a partition's rows come in the order in which they happen to arrive."""
-    plan = frame._jdf.queryExecution().executedPlan().toString()
-    return not re.search(r"\bExchange \w+(?i:partition)|JDBCRelation", plan)
+    """Whether the plan only scans, filters and maps. After a shuffle, rows come in the order in which they arrive.
+
+    The logical plan decides, since each vendor has names of its own for the steps of the physical one.
+    """
+    plan = frame._jdf.queryExecution().analyzed().toString()
+    steps = re.findall(r"(?m)^[\s:+-]*(\w+)", plan)
+    return set(steps) <= _IN_ORDER and "JDBC" not in plan
 
 
 def share_of_repeats(frame: DataFrame, keys: Sequence[str], tasks: int) -> float:
@@ -32,7 +40,8 @@ def with_equal_rows_together(frame: DataFrame, keys: Sequence[str], order: Seque
 
 
 def grouped(frame: DataFrame, column: str | None, large: Collection[int], tasks: int) -> DataFrame:
-    ids = (named(column) if column else F.lit(None)).cast("string")
+    texts = (named(column) if column else F.lit(None)).cast("string")
+    ids = F.regexp_replace(F.trim(texts), r"\.0+$", "")  # as `hash_ids` spells them
     is_loose = ids.isNull() | F.xxhash64(ids).isin(list(large))
     piece = F.when(is_loose, F.floor(F.col(_ORDER) / _PIECE_ROWS))
     keyed = _numbered(frame).withColumns({_KEY: ids, _PIECE: piece})

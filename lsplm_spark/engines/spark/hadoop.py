@@ -1,16 +1,19 @@
 """Locations on the file systems that Spark reaches."""
 
+import io
 import tempfile
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyspark
 from pyspark.sql import SparkSession
 
-from lsplm_spark.location import CLAIM, LocalLocation, Location, alone_at
+from lsplm_spark.location import CLAIM, Entry, LocalLocation, Location, alone_at
 
+_READ_BYTES = 2**16
 _TRUE_RENAMES = {"hdfs", "viewfs", "webhdfs", "swebhdfs"}
 
 
@@ -25,31 +28,35 @@ def locate(spark: SparkSession, address: str) -> Location:
     return HadoopLocation(jvm.org.apache.hadoop.fs.Path, system, path)
 
 
-def hadoop_file(spark: SparkSession, uri: str) -> tuple[Any, Any]:
-    """Hadoop's Path for one of the escaped addresses that Spark lists files by, and the session's configuration."""
-    jvm: Any = spark.sparkContext._jvm
-    return jvm.org.apache.hadoop.fs.Path(jvm.java.net.URI(uri)), spark._jsparkSession.sessionState().newHadoopConf()
+class _HadoopFile(io.RawIOBase):
+    """A stream of Hadoop's as a Python file, for the first lines of a text or the footer of a Parquet file."""
 
+    def __init__(self, stream: Any, size: int) -> None:
+        self._stream, self._size, self._place = stream, size, 0
 
-def first_bytes(spark: SparkSession, uri: str, count: int) -> bytes:
-    jvm: Any = spark.sparkContext._jvm
-    path, settings = hadoop_file(spark, uri)
-    codec = jvm.org.apache.hadoop.io.compress.CompressionCodecFactory(settings).getCodec(path)
-    with closing(path.getFileSystem(settings).open(path)) as stream:
-        return bytes((codec.createInputStream(stream) if codec else stream).readNBytes(count))
+    def readable(self) -> bool:
+        return True
 
+    def seekable(self) -> bool:
+        return True
 
-def parquet_schema(spark: SparkSession, uri: str) -> Any:
-    jvm: Any = spark.sparkContext._jvm
-    path, settings = hadoop_file(spark, uri)
-    return jvm.org.apache.parquet.hadoop.ParquetFileReader.readFooter(settings, path).getFileMetaData().getSchema()
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._place = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._place, io.SEEK_END: self._size}[whence]
+        return self._place
 
+    def readinto(self, buffer: Any) -> int:
+        if self._place >= self._size:
+            return 0
+        self._stream.seek(self._place)
+        content = self._stream.readNBytes(len(buffer))
+        buffer[: len(content)] = content
+        self._place += len(content)
+        return len(content)
 
-def nanosecond_columns(spark: SparkSession, uri: str) -> list[str]:
-    schema = parquet_schema(spark, uri)
-    if "TIMESTAMP(NANOS" not in schema.toString():  # one call, where each field takes several
-        return []
-    return [field.getName() for field in schema.getFields() if "TIMESTAMP(NANOS" in field.toString()]
+    def close(self) -> None:
+        if not self.closed:
+            self._stream.close()
+        super().close()
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,10 @@ class HadoopLocation:
         return HadoopLocation(self.new_path, self.system, self.new_path(self.path, name))
 
     def __str__(self) -> str:
+        return self._address
+
+    @cached_property
+    def _address(self) -> str:
         return self.path.toString()
 
     @property
@@ -100,6 +111,21 @@ class HadoopLocation:
                 raise
             listed = []  # another run has just pruned it
         return sorted(status.getPath().getName() for status in listed)
+
+    def entry(self) -> Entry:
+        return self._entry(self.system.getFileStatus(self.path))
+
+    def entries(self) -> list[Entry]:
+        return sorted(map(self._entry, self.system.listStatus(self.path)), key=lambda entry: entry.name)
+
+    def _entry(self, status: Any) -> Entry:
+        location = HadoopLocation(self.new_path, self.system, status.getPath())
+        path = str(location)
+        facts = status.isDirectory(), status.getLen(), status.getModificationTime() // 1000
+        return Entry(location, path.rpartition("/")[2], *facts, path)
+
+    def open(self) -> IO[bytes]:
+        return io.BufferedReader(_HadoopFile(self.system.open(self.path), self.size), _READ_BYTES)
 
     def read(self) -> bytes:
         if not self.exists():

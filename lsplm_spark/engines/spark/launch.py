@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -15,56 +16,75 @@ from pyspark.sql.utils import is_remote
 
 from lsplm_spark.engines.memory import machine_memory
 from lsplm_spark.engines.spark.cluster import check_address_space
-from lsplm_spark.engines.spark.session import cannot_train, where_allowed
+from lsplm_spark.engines.spark.session import cannot_train, with_settings
 from lsplm_spark.errors import SetupError
 
 log = logging.getLogger(__name__)
 
 Setting = str | int | float | bool | None
-_EVERYWHERE: dict[str, Setting] = {"spark.sql.session.timeZone": "UTC"}  # a scheduler's days are, whatever the driver's
+_ZONE = "spark.sql.session.timeZone"
+_EVERYWHERE: dict[str, Setting] = {
+    _ZONE: "UTC",  # a scheduler's days are, whatever the driver's zone
+    "spark.sql.legacy.parquet.nanosAsLong": True,  # or one column of pandas's timestamps makes a file unreadable
+    "spark.sql.legacy.javaCharsets": True,  # or Spark 4 reads JSON in seven encodings only
+    "spark.sql.sources.parallelPartitionDiscovery.parallelism": 32,  # or each listed file gets a task of its own
+}
 _S3A, _S3A_COMMITTERS = "org.apache.hadoop.fs.s3a.S3AFileSystem", "org.apache.hadoop.fs.s3a.commit.S3ACommitterFactory"
 _COMMITTERS = "mapreduce.outputcommitter.factory.scheme"
 
 
 def start_spark(
-    hive: bool = False, settings: Mapping[str, Setting] | None = None, training: bool = False
+    hive: bool = False,
+    settings: Mapping[str, Setting] | None = None,
+    training: bool = False,
+    cleanup: ExitStack | None = None,
 ) -> SparkSession:
-    """`settings` override `spark-submit`'s and `spark-defaults.conf`, and those override ours."""
+    """`settings` override `spark-submit`'s and `spark-defaults.conf`, and those override ours.
+
+    A session that exists already is the caller's, and gets its own settings back when `cleanup` closes.
+    """
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
         logging.getLogger(name).disabled = True
     settings = dict(settings or {})
+    cleanup = cleanup or ExitStack()
     if not (is_remote() or os.environ.get("SPARK_REMOTE") or "spark.remote" in settings):
-        return _classic(hive, settings, training)
+        return _classic(hive, settings, training, cleanup)
     if training:
         raise cannot_train()
-    return _over_connect(settings)
-
-
-def _over_connect(settings: dict[str, Setting]) -> SparkSession:
-    spark = SparkSession.builder.config(map=settings).getOrCreate()
-    with where_allowed():
-        for key, value in _EVERYWHERE.items():
-            if spark.conf.get(key, None) is None:
-                spark.conf.set(key, str(value))
+    spark = SparkSession.getActiveSession() if is_remote() else None
+    spark = spark or SparkSession.builder.config(map=settings).getOrCreate()
+    zone = spark.conf.get(_ZONE, None) or "UTC"
+    cleanup.enter_context(with_settings(spark, _as_text(_EVERYWHERE | {_ZONE: zone} | settings)))
     return spark
 
 
-def _classic(hive: bool, settings: dict[str, Setting], training: bool) -> SparkSession:
+def _classic(hive: bool, settings: dict[str, Setting], training: bool, cleanup: ExitStack) -> SparkSession:
     is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ
     # Only the JVM knows all places in which a master may be named, so it comes first.
     pyspark.SparkContext._ensure_initialized(conf=None if is_submitted else _for_our_own_driver(settings))
-    builder = SparkSession.builder.config(map=_defaults(SparkConf(), is_submitted, training) | settings)
-    spark = (builder.enableHiveSupport() if hive else builder).getOrCreate()
-    if str(spark.sparkContext.master).startswith("local"):
-        spark.sparkContext.pythonExec = sys.executable
+    settings = _defaults(SparkConf(), is_submitted, training) | settings
+    if spark := SparkSession.getActiveSession() or SparkSession._instantiatedSession:
+        cleanup.enter_context(with_settings(spark, _as_text(settings)))
     else:
-        _show_cluster_events(spark.sparkContext)
-        check_address_space(spark.sparkContext.getConf())
+        builder = SparkSession.builder.config(map=settings)
+        spark = (builder.enableHiveSupport() if hive else builder).getOrCreate()
+    context = spark.sparkContext
+    cleanup.callback(vars(context).update, pythonExec=context.pythonExec, environment=dict(context.environment))
+    if str(context.master).startswith("local"):
+        context.pythonExec = sys.executable
+    else:
+        _show_cluster_events(context)
+        check_address_space(context.getConf())
     _teach_s3(spark)
     # Spark SQL starts its Python workers with this variable. Without it, RDD jobs would start and warm up a second set.
     if spark.conf.get("spark.sql.execution.pyspark.udf.simplifiedTraceback.enabled") == "true":
-        spark.sparkContext.environment["SPARK_SIMPLIFIED_TRACEBACK"] = "1"
+        context.environment["SPARK_SIMPLIFIED_TRACEBACK"] = "1"
     return spark
+
+
+def _as_text(settings: Mapping[str, Setting]) -> dict[str, str]:
+    given = {key: value for key, value in settings.items() if value is not None}
+    return {key: str(value).lower() if type(value) is bool else str(value) for key, value in given.items()}
 
 
 def _teach_s3(spark: SparkSession) -> None:
@@ -102,16 +122,13 @@ def _defaults(given: SparkConf, is_submitted: bool, training: bool) -> dict[str,
 def _for_our_own_driver(settings: dict[str, Setting]) -> SparkConf:
     _check_java()
     quiet = (Path(__file__).parent / "quiet.properties").as_uri()
-    ours = {
+    ours: dict[str, Setting] = {
         "spark.app.name": "lsplm",
         "spark.driver.memory": f"{max(machine_memory() // 3 // 2**20, 1024)}m",
         "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={quiet}",
         "spark.ui.showConsoleProgress": False,
     }
-    spelt = {key: str(value).lower() if type(value) is bool else value for key, value in (ours | settings).items()}
-    return SparkConf(loadDefaults=False).setAll(
-        [(key, str(value)) for key, value in spelt.items() if value is not None]
-    )
+    return SparkConf(loadDefaults=False).setAll(list(_as_text(ours | settings).items()))
 
 
 def _one_machine() -> dict[str, Setting]:

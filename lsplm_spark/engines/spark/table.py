@@ -10,7 +10,7 @@ from typing import Any, Self
 from urllib.parse import unquote
 
 import pyarrow as pa
-from pyspark import StorageLevel, TaskContext
+from pyspark import TaskContext
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -19,11 +19,20 @@ from pyspark.sql.pandas.types import from_arrow_type
 
 from lsplm_spark.engines.interface import Batches, Engine, Parcel, Pruning
 from lsplm_spark.engines.spark import grouping, parcels
-from lsplm_spark.engines.spark.columns import TIME_TYPES, analysed, arrow_type, by_place, find, named, type_of
+from lsplm_spark.engines.spark.columns import (
+    TIME_TYPES,
+    analysed,
+    arrow_type,
+    by_place,
+    error_when_read,
+    find,
+    named,
+    type_of,
+)
 from lsplm_spark.engines.spark.file_writing import write_files
 from lsplm_spark.engines.spark.parcels import SparkParcels
 from lsplm_spark.engines.spark.partitions import SparkPartitions, and_trim_overhead
-from lsplm_spark.engines.spark.session import where_allowed
+from lsplm_spark.engines.spark.session import keep
 from lsplm_spark.errors import InputError, first_line
 from lsplm_spark.location import Location
 
@@ -34,6 +43,7 @@ _FEWEST_TASKS = 64  # each task sends the driver a result, so a table of very ma
 class SparkTable:
     engine: Engine
     frame: DataFrame
+    cached_files: Sequence[str] = ()  # that its rows are from, which Spark no longer tells once they are cached
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -48,6 +58,10 @@ class SparkTable:
     def with_condition(self, name: str, sql: str) -> Self:
         self.where(sql)
         return replace(self, frame=self.frame.withColumn(name, F.coalesce(F.expr(sql), F.lit(False))))
+
+    def with_errors(self, messages: Mapping[str, str]) -> Self:
+        failing = {name: error_when_read(message) for name, message in messages.items()}
+        return replace(self, frame=self.frame.withColumns(failing)) if failing else self
 
     def where(self, sql: str) -> Self:
         try:
@@ -141,15 +155,14 @@ class SparkTable:
         )
 
     def kept(self, cleanup: ExitStack) -> Self:
-        with where_allowed():
-            cleanup.callback(self.frame.persist(StorageLevel.DISK_ONLY).unpersist)
+        keep(self.frame, cleanup)
         return self
 
     def __add__(self, later: Self) -> Self:
         return replace(self, frame=self.frame.union(later.frame))
 
     def files(self) -> list[str]:
-        return list(map(unquote, self.frame.inputFiles()))
+        return list(self.cached_files or map(unquote, self.frame.inputFiles()))
 
     def write(self, folder: Location, format: str, packed: bool = False) -> None:
         write_files(self.frame, str(folder), format, packed)

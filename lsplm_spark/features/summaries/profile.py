@@ -10,23 +10,14 @@ from numpy.typing import NDArray
 from lsplm_spark.features.column import BRACKETS
 from lsplm_spark.features.summaries.evidence import Evidence
 from lsplm_spark.features.summaries.survey import Numbers
-from lsplm_spark.features.values.casts import as_numbers
-from lsplm_spark.features.values.times import DAY_AND_HOUR
+from lsplm_spark.features.summaries.time_formats import time_formats
+from lsplm_spark.features.values.casts import are_few, as_numbers, with_nulls
 
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATED = (
     r"(?i)^((19|20)\d\d(-\d\d-\d\d|(0[1-9]|1[0-2])[0-3]\d$)"
     rf"|(\d\d?[ -]{_MONTH}|{_MONTH} \d\d?,?|\d\d?[./]\d\d?)[ ./-](19|20)\d\d)"
 )
-# How a time may be written, as `features.times` names it. The numbers are the years 2001 to 2033.
-_TIMES = {
-    "iso": r"^(19|20)\d\d-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?( ?(Z|UTC|[-+]\d\d(:?\d\d)?))?$",
-    "%y%m%d%H": DAY_AND_HOUR,
-    "seconds": r"^1\d{9}(\.\d+)?$",
-    "milliseconds": r"^1\d{12}(\.\d+)?$",
-    "microseconds": r"^1\d{15}$",
-    "nanoseconds": r"^1\d{18}$",
-}
 _ID = r"[\w.:-]*\d[\w.:-]*"
 _AMOUNT = r"^-?\d{1,3}([ ,]\d{3})*([.,]\d+)?$"  # such as 1 250 000, which is no list
 
@@ -41,11 +32,12 @@ class Profile:
     dated: bool
     separator: str | None  # if it holds lists
     common: bool  # constant within each session
-    written: str | None  # if every value could be a time
+    time_formats: list[str]  # in which nearly all values can be read, as `features.times` names them
     evidence: Evidence
 
     @classmethod
     def of(cls, text: pa.StringArray, sessions: pa.Array, clicked: NDArray[np.bool_]) -> "Profile":
+        text = with_nulls(text)
         coded = text.dictionary_encode()
         spelt_as_id, dated = (
             pc.match_substring_regex(coded.dictionary, pattern).to_numpy(zero_copy_only=False)
@@ -57,9 +49,6 @@ class Profile:
         latest = np.zeros(session.max(initial=-1) + 1, values.dtype)
         latest[session] = values
         common = len(session) > len(latest) and bool((latest[session] == values).all())
-        fits = (
-            name for name, form in _TIMES.items() if pc.all(pc.match_substring_regex(coded.dictionary, form)).as_py()
-        )
         numbers = Numbers.of(text, "")
         codes = coded.indices.fill_null(-1).to_numpy().astype(np.int64) + 1
         evidence = Evidence.of(codes, None if numbers.stray else as_numbers(text, ""), clicked)
@@ -69,10 +58,10 @@ class Profile:
             distinct=len(coded.dictionary),
             numbers=numbers,
             spelt_as_id=spelt_as_id.any(),
-            dated=dated.all() and dated.any(),
+            dated=dated.any() and are_few((~dated).sum(), len(dated)),
             separator=_separator(coded.dictionary),
             common=common,
-            written=next(fits, None),
+            time_formats=time_formats(text.drop_null()),
             evidence=evidence,
         )
 
@@ -85,7 +74,7 @@ def _separator(texts: pa.StringArray) -> str | None:
 
     texts = texts.filter(pc.not_equal(texts, ""))
     are_amounts = share(_AMOUNT) == 1 and share(r"^-?\d\d?\D") > 0  # ids of three digits never start so
-    if share(r"(?s)^\s*\[[^{]*\]\s*$") == 1 and not share(r"\.\.\."):
+    if are_few(1 - share(r"(?s)^\s*\[[^{]*\]\s*$"), 1) and not share(r"\.\.\."):
         return BRACKETS
     for mark in "|\x02":
         if pc.any(pc.match_substring(texts, mark)).as_py():

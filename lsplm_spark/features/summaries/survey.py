@@ -1,6 +1,5 @@
 """What the first, narrow read finds in a batch. Surveys of batches add up to that of the table."""
 
-import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,14 +10,10 @@ from numpy.typing import NDArray
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.summaries.histogram import Histogram
 from lsplm_spark.features.summaries.merging import field_by_field, merged
-from lsplm_spark.features.values.casts import UNKNOWN, as_numbers
+from lsplm_spark.features.values.casts import NO_NUMBER, NUMBER, STARTS_AS_A_NUMBER, are_few, as_numbers
 
-_PLAIN = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)"
-NUMBER = rf"(?i)^\s*({'|'.join([_PLAIN, 'true', 'false', *map(re.escape, UNKNOWN)])})\s*$"
-NO_NUMBER = rf"(?i)^({'|'.join(['nan', *map(re.escape, UNKNOWN)])})$"
 # Such as 3.5, $1,250.75, 1.250,75 € or 3.5 kg.
 _DECIMAL = r"^\s*[-+]?\p{Sc}?\p{Zs}*(\d{1,3}([\p{Zs},.]\d{3})+|\d*)[.,]\d+\p{Zs}*([\p{Sc}%]|\p{L}{1,3})?\s*$"
-_MOSTLY = 0.9
 _DISTINCT_NUMBERS, _DISTINCT_TEXTS, _SAMPLED_SESSIONS = 8192, 8000, 1024
 _LARGE_SHARE = 0.005  # of a batch; only sessions as large as this are counted one by one
 
@@ -61,10 +56,12 @@ class Numbers:
 
     histogram: Histogram  # of the finite ones, with their counts
     fractions: int = 0  # finite ones that are not whole
-    filled: int = 0  # the other fields are of text columns
+    filled: int = 0  # the other fields are of text columns, and leave out the spellings of a missing value
     numeric: int = 0  # numbers, also with a currency or a unit
     decimals: int = 0
-    stray: Example | None = None  # something that is no plain number
+    words: int = 0  # texts that do not start as a number does
+    word: Example | None = None
+    misspelt: Example | None = None  # a text that starts as a number does, but is no plain one
 
     __add__ = field_by_field
 
@@ -77,16 +74,24 @@ class Numbers:
         counts = np.bincount(coded.indices.fill_null(size).to_numpy(), repeats, size + 1)[:size]
         facts: tuple = ()
         if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
-            tests = (pc.match_substring_regex(distinct, pattern) for pattern in (NUMBER, _DECIMAL, r"\."))
-            number, decimal, point = (test.to_numpy(zero_copy_only=False) for test in tests)
-            sums = (int(counts[chosen].sum()) for chosen in (slice(None), number | decimal, decimal | (number & point)))
-            facts = (*sums, Example.of(distinct.filter(~number)))
+            patterns = NUMBER, NO_NUMBER, STARTS_AS_A_NUMBER, _DECIMAL, r"\."
+            tests = (pc.match_substring_regex(distinct, pattern) for pattern in patterns)
+            number, missing, has_digit, decimal, point = (test.to_numpy(zero_copy_only=False) for test in tests)
+            word = ~number & ~has_digit
+            counted = ~missing, (number & ~missing) | decimal, decimal | (number & point), word
+            examples = (Example.of(distinct.filter(chosen)) for chosen in (word, ~number & has_digit))
+            facts = (*(int(counts[chosen].sum()) for chosen in counted), *examples)
             distinct = distinct.filter(number)
             counts = counts[number]
         numbers = as_numbers(distinct, name)
         finite = np.isfinite(numbers)
         histogram = Histogram.of(numbers[finite], counts[finite, None].astype(np.float64), _DISTINCT_NUMBERS)
         return cls(histogram, int(counts[finite & (numbers != np.rint(numbers))].sum()), *facts)
+
+    @property
+    def stray(self) -> Example | None:
+        """A text that keeps the column from being read as numbers. A few words do not, and count as missing."""
+        return self.misspelt or (None if are_few(self.words, self.filled) else self.word)
 
     @property
     def are_whole(self) -> bool:
@@ -98,11 +103,11 @@ class Numbers:
         return 0 < self.decimals < self.histogram.totals.sum()
 
     def are_decimals(self, name: str) -> bool:
-        """Whether a text column holds nothing but numbers, some with a decimal point.
+        """Whether a text column holds numbers, some with a decimal point.
 
         One that comes close is refused: read as ids, it would make a poorer model and nobody would know.
         """
-        if self.decimals and self.stray and self.numeric >= _MOSTLY * self.filled:
+        if self.decimals and self.stray and are_few(self.filled - self.numeric, self.filled):
             raise InputError(
                 f'Column "{name}" looks numeric but holds {self.stray.text[:50]!r}. Write numbers as 1234.5 and leave '
                 "unknown ones empty. If it holds ids, list it in data.ids."

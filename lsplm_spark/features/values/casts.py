@@ -1,5 +1,7 @@
 """A column's values as text or as numbers, whichever type they arrive in, where the meaning is clear."""
 
+import re
+from contextlib import suppress
 from datetime import datetime, time
 from typing import Any
 from uuid import UUID
@@ -12,7 +14,13 @@ from numpy.typing import NDArray
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.values.layouts import in_plain_layout, uuids_as_text
 
-UNKNOWN = "", "-", "?", "na", "n/a", "none", "null", "\\n"  # how exports spell a missing number, in lower case
+UNKNOWN = "", "-", "?", "na", "n/a", "#n/a", "none", "null", "\\n"  # how exports spell a missing value, in lower case
+_NEARLY_ALL = 0.9  # a column is what this share of its values are, and the others count as missing
+_PLAIN = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)"
+_NO_NUMBER = "|".join(["nan", *map(re.escape, UNKNOWN)])
+NUMBER = rf"(?i)^\s*({_PLAIN}|true|false|{_NO_NUMBER})\s*$"  # all that `as_numbers` takes
+NO_NUMBER = rf"(?i)^\s*({_NO_NUMBER})\s*$"
+STARTS_AS_A_NUMBER = r"^[^\pL]*\d"  # such as 1,250.75 or $3, which must not pass for missing
 _EXACT_BELOW = {16: 2**11, 32: 2**24, 64: 2**53}  # by a float's bits: larger whole numbers may have been rounded
 _IDS = "text, integers, booleans or dates"
 _UUID_BYTES = 16
@@ -49,7 +57,10 @@ def spelt_out(values: pa.Array) -> pa.StringArray:
     if pa.types.is_timestamp(kind):
         text = values.cast(pa.timestamp(kind.unit)).cast(pa.string())  # in UTC, whichever zone its type names
         return pc.replace_substring_regex(text, r"\.0+$|(\.\d*[1-9])0+$", r"\1")
-    if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_fixed_size_binary(kind):
+    if is_bytes(kind):
+        with suppress(InputError):  # they are neither text nor UUIDs
+            return as_text(values, "")
+    if pa.types.is_nested(kind) or is_bytes(kind):
         return pa.array([None if value is None else str(value) for value in values.to_pylist()], pa.string())
     return values.cast(pa.string())
 
@@ -80,12 +91,12 @@ def is_null(value: Any) -> bool:
 
 
 def as_numbers(values: pa.Array, name: str) -> NDArray[np.float64]:
-    """Nulls become NaN."""
+    """Nulls become NaN, and so do a few words among the numbers, such as `#DIV/0!` or `on request`."""
     if pa.types.is_floating(values.type) or pa.types.is_integer(values.type):  # a cast costs more than small data
         return values.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
     values = in_plain_layout(values)
-    if values.type == pa.string():
-        values = pc.utf8_trim_whitespace(values)
+    if values.type in (pa.string(), pa.binary()):
+        values = pc.utf8_trim_whitespace(as_text(values, name))
         word = pc.index_in(pc.utf8_lower(values), pa.array(["false", "true", *UNKNOWN]))
         values = pc.if_else(word.is_valid(), pa.array(["0", "1", *[None] * len(UNKNOWN)]).take(word), values)
     try:
@@ -93,8 +104,30 @@ def as_numbers(values: pa.Array, name: str) -> NDArray[np.float64]:
     except pa.ArrowNotImplementedError:
         raise wrong_type(name, values.type, "numbers") from None
     except pa.ArrowInvalid as error:
+        is_word = pc.invert(pc.match_substring_regex(values, f"{NUMBER}|{STARTS_AS_A_NUMBER}"))
+        if is_word.true_count and are_few(is_word.true_count, len(values)):
+            return as_numbers(pc.if_else(is_word, None, values), name)
         remedy = "Write numbers as 1234.5, and unknown ones as null."
         raise InputError(f'Column "{name}" must hold numbers. {str(error)[:200]}. {remedy}') from None
+
+
+def with_nulls(text: pa.StringArray) -> pa.StringArray:
+    """With null for each spelling of a missing value, such as `NULL` or `#N/A`."""
+    return pc.if_else(pc.match_substring_regex(text, NO_NUMBER), None, text)
+
+
+def are_few(some: float, values: float) -> bool:
+    """Whether so many values may differ from the rest of a column, and count as missing."""
+    return values - some >= _NEARLY_ALL * values
+
+
+def is_number(text: str) -> bool:
+    return bool(re.fullmatch(_PLAIN, text.strip().lower()))
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    """Impala stores text so, and Avro UUIDs."""
+    return pa.types.is_binary(kind) or pa.types.is_fixed_size_binary(kind)
 
 
 def wrong_type(name: str, found: pa.DataType | str, wanted: str) -> InputError:
@@ -134,7 +167,7 @@ def _days(moments: pa.TimestampArray, name: str) -> pa.Array:
 
 def _are_uuids(values: pa.Array) -> bool:
     """Sixteen bytes that are no text, as Avro and databases store one."""
-    if not (pa.types.is_binary(values.type) or pa.types.is_fixed_size_binary(values.type)):
+    if not is_bytes(values.type):
         return False
     if not pc.all(pc.equal(pc.binary_length(values), _UUID_BYTES)).as_py():
         return False

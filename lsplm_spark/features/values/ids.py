@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from lsplm_spark.core.kernel.compiled import compiled, compiled_step
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import Column, Form
-from lsplm_spark.features.values.casts import UNKNOWN, as_text
+from lsplm_spark.features.values.casts import UNKNOWN, are_few, as_text
 from lsplm_spark.features.values.hashing import bytes_of
 
 TEXT_ROWS, TEXT_ELEMENTS = 1000, 10  # the first filled rows, and the elements of each, that tell a column's form
@@ -102,7 +102,9 @@ def with_form(column: Column, sample: Collection[str]) -> Column:
         if words.keys() == {no, yes}:
             return replace(column, form=Form.WHOLE, flag=(words[no], words[yes]))
     others = {text for text in known if not (_WHOLE.fullmatch(text) or _SCIENTIFIC.fullmatch(text))}
-    if (known and not others) or any(map(_LONG.fullmatch, known)):
+    strays = [text for text in sample if text.strip(" ") in others]
+    are_whole = known - others and are_few(len(strays), len(sample)) and not any("." in text for text in others)
+    if are_whole or any(map(_LONG.fullmatch, known)):
         return replace(column, form=Form.WHOLE)
     are_distinct = known and all(map(_FRACTION.fullmatch, others)) and _are_distinct_numbers(known)
     return replace(column, form=Form.NUMBER if are_distinct else Form.TEXT)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import BRACKETS
+from lsplm_spark.features.values.casts import UNKNOWN
 
 _NUMBERS = re.compile(r"(?:[-+.\deE,\s]++|nan|None|null)*+")
 _ELEMENT = re.compile(r"""[\s,]*+("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|None(?=\s)|\.\.\.|[^,]+)""")
@@ -31,7 +32,7 @@ def split(text: pa.StringArray, separator: str, name: str) -> pa.ListArray:
 
 def _printed(text: str, name: str) -> list[str | None] | None:
     """As JSON, Python, NumPy or Spark prints a list. NumPy leaves the commas out, and Spark the quotes."""
-    if not text:
+    if text.lower() in (*UNKNOWN, "nan"):
         return None
     if text[0] + text[-1] != BRACKETS:
         raise InputError(

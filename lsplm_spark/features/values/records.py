@@ -20,18 +20,28 @@ from lsplm_spark.features.values.times import as_seconds
 _BATCH = 10_000
 _PLAIN = {str, int, float, type(None)}
 _TEXTS = pa.list_(pa.string())
-_VECTOR = pa.struct(
+VECTOR = pa.struct(
     {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
 )
 
 
 def sliceable(rows: Any) -> Any:
-    """A list or a pandas frame as it is, and any other frame, such as Polars's, as an Arrow table."""
+    """A list or a pandas frame as it is, a pandas Series as one row, and any other frame as an Arrow table."""
+    if is_series(rows):
+        return [as_row(rows)]
     if isinstance(rows, Mapping):
         raise InputError("Rows must be a list of dicts, a data frame or an Arrow table. Put a single row in a list.")
     if isinstance(rows, pa.Table):
         return rows
     return pa.table(rows) if hasattr(rows, "__arrow_c_stream__") and not hasattr(rows, "iloc") else rows
+
+
+def as_row(row: Any) -> Mapping[str, Any]:
+    return row.to_dict() if type(row) is not dict and is_series(row) else row
+
+
+def is_series(rows: Any) -> bool:
+    return hasattr(rows, "iloc") and rows.ndim == 1
 
 
 def in_batches(rows: Any) -> Iterator[Any]:
@@ -123,7 +133,7 @@ def _array(column: Column, values: Any) -> pa.Array:
             entries = [None if is_null(value) else _entries(column, value) for value in values]
             return pa.array(entries, pa.map_(pa.string(), pa.string()))
         if column.kind is Kind.VECTOR and str not in map(type, values):
-            return pa.array([None if is_null(value) else _vector(column, value) for value in values], _VECTOR)
+            return pa.array([None if is_null(value) else _vector(column, value) for value in values], VECTOR)
         if column.kind is Kind.TIME and any(isinstance(value, datetime) for value in values):
             return pa.array([_moment(column, value) for value in values], pa.timestamp("s"))
         if column.kind is Kind.CATEGORY and _are_mixed(values):

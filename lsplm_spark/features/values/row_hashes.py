@@ -7,14 +7,19 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lsplm_spark.core.kernel.compiled import compiled
+from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.terms import ranks_within
 from lsplm_spark.features.values.casts import spelt_out
 from lsplm_spark.features.values.hashing import SEED, bytes_of, hash_texts, xxh64
+from lsplm_spark.features.values.ids import ids_of
+
+_ANY_ID = Column("data.session or data.user", Kind.CATEGORY, form=Form.NUMBER)
 
 
 def hash_ids(values: pa.Array, seed: int = SEED) -> pa.Int64Array:
-    """Spark's `xxhash64` of each value's text, and null for null."""
-    text = spelt_out(values)
+    """Spark's `xxhash64` of each session's or user's id, and null for null. 7 and 7.0 are one id."""
+    is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
+    text = ids_of(_ANY_ID, values if is_number else spelt_out(values))
     return pa.array(hash_texts(text, np.full(len(text), seed)), mask=np.array(text.is_null()))
 
 

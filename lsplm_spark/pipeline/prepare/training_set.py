@@ -30,6 +30,7 @@ from lsplm_spark.pipeline.prepare.date_features import Accidents
 from lsplm_spark.pipeline.prepare.encoding import Content, Encoding, Extent, contents
 from lsplm_spark.pipeline.prepare.feature_selection import Selection, choose_features
 from lsplm_spark.pipeline.prepare.mixing import joined
+from lsplm_spark.pipeline.read.listing import require_unchanged
 from lsplm_spark.pipeline.read.reader import only
 from lsplm_spark.pipeline.read.split import Rows
 from lsplm_spark.pipeline.read.stream import Interpreter
@@ -125,11 +126,13 @@ def prepare(
     with ExitStack() as cleanup:
         found = _pack(rows, encoding, _has_weight, needs.most_rows).delivered(cleanup)
         extent = _measure(found[Content.EXTENT], rows)
+        require_unchanged(rows.files)
         days = _count_days(found[Content.DAYS]) if rows.is_nightly else {}
         accidents = Accidents.of(learnt, extent.dates, list(days.values()))
         counts = found[Content.COUNTS].map(lambda _, tables: map(accidents.remove_from, tables))
         selection = choose_features(counts, extent, learnt, rows, needs.screening_mass, cleanup)
         needs.approve(selection.size)
+        _name_columns_left_out(encoder, selection, accidents)
         training, stopping = extent.rows.sum(axis=1)[[TRAINING, STOPPING]]
         log.info(
             f"Prepared {training:,.0f} training rows ({training / max(extent.groups, 1):,.1f} per session) and "
@@ -201,6 +204,20 @@ def _measure(extents: Partitions, rows: Rows) -> Extent:
             "for validation do not hold both classes. Give more rows, hold fewer out, or shorten the window."
         )
     return extent
+
+
+def _name_columns_left_out(encoder: Encoder, selection: Selection, accidents: Accidents) -> None:
+    used = set(np.unique(selection.vocabulary.columns[1:] - 1).tolist())
+    for place, column in enumerate(encoder.columns):
+        if place in accidents.columns:
+            cause = "it only tells the date, and too few days share each of its values"
+        elif place not in used:
+            cause = (
+                "none of its values is frequent enough for features.min_count, features.max_features or the penalties"
+            )
+        else:
+            continue
+        log.warning('Training leaves out the column "%s": %s.', column.name, cause)
 
 
 def _count_days(counts: Partitions) -> dict[int, DayCounts]:

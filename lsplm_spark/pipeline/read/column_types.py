@@ -7,6 +7,7 @@ import pyarrow as pa
 from lsplm_spark.engines.interface import Table
 from lsplm_spark.features.plan import SAMPLE, ColumnType, Hints, Holds, Planner
 from lsplm_spark.features.spec import FeatureSpec
+from lsplm_spark.features.values.casts import is_bytes, spelt_out
 from lsplm_spark.features.values.ids import TEXT_ELEMENTS, TEXT_ROWS
 from lsplm_spark.pipeline.read.columns import select
 
@@ -18,7 +19,7 @@ def _is_vector(kind: pa.DataType) -> bool:
 
 
 _HOLDS = {
-    Holds.TEXT: (pa.types.is_string,),
+    Holds.TEXT: (pa.types.is_string, is_bytes),
     # Spark reads unsigned 64-bit integers, and warehouses write integers, as decimals with no fraction.
     Holds.FRACTION: (pa.types.is_floating, lambda kind: pa.types.is_decimal(kind) and kind.scale > 0),
     Holds.WHOLE: (pa.types.is_integer, pa.types.is_decimal),
@@ -74,4 +75,4 @@ def _texts_in(values: pa.ChunkedArray) -> list[str]:
         rows = [[key for key, _ in entries] for entries in rows]
     if pa.types.is_nested(values.type):
         rows = [text for row in rows for text in row[:TEXT_ELEMENTS]]
-    return list(filter(None, rows))
+    return spelt_out(pa.array(filter(None, rows))).to_pylist()

@@ -23,7 +23,7 @@ _SPELLINGS = {
     rf"^\s*(?:[a-z]+,? )?{_NAME}[-/. ]*(\d\d?)(?:st|nd|rd|th)?[-/., ]+{_YEAR}": (3, 1, 2),
 }
 # The spellings that an engine can prune by: such a value that is of no wanted day is surely unwanted.
-_USUAL_DAY, _TIME_OF_DAY = r"(19|20)\d\d-?(0[1-9]|1[0-2])-?(0[1-9]|[12]\d|3[01])", r"([ T][\d:.]+)?$"
+USUAL_DAY, _TIME_OF_DAY = r"(19|20)\d\d-?(0[1-9]|1[0-2])-?(0[1-9]|[12]\d|3[01])", r"([ T][\d:.]+)?$"
 
 
 def days_of(values: pa.Array, zone: str) -> pa.StringArray:
@@ -52,17 +52,17 @@ def day_of(text: str, zone: str = "UTC") -> str:
     return "-".join(found.groups()) if (found := re.search(DAY_TEXT, text)) else text
 
 
-def day_of_folder(folder: str, column: str) -> str | None:
+def day_of_folder(folder: str, column: str, zone: str = "UTC") -> str | None:
     """The day that a partition's folder, such as `dt=20261201`, holds."""
     values = {key.lower(): value for key, value in partition_values_in(folder).items()}
-    found = re.match(DAY_TEXT, values.get(column.lower()) or "")
-    return "-".join(found.groups()) if found else None
+    day = day_of(values.get(column.lower()) or "", zone)
+    return day if re.match(DAY_TEXT, day) else None
 
 
 def pattern_for(days: list[str]) -> str:
     """It matches every text that may be of one of these days, and few others."""
     wanted = "|".join(day.replace("-", "-?") for day in days)
-    return rf"^(?!{_USUAL_DAY}{_TIME_OF_DAY})|^({wanted})"
+    return rf"^(?!{USUAL_DAY}{_TIME_OF_DAY})|^({wanted})"
 
 
 def _by_the_clocks(moments: pa.TimestampArray, zone: str) -> pa.TimestampArray:

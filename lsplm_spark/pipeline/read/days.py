@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lsplm_spark.config.window import DayRange
-from lsplm_spark.engines.files.faults import no_rows
+from lsplm_spark.engines.files.formats import no_rows
 from lsplm_spark.engines.interface import Batches, Pruning, Table
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from lsplm_spark.config.labels import Classes, canonical
 from lsplm_spark.errors import InputError
-from lsplm_spark.features.summaries.survey import NUMBER
-from lsplm_spark.features.values.casts import as_numbers, spelt_out
+from lsplm_spark.features.values.casts import NUMBER, as_numbers, spelt_out
 
 _MAX_WEIGHT = 1e30
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from lsplm_spark.engines.interface import Batches
 from lsplm_spark.features.summaries.merging import total
 from lsplm_spark.features.summaries.survey import Example, Numbers, Sessions, Survey, Values
-from lsplm_spark.features.values.casts import spelt_out
+from lsplm_spark.features.values.casts import is_bytes, spelt_out
 from lsplm_spark.features.values.row_hashes import hash_ids
 from lsplm_spark.features.working_columns import DAY, IMPRESSIONS, LABEL, SESSION, USER, WANTED, WEIGHT, impressions_in
 from lsplm_spark.pipeline.read.aggregated import are_counts
@@ -108,4 +108,5 @@ def _column(batch: pa.RecordBatch, name: str, otherwise: pa.Array) -> pa.Array:
 
 
 def _text_or_numbers(values: pa.Array) -> pa.Array:
-    return values if values.type == pa.string() else values.cast(pa.float64(), safe=False)
+    is_text = values.type == pa.string() or is_bytes(values.type)
+    return spelt_out(values) if is_text else values.cast(pa.float64(), safe=False)

@@ -1,13 +1,14 @@
 """The rows of a training run, in three parts: for training, for early stopping, and for the promotion check."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
 
 from lsplm_spark.config.data import Data
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.core.optimiser.hold_out import STEERING_SHARE, are_too_few_to_steer
+from lsplm_spark.engines.files.formats import DataFile
 from lsplm_spark.engines.interface import Engine
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import Column as InputColumn
@@ -41,6 +42,7 @@ class Rows:
     is_nightly: bool = False  # whether a command is to judge their days and their model, which no estimator does
     validation: str | None = None  # for messages, the name of its validation set
     is_topped_up: bool = False  # whether that is so small that training rows are held out for early stopping
+    files: Sequence[DataFile] = ()  # as they were when they were listed
 
     @property
     def engine(self) -> Engine:
@@ -90,23 +92,21 @@ class Precedent:
         return list({name.lower(): name for name in names}.values())
 
 
-@contextmanager
 def read_window(
     engine: Engine, data: Data, spec: FeatureSpec, day: date | None, live: Precedent, automatic: bool
-) -> Iterator[Split]:
+) -> Split:
     """A command's rows. `automatic` penalties need validation rows."""
     data = data.with_lists(spec.split)
-    with ExitStack() as cleanup:
-        source = open_source(engine, data.train, data, window_of(data, day), cleanup)
-        held = None
-        if source.is_headless:
-            data = data.model_copy(update={"columns": source.table.schema.names})
-        if data.validation:
-            held = open_source(engine, data.validation, data, None, cleanup)
-            require_apart(source, held)
-        split = split_rows(source, held, data, spec, automatic, live, is_nightly=True)
-        validation = data.validation or (data.train if data.holdout else None)
-        yield replace(split, rows=replace(split.rows, validation=validation))
+    source = open_source(engine, data.train, data, window_of(data, day))
+    data = data.model_copy(update=source.settled)
+    held = None
+    if data.validation:
+        held = open_source(engine, data.validation, data, None)
+        require_apart(source, held)
+    split = split_rows(source, held, data, spec, automatic, live, is_nightly=True)
+    validation = data.validation or (data.train if data.holdout else None)
+    files = source.files + (held.files if held else [])
+    return replace(split, rows=replace(split.rows, validation=validation, files=files))
 
 
 def split_rows(

@@ -6,11 +6,11 @@ from dataclasses import replace
 import pyarrow as pa
 
 from lsplm_spark.config.window import DayRange
-from lsplm_spark.engines.files.formats import visible
 from lsplm_spark.engines.interface import Table
 from lsplm_spark.location import Location
 from lsplm_spark.ownership import replace_file
 from lsplm_spark.pipeline.read.columns import select
+from lsplm_spark.pipeline.read.folders import visible
 from lsplm_spark.pipeline.write.formulas import without_formulas
 from lsplm_spark.pipeline.write.path_mark import (
     NOTE,

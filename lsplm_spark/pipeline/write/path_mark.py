@@ -7,11 +7,12 @@ from pathlib import PurePosixPath
 from typing import Self
 
 from lsplm_spark.config.window import DayRange
-from lsplm_spark.engines.files.formats import TEXT_FORMATS, format_named, refuse_managed_table, visible
+from lsplm_spark.engines.files.formats import TEXT_FORMATS, format_named
 from lsplm_spark.errors import InputError
 from lsplm_spark.location import Location
 from lsplm_spark.ownership import has_content, not_ours, require_folder, require_own_entries, require_own_file
 from lsplm_spark.pipeline.read.day_spellings import day_of_folder
+from lsplm_spark.pipeline.read.folders import refuse_managed_table, visible
 
 NOTE, WHOLE = "_lsplm.json", "_SUCCESS"  # readers skip what starts with an underscore
 ASIDE = re.compile(r"_lsplm(-[\da-f]{8}){1,2}")  # a folder in which scores are being written

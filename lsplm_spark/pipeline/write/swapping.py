@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from lsplm_spark.engines.files.formats import visible
 from lsplm_spark.location import Location
 from lsplm_spark.ownership import delete_own_entries
+from lsplm_spark.pipeline.read.folders import visible
 from lsplm_spark.pipeline.write.path_mark import ASIDE, NOTE, WHOLE
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ import numpy as np
 from lsplm_spark.features.column import BRACKETS, JOINT, Column, Kind
 from lsplm_spark.features.derived import MAX_OVERLAP
 from lsplm_spark.features.terms import CLIP, NUMERALS
-from lsplm_spark.features.values.times import FIRST_WEEKDAY, HOURS, WEEKDAYS, clock_changes
+from lsplm_spark.features.values.times import EARLIEST, FIRST_WEEKDAY, HOURS, LATEST, WEEKDAYS, clock_changes
 from lsplm_spark.serving.onnx.graph import DOUBLE, FLOAT, INTEGER, TEXT, Graph, Tensor
 
 NULL, PAD = "__null__", "__pad__"  # a tensor has no null, and its rows are of one length
@@ -96,7 +96,7 @@ def _continuous(g: Graph, column: Column) -> TermTensors:
 
 def _time(g: Graph, column: Column) -> TermTensors:
     seconds, (changes, offsets) = _single(g, column, DOUBLE), clock_changes(column.zone)
-    unknown = g("IsNaN", seconds)
+    unknown = g("Not", g("And", g("GreaterOrEqual", seconds, float(EARLIEST)), g("Less", seconds, float(LATEST))))
     offset = g("Gather", offsets.astype(np.float64), _passed(g, seconds, changes))
     hours = g("Cast", g("Floor", g("Div", g("Add", g("Where", unknown, 0.0, seconds), offset), 3600.0)), to=INTEGER)
     hour = g("Mod", hours, len(HOURS))

@@ -17,10 +17,10 @@ _QUICK = Settings(regions=1, max_iter=16)  # only its residuals are wanted
 def find_combinations(engine: Engine, config: Config) -> list[Combination]:
     """On a sample of the sessions. No row is needed for a promotion check, so more are held out for the search."""
     data = config.data if config.data.validation else config.data.model_copy(update={"holdout": 0.0})
-    with read_window(engine, data, config.features, None, Precedent(), True) as split:
-        share = min(_ENOUGH_ROWS / split.rows.survey.rows, 1)
-        rows = replace(split.rows, is_nightly=False, validation=None, rarer_class=share * split.rows.rarer_class)
-        needs = replace(needs_of(rows, _QUICK, _PARTITIONS), most_rows=_ENOUGH_ROWS)
-        with prepare(rows, needs, validated=False) as prepared:
-            fit = optimise(prepared, _QUICK)
-            return search(prepared, fit.forecast or fit.model, triples=False)
+    split = read_window(engine, data, config.features, None, Precedent(), True)
+    share = min(_ENOUGH_ROWS / split.rows.survey.rows, 1)
+    rows = replace(split.rows, is_nightly=False, validation=None, rarer_class=share * split.rows.rarer_class)
+    needs = replace(needs_of(rows, _QUICK, _PARTITIONS), most_rows=_ENOUGH_ROWS)
+    with prepare(rows, needs, validated=False) as prepared:
+        fit = optimise(prepared, _QUICK)
+        return search(prepared, fit.forecast or fit.model, triples=False)

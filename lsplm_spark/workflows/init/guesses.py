@@ -18,7 +18,7 @@ from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.features.summaries.profile import Profile
 from lsplm_spark.features.summaries.survey import Numbers, Survey
 from lsplm_spark.features.terms import terms_of
-from lsplm_spark.features.values.casts import spelt_out
+from lsplm_spark.features.values.casts import is_bytes, spelt_out
 from lsplm_spark.features.values.row_hashes import hash_columns
 from lsplm_spark.features.working_columns import IMPRESSIONS, LABEL, SESSION
 from lsplm_spark.pipeline.read.column_types import holds, planner_of
@@ -32,6 +32,7 @@ _FEW_VALUES = 20  # whole numbers with no more distinct values than this are cat
 _MOST_KEYS = 50  # of a JSON object whose keys are taken for fields
 _MOST_SLOTS = 1000
 _POSITION_NAME = re.compile(r"(?i)((ad|item|slot|list|display|show)[\W_]?)?position|pos")
+_INDEX_NAME = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?")
 _NESTED = Holds.ARRAY, Holds.MAP, Holds.VECTOR
 _TIME_NAME = re.compile(r"(?i)time|stamp|(^|[\W_])(ts|at|date|epoch|hour)($|[\W_])")
 
@@ -42,6 +43,7 @@ class Guess:
     holds: Holds
     profile: Profile
     is_id: bool  # by the user's word
+    is_index: bool  # as pandas saves one
     fault: str | None  # why the encoder refuses it
 
     @property
@@ -49,12 +51,15 @@ class Guess:
         """How it spells a time. A number needs a name that says so too."""
         if self.holds is Holds.TIME:
             return "iso"
-        is_told = self.profile.written == "iso" or (_TIME_NAME.search(self.name) and not ID_NAME.search(self.name))
-        return self.profile.written if is_told and not self.is_id else None
+        if self.is_id or len(self.profile.time_formats) != 1:
+            return None
+        (written,) = self.profile.time_formats
+        is_told = self.profile.numbers.stray or (_TIME_NAME.search(self.name) and not ID_NAME.search(self.name))
+        return written if is_told else None
 
     @property
     def has_days(self) -> bool:
-        return self.profile.dated or self.written in ("iso", "%y%m%d%H")
+        return self.profile.dated or self.written in ("iso", "%y%m%d%H") or (self.written or "").startswith("%Y")
 
     @property
     def may_be_either(self) -> bool:
@@ -92,8 +97,13 @@ class Guess:
         profile = self.profile
         if self.fault or not profile.filled:
             return self.fault or "always empty"
+        if self.is_index:
+            return "a saved index of rows"
         if self.written:
             return None
+        if len(profile.time_formats) > 1 and not self.is_id:
+            choices = " or ".join(f'"{each}"' for each in profile.time_formats)
+            return f"a time whose day may come first or second; add it, and to times as {choices}"
         if profile.dated:
             return "a date"
         is_measure = self.is_number and (self.holds is Holds.FRACTION or profile.numbers.decimals)
@@ -122,7 +132,7 @@ def look_at(rows: Impressions, names: list[str], data: Data, is_text: bool, by_a
     faults = {}
     nested = list[Column]()
     for name, kind in types.items():
-        if holds(kind) in _NESTED:
+        if holds(kind) in _NESTED or is_bytes(kind):
             planner = planner_of(table, FeatureSpec(own=[name]), Hints(is_text, {name} & set(ids)))
             nested += planner.plan(Survey()).columns
         elif holds(kind) in (Holds.OTHER, Holds.STRUCT):
@@ -131,9 +141,31 @@ def look_at(rows: Impressions, names: list[str], data: Data, is_text: bool, by_a
     sample = sample.limit(min(_ROWS, _CELLS // len(sample.schema)))
     ((profiles, refused),) = sample.collect(partial(_profile, rows.reader, by_any_click, names, nested))
     return [
-        Guess(name, holds(types[name]), profile, name in ids, (faults | refused).get(name))
+        Guess(
+            name,
+            holds(types[name]),
+            profile,
+            name in ids,
+            _is_index(name, data),
+            (faults | refused).get(name) or _misspelt(name, profile, is_text and name not in ids),
+        )
         for name, profile in zip(names, profiles, strict=True)
     ]
+
+
+def _is_index(name: str, data: Data) -> bool:
+    """Under a header, it is the first column and has no name."""
+    return bool(_INDEX_NAME.fullmatch(name)) or (name == "_c0" and not data.is_headless)
+
+
+def _misspelt(name: str, profile: Profile, may_be_numbers: bool) -> str | None:
+    """Why training would refuse a column that mostly looks like numbers, such as `$1,250.75`."""
+    try:
+        if may_be_numbers and profile.distinct == profile.filled:
+            profile.numbers.are_decimals(name)
+    except InputError as error:
+        return str(error).rstrip(".")
+    return None
 
 
 def _leaves(table: Table, name: str) -> list[str]:

@@ -15,7 +15,7 @@ import tomlkit
 
 from lsplm_spark.config.data import Data
 from lsplm_spark.config.file import Config, Promotion
-from lsplm_spark.config.labels import Classes
+from lsplm_spark.config.labels import Classes, click_word
 from lsplm_spark.engines.interface import Batches, Engine, Table
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import match_names
@@ -71,7 +71,7 @@ def propose_config(engine: Engine, data: Data) -> str:
     given = tomlkit.table()
     given.update({key: _inline(value) for key, value in data.model_dump(exclude_unset=True).items()})
     if classes.positive and not data.positive:
-        given["positive"] = _noted(classes.positive[0], "the rarer value; check that it means a click")
+        given["positive"] = _noted(classes.positive[0], "a guess; check that it means a click")
     if not data.date and (dated := [guess for guess in guesses if guess.has_days and "." not in guess.name]):
         day = min(dated, key=lambda guess: (not _DAY_NAME.match(guess.name), bool(guess.written)))  # days before times
         _propose_date(given, rows, day.name)
@@ -155,9 +155,9 @@ def _are_whole_days(days: list[Any]) -> bool:
 
 def _can_hold_out(engine: Engine, config: Config) -> bool:
     """This reads all rows as training would, so what that would refuse is refused now."""
-    with read_window(engine, config.data, config.features, None, Precedent(), True) as split:
-        streams = (stream.arranged(shares_features=False) for stream in split.rows.streams)
-        counts = [each for stream in streams for each in stream.table.collect(partial(_count_parts, stream.interpret))]
+    split = read_window(engine, config.data, config.features, None, Precedent(), True)
+    streams = (stream.arranged(shares_features=False) for stream in split.rows.streams)
+    counts = [each for stream in streams for each in stream.table.collect(partial(_count_parts, stream.interpret))]
     rows = np.sum(counts, axis=0)
     is_enough = "holdout" in config.data.model_fields_set or rows.sum(axis=0).min() >= _FEW_CLICKS
     return not split.rows.validation or (is_enough and bool(rows[[TRAINING, STOPPING, PROMOTION]].all()))
@@ -197,6 +197,9 @@ def _features(guesses: list[Guess], giving_away: set[str]) -> Any:
         table["times"] = _noted(times, "read as hour of day and day of week")
         table["time_zone"] = _noted("UTC", 'a guess; name your users\' zone, such as "Europe/Berlin"')
     for guess in guesses:
+        if guess.is_number and guess.profile.numbers.word:
+            word = _quoted(guess.profile.numbers.word.text[:50])
+            table.add(tomlkit.comment(f"In {_quoted(guess.name)}, a few words such as {word} count as missing."))
         if why := reasons[guess.name]:
             table.add(tomlkit.comment(f"Left out: {_quoted(guess.name)} ({why})"))
         elif guess.may_be_either and not guess.profile.evidence.is_clear:
@@ -210,12 +213,12 @@ def _features(guesses: list[Guess], giving_away: set[str]) -> Any:
 
 
 def _guess_classes(table: Table, label: str) -> Classes:
-    """Of two words, the rarer one means a click."""
+    """Of two words that do not tell which is the click, it is the rarer one."""
     values = (total(select(table, [label]).collect(_count_labels)) or Values()).totals
-    are_words = all(text is not None and not re.fullmatch(r"true|false|[-+]?[01](\.0*)?", text) for text in values)
-    return (
-        Classes((str(min(values, key=lambda text: values[text][0])),)) if len(values) == 2 and are_words else Classes()
-    )
+    words = [text for text in values if text is not None and not re.fullmatch(r"true|false|[-+]?[01](\.0*)?", text)]
+    if not len(values) == len(words) == 2:
+        return Classes()
+    return Classes((click_word(words) or min(words, key=lambda word: values[word][0]),))
 
 
 def _count_labels(batches: Batches) -> Iterator[Values | None]:

@@ -39,10 +39,8 @@ class Run:
         config, live, night = self.config, self.live.model.encoder, self.split.night
         day = date.fromisoformat(night) if night else None
         precedent = Precedent(live.inputs, self.split.drawn_by)
-        with (
-            read_window(data.engine, config.data, config.features, day, precedent, config.model.automatic) as again,
-            with_validation_for(live, again.rows, data) as encoded,
-        ):
+        again = read_window(data.engine, config.data, config.features, day, precedent, config.model.automatic)
+        with with_validation_for(live, again.rows, data) as encoded:
             yield encoded
 
     def prepare(self, settings: Settings, encoder: Encoder | None = None) -> AbstractContextManager[TrainingSet]:
@@ -59,11 +57,10 @@ def open_store(engine: Engine, config: Config) -> Store:
     return store
 
 
-@contextmanager
-def open_run(engine: Engine, config: Config, day: date | None) -> Iterator[Run]:
+def open_run(engine: Engine, config: Config, day: date | None) -> Run:
     store = open_store(engine, config)
     live = load_live(store, version := store.live())
     precedent = Precedent(live.model.encoder.inputs, live.drawn_by) if live else Precedent()
-    with read_window(engine, config.data, config.features, day, precedent, config.model.automatic) as split:
-        store.require_room(split.night)
-        yield Run(config.model_copy(update={"data": split.data}), split, store, version, live).with_present_live()
+    split = read_window(engine, config.data, config.features, day, precedent, config.model.automatic)
+    store.require_room(split.night)
+    return Run(config.model_copy(update={"data": split.data}), split, store, version, live).with_present_live()

@@ -3,10 +3,6 @@
 import os
 import re
 from pathlib import Path
-from urllib.parse import unquote
-
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from lsplm_spark.arrow_location import ArrowLocation
 from lsplm_spark.errors import InputError
@@ -30,21 +26,3 @@ def require_shared(written: Location) -> None:
             f"The Spark Connect server wrote to {written}, but this machine does not see that. "
             "Name a place that both reach, such as a bucket or a shared mount."
         )
-
-
-def first_bytes(uri: str, count: int) -> bytes:
-    files, path = _in_arrow(uri)
-    with files.open_input_stream(path) as stream:
-        return stream.read(count)
-
-
-def nanosecond_columns(uri: str) -> list[str]:
-    files, path = _in_arrow(uri)
-    with files.open_input_file(path) as file:
-        columns = pq.ParquetFile(file).schema
-        return [column.path for column in columns if re.match("Timestamp.*nanoseconds", str(column.logical_type))]
-
-
-def _in_arrow(uri: str) -> tuple["pa.fs.FileSystem", str]:
-    file = locate(unquote(uri))
-    return (file.files, file.path) if isinstance(file, ArrowLocation) else (pa.fs.LocalFileSystem(), str(file))

@@ -1,11 +1,11 @@
 """The engine that runs on a session of Spark Connect."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from pyspark.sql import DataFrame
 
-from lsplm_spark.engines.interface import Files, Scan, Shared
+from lsplm_spark.engines.interface import Shared
 from lsplm_spark.engines.spark.connect.sharing import share
 from lsplm_spark.engines.spark.connect.table import ASSUMED_CORES, ConnectTable
 from lsplm_spark.engines.spark.engine import SparkEngine
@@ -20,10 +20,6 @@ class ConnectEngine(SparkEngine):
 
     def table_of(self, frame: DataFrame) -> ConnectTable:
         return ConnectTable(self, frame)
-
-    def scan(self, files: Files, cleanup: Any) -> Scan:
-        """The server has a working directory of its own."""
-        return super().scan(replace(files, paths=[str(self.locate(path)) for path in files.paths]), cleanup)
 
     def share(self, value: Any) -> Shared:
         return share(self.spark, value)

@@ -2,8 +2,6 @@
 
 import logging
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from urllib.parse import unquote
 
 from pyspark.sql import DataFrame, SparkSession
@@ -11,7 +9,7 @@ from pyspark.sql import functions as F
 
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.spark.columns import find, with_file
-from lsplm_spark.engines.spark.session import where_allowed
+from lsplm_spark.engines.spark.session import where_allowed, with_settings
 from lsplm_spark.engines.spark.storage import locate
 from lsplm_spark.engines.spark.targets.days import rows_of_day, with_one_day
 from lsplm_spark.engines.spark.targets.delta import as_user_metadata
@@ -66,7 +64,7 @@ def _add_then_delete(scores: DataFrame, name: str, day: DayRange | None) -> None
     spark = scores.sparkSession
     earlier = _files(spark, name, day)
     try:
-        with _settings(spark, _ANY_PARTITION if provider_of(spark, name) == "hive" else {}):
+        with with_settings(spark, _ANY_PARTITION if provider_of(spark, name) == "hive" else {}):
             scores.write.insertInto(name)
     except Exception:
         if earlier <= (present := _files(spark, name, day)):  # else another run has replaced them
@@ -102,18 +100,3 @@ def _create_table(scores: DataFrame, name: str, day: DayRange | None) -> None:
     except Exception:
         if not scores.sparkSession.catalog.tableExists(name):  # else a run for another day was quicker
             raise
-
-
-@contextmanager
-def _settings(spark: SparkSession, settings: dict[str, str]) -> Iterator[None]:
-    earlier = {key: spark.conf.get(key, None) for key in settings}
-    for key, value in settings.items():
-        spark.conf.set(key, value)
-    try:
-        yield
-    finally:
-        for key, before in earlier.items():
-            if before is None:
-                spark.conf.unset(key)
-            else:
-                spark.conf.set(key, before)

@@ -1,0 +1,72 @@
+"""What a spreadsheet does to a table when it is saved as text: rows of totals, and decimal commas."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lsplm_spark.features.values.casts import NO_NUMBER, STARTS_AS_A_NUMBER, are_few
+
+_THOUSANDS = ". \u00a0\u202f"
+_EUROPEAN = rf"^[-+]?(\d+|[1-9]\d{{0,2}}([{_THOUSANDS}]\d{{3}})+)(,\d+([eE][-+]?\d+)?)?$"
+_ENGLISH = r"^[-+]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+([eE][-+]?\d+)?)?$|^[\d\s]+$"
+_COUNT = rf"^(\d+|[1-9]\d{{0,2}}([,'{_THOUSANDS}]\d{{3}})+)([.,]00?)?$"
+_FEWEST_SUMMED = 3  # with fewer, the numbers 1, 2 and 3 would be a sum
+_ENDS = 20  # rows at the top and at the bottom, where totals stand
+
+
+def total_rows(rows: pa.Table, is_whole_file: bool) -> NDArray[np.bool_]:
+    """Which rows hold the sums of the others. In a part of a file, such a row holds more than the sums."""
+    ends = pa.concat_tables([rows[:_ENDS], rows[max(_ENDS, len(rows) - _ENDS) :]])
+    if not _hold_sums(ends, np.greater_equal).any():
+        return np.zeros(len(rows), bool)
+    return _hold_sums(rows, np.equal if is_whole_file else np.greater_equal)
+
+
+def with_decimal_points(rows: pa.Table, names: list[str], separator: str) -> tuple[pa.Table, list[str], list[str]]:
+    """Rewrite the numbers such as 1.250,75. Also returns the columns that had them, and those that stay in doubt.
+
+    A column that can be read both ways, such as 1,250 or 1.250, follows the other columns of a file with semicolons.
+    """
+    marks = {name: _decimal_marks(rows[name]) for name in names if separator == ";" or _some_match(rows[name], ",")}
+    european, english, either = ([name for name in marks if marks[name] == found] for found in (",", ".", ",."))
+    unclear = []
+    if separator == ";" and european and not english:
+        european += either
+    elif separator == ";" and bool(european) == bool(english):
+        unclear = [name for name in either if _some_match(rows[name], r"^[-+]?\d+$")]
+    for name in european:
+        plain = pc.replace_substring(pc.replace_substring_regex(rows[name], f"[{_THOUSANDS}]", ""), ",", ".")
+        rewritten = pc.if_else(pc.match_substring_regex(rows[name], _EUROPEAN), plain, rows[name])
+        rows = rows.set_column(rows.schema.get_field_index(name), name, rewritten)
+    return rows, european, unclear
+
+
+def _hold_sums(rows: pa.Table, compare: np.ufunc) -> NDArray[np.bool_]:
+    """Most of such a row's whole numbers are sums: two at least, or one beside an empty cell."""
+    sums, numbers, has_gap = np.zeros(len(rows), int), np.zeros(len(rows), int), np.zeros(len(rows), bool)
+    for text in rows.columns:
+        digits = pc.replace_substring_regex(text, r"[.,]00?$|\D", "")
+        counts = pc.if_else(pc.match_substring_regex(text, _COUNT), digits, "0").cast(pa.float64()).fill_null(0)
+        counts = counts.to_numpy()
+        largest = counts.max(initial=0)
+        others = counts[(counts > 0) & (counts < largest)]
+        if len(others) >= _FEWEST_SUMMED and compare(largest, others.sum()):
+            sums += counts == largest
+        numbers += counts > 0
+        has_gap |= text.is_null().to_numpy()
+    return (2 * sums > numbers) & (sums + has_gap >= 2)
+
+
+def _decimal_marks(text: pa.ChunkedArray) -> str:
+    """The decimal marks with which the column can be read as numbers. It has none if no value has a mark."""
+    known = text.filter(pc.invert(pc.match_substring_regex(text, NO_NUMBER)))
+    numbers = known.filter(pc.match_substring_regex(known, STARTS_AS_A_NUMBER))
+    if not (are_few(len(known) - len(numbers), len(known)) and _some_match(numbers, "[.,]")):
+        return ""
+    patterns = {",": _EUROPEAN, ".": _ENGLISH}
+    return "".join(mark for mark, each in patterns.items() if pc.all(pc.match_substring_regex(numbers, each)).as_py())
+
+
+def _some_match(text: pa.ChunkedArray, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())

@@ -1,0 +1,96 @@
+"""Reading files in this process."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from lsplm_spark.engines.files.formats import DataFile, Files, not_readable, partition_column
+from lsplm_spark.engines.files.types import AlikeFiles
+from lsplm_spark.engines.interface import BATCH_ROWS, Findings
+from lsplm_spark.engines.local.fragments import Columns, Fragment
+from lsplm_spark.engines.local.scratch import Stored, store
+from lsplm_spark.engines.local.threads import in_parallel
+from lsplm_spark.features.values.layouts import in_plain_layout
+
+_READ_BYTES = 2**20  # of a column at a time, however large its row group
+
+
+def text_fragments(files: Files) -> tuple[pa.Schema, list[Fragment], Findings]:
+    """Text is parsed once, into a scratch file. A fragment is one batch."""
+    from lsplm_spark.engines.files.text import Piece, TextReader, unpacked  # a run on Parquet needs no DuckDB
+
+    reader = TextReader.of(files)
+
+    def parse(file: DataFile) -> Iterator[tuple[int, object]]:
+        with file.entry.location.open() as content:
+            for found in reader.read(Piece(file.path, file.partition_values), unpacked(content, file.path)):
+                yield 0 if isinstance(found, Findings) else len(found), found
+
+    fragments, findings = [], Findings()
+    for file, results in zip(files.listed, store([partial(parse, file) for file in files.listed]), strict=True):
+        fragments += [Fragment.of(partial(_load, batch), rows, [file.path]) for rows, batch in results if rows]
+        findings = sum((found.load() for rows, found in results if not rows), findings)
+    return reader.schema, fragments, findings
+
+
+def parquet_fragments(partition_columns: pa.Schema, group: AlikeFiles, schema: pa.Schema) -> list[Fragment]:
+    """A fragment is one row group."""
+
+    def read(file: DataFile, row_group: int, places: Sequence[int]) -> Iterator[Columns]:
+        fields = [schema.field(place) for place in places]
+        stored = [field.name for each in fields if each not in partition_columns and (field := group.field(each.name))]
+        try:
+            with _open(file) as parquet:
+                for batch in parquet.iter_batches(BATCH_ROWS, [row_group], sorted(set(stored)), use_threads=False):
+                    yield [column_of(batch, field, file) for field in fields] or [pa.nulls(len(batch))]
+        except (pa.ArrowException, OSError, KeyError) as error:
+            raise not_readable(file.path, "parquet", error) from None
+
+    def column_of(batch: pa.RecordBatch, wanted: pa.Field, file: DataFile) -> pa.Array:
+        if wanted in partition_columns:
+            return partition_column(wanted, file.partition_values, len(batch))
+        stored = group.field(wanted.name)
+        return _as_type(in_plain_layout(batch[stored.name]) if stored else pa.nulls(len(batch)), wanted.type)
+
+    def fragments_of(file: DataFile) -> list[Fragment]:
+        with _open(file) as parquet:
+            sizes = [parquet.metadata.row_group(place).num_rows for place in range(parquet.num_row_groups)]
+        return [Fragment(partial(read, file, place), rows, [file.path]) for place, rows in enumerate(sizes)]
+
+    return [fragment for fragments in in_parallel(fragments_of, group.files) for fragment in fragments]
+
+
+def _open(file: DataFile) -> pq.ParquetFile:
+    try:
+        return pq.ParquetFile(file.path, buffer_size=_READ_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us")
+    except (pa.ArrowException, OSError) as error:
+        raise not_readable(file.path, "parquet", error) from None
+
+
+def _load(batch: Stored) -> list[pa.RecordBatch]:
+    return [batch.load()]
+
+
+def _as_type(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """NaN is no integer, and a time of day is spelt without a fraction of zero."""
+    if values.type == kind:
+        return values
+    if values.null_count == len(values):
+        return pa.nulls(len(values), kind)
+    if pa.types.is_list(kind):
+        offsets = np.concatenate([[0], np.cumsum(values.value_lengths().fill_null(0))]).astype(np.int32)
+        elements = _as_type(values.flatten(), kind.value_type)
+        return pa.ListArray.from_arrays(offsets, elements, kind, mask=values.is_null())
+    if pa.types.is_struct(kind):
+        present = dict(zip((field.name for field in values.type), values.flatten(), strict=True))
+        fields = [_as_type(present.get(field.name, pa.nulls(len(values))), field.type) for field in kind]
+        return pa.StructArray.from_arrays(fields, fields=list(kind), mask=values.is_null())
+    if pa.types.is_time(values.type):
+        return pc.replace_substring_regex(values.cast(pa.time64("us"), safe=False).cast(kind), r"\.0+$", "")
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, values)
+    return values.cast(kind, safe=values.type == pa.binary())

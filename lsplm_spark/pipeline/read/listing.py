@@ -1,0 +1,230 @@
+"""Which files a path stands for. Both engines are given this list, and neither looks at folders itself."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import date
+from fnmatch import fnmatchcase
+
+import pyarrow as pa
+
+from lsplm_spark.config.data import Reading
+from lsplm_spark.config.window import DayRange
+from lsplm_spark.engines.addresses import is_pattern
+from lsplm_spark.engines.files.formats import DataFile, Files, format_named, format_of, no_rows, partition_values_in
+from lsplm_spark.errors import InputError
+from lsplm_spark.location import Entry, Location
+from lsplm_spark.pipeline.read.day_spellings import day_of_folder
+from lsplm_spark.pipeline.read.days import require_days
+from lsplm_spark.pipeline.read.folders import committed_files, copies_among, is_hidden, refuse_managed_table
+
+log = logging.getLogger(__name__)
+
+_SPELLINGS = {
+    pa.int32(): r"-?\d+",
+    pa.int64(): r"-?\d+",
+    pa.date32(): r"\d{4}-\d\d-\d\d",
+    pa.float64(): r"-?\d{1,15}(\.\d+)?",
+}
+_NAMED = 5  # of the entries that are not read
+
+
+def list_files(
+    location: Location, address: str, reading: Reading, window: DayRange | None, zone: str
+) -> tuple[Files, DayRange | None]:
+    """The source's files, and the window with its last day. The folders of other days are not even listed."""
+    walk = _Walk(reading)
+    date_column = window.column if window else None
+    nodes = [node for start in _starts(location, address) for node in walk.below(start, date_column)]
+    if window:
+        nodes, window = walk.in_window(nodes, window, zone, address)
+    files = [DataFile(file.entry, file.folders) for node in nodes for file in walk.below(node, None)]
+    files = walk.each_once(files)
+    walk.name_the_skipped()
+    if not files:
+        raise no_rows(address)
+    return Files(address, files, _partition_columns(files), format_of(files[0].entry.name, reading), reading), window
+
+
+def first_file_name(location: Location, address: str, reading: Reading) -> str:
+    """The name by which a source's format is told. Any fault is left for the listing to name."""
+    with suppress(InputError):
+        for start in _starts(location, address):
+            for node in _Walk(reading).below(start, None):
+                return node.entry.name
+    return location.name
+
+
+def require_unchanged(files: Sequence[DataFile]) -> None:
+    """Call this after reading. A file that was replaced meanwhile may have given rows of both its versions."""
+    folders = {str(file.entry.location.parent): file.entry.location.parent for file in files}
+    now = {
+        str(entry.location): (entry.size, entry.modified) for folder in folders.values() for entry in folder.entries()
+    }
+    for file in files:
+        if now.get(file.path) != (file.entry.size, file.entry.modified):
+            raise InputError(f"{file.path} changed while it was being read. Run again once it is written.")
+
+
+@dataclass(frozen=True, eq=False)
+class _Node:
+    entry: Entry
+    folders: str = ""  # from the source's folder down to this one, or to the one that holds this file
+    pattern: tuple[str, ...] = ()  # that the names below it must match, level by level
+    committed: set[str] | None = None  # the names of the files that a streaming job has committed
+
+
+@dataclass
+class _Walk:
+    reading: Reading
+    skipped: list[tuple[Entry, str]] = field(default_factory=list)  # each with the reason
+
+    def below(self, node: _Node, date_column: str | None) -> Iterator[_Node]:
+        """The files at or below a node. A partition of the date column is given as it is, without a look inside."""
+        if not node.entry.is_folder:
+            yield node
+            return
+        for child in self._children(node):
+            if child.entry.is_folder and date_column and _key_of(child.entry.name) == date_column.lower():
+                yield child
+            else:
+                yield from self.below(child, date_column)
+
+    def in_window(self, nodes: list[_Node], window: DayRange, zone: str, address: str) -> tuple[list[_Node], DayRange]:
+        """Choose among the partitions of the date column. That of null is read too, so that its rows are counted."""
+        partitions = [node for node in nodes if node.entry.is_folder and _value_of(node.entry.name)]
+        days = {node: day_of_folder(node.entry.name, window.column, zone) for node in partitions}
+        if not (present := set(filter(None, days.values()))):
+            return nodes, window
+        window = replace(window, last=window.last or date.fromisoformat(max(present)))
+        require_days(window, present, address)
+        self.skipped += [(node.entry, "is not of a day") for node, day in days.items() if not day]
+        wanted = window.days()
+        return [node for node in nodes if node not in days or days[node] in wanted], window
+
+    def name_the_skipped(self) -> None:
+        for entry, why in self.skipped[:_NAMED]:
+            log.warning("Not reading %s, which %s.", entry.location, why)
+        if len(self.skipped) > _NAMED:
+            log.warning("Not reading %s more files or folders.", f"{len(self.skipped) - _NAMED:,}")
+
+    def each_once(self, files: list[DataFile]) -> list[DataFile]:
+        """Of a file and the links to it, the file itself is read."""
+        alike = defaultdict[object, list[DataFile]](list)
+        for file in files:
+            alike[file.entry.identity].append(file)
+        for same in alike.values():
+            if len(same) > 1:
+                same.sort(key=_links_on_the_way)
+                self.skipped += [
+                    (link.entry, f"is the same file as {same[0].path}") for link in same[1:] if link != same[0]
+                ]
+        return [same[0] for same in alike.values()]
+
+    def _children(self, node: _Node) -> Iterator[_Node]:
+        entries = node.entry.location.entries()
+        names = {entry.name for entry in entries}
+        refuse_managed_table(node.entry.location, names)
+        committed = committed_files(node.entry.location) if "_spark_metadata" in names else node.committed
+        part, *rest = node.pattern or [None]
+        entries = [entry for entry in entries if entry.name == part or not is_hidden(entry.name, names)]
+        wanted = self.reading.reader_options.get("pathglobfilter", "*")
+        entries = [entry for entry in entries if entry.is_folder or fnmatchcase(entry.name, wanted)]
+        if part:
+            entries = [entry for entry in entries if fnmatchcase(entry.name, part) and (entry.is_folder or not rest)]
+        keys = {_key_of(entry.name) for entry in entries if entry.is_folder} - {None}
+        copies = copies_among([entry.name for entry in entries])
+        for entry in entries:
+            if entry.name in copies:
+                self.skipped.append((entry, "seems to be a copy"))
+            elif committed is not None and not entry.is_folder and entry.name not in committed:
+                self.skipped.append((entry, "the streaming job has not committed"))
+            elif part or self._belongs(entry, keys):
+                folders = f"{node.folders}/{entry.name}" if entry.is_folder else node.folders
+                yield _Node(entry, folders, tuple(filter(None, rest)), committed)
+
+    def _belongs(self, entry: Entry, keys: set[str | None]) -> bool:
+        """A folder holds either data files, or the partitions of one column. Any other data in it is an error."""
+        if self.reading.reader_options.get("recursivefilelookup") == "true":
+            return True
+        if keys == {_key_of(entry.name)} and entry.is_folder:
+            return True
+        if not keys and (not entry.is_folder or format_named(entry.name)):
+            return True
+        if _holds_data(entry):
+            cause = (
+                "lies beside partitions of another name"
+                if keys
+                else "is a folder of data files, but no partition such as hour=07"
+            )
+            raise InputError(
+                f"{entry.location} {cause}. To read it, write the source as a pattern with *. To leave it out, put _ "
+                "in front of its name."
+            )
+        return False
+
+
+def _starts(location: Location, address: str) -> list[_Node]:
+    """The file or folder itself, or for a pattern the folder above its first wildcard."""
+    pattern = list[str]()
+    while not location.exists() and is_pattern(str(location)):
+        pattern.insert(0, location.name)
+        location = location.parent
+    if not location.exists():
+        raise InputError(
+            f"{address} does not exist. Check the path; a table is written table:db.name, and a query sql:select ..."
+        )
+    refuse_managed_table(location)
+    start = _Node(location.entry(), committed=committed_files(location) if location.is_folder() else None)
+    return [
+        replace(start, pattern=tuple(filter(None, each.split("/"))))
+        for each in _choices("/".join(pattern).replace("[^", "[!"))
+    ]
+
+
+def _choices(pattern: str) -> list[str]:
+    """A pattern for each choice in braces, as in `{a,b}.csv`."""
+    if not (choice := re.search(r"\{([^{}]*)\}", pattern)):
+        return [pattern]
+    return [each for one in choice[1].split(",") for each in _choices(pattern.replace(choice[0], one, 1))]
+
+
+def _links_on_the_way(file: DataFile) -> tuple[bool, bool]:
+    """Whether a symbolic link leads to the file's folder, and whether the file is one."""
+    location = file.entry.location
+    return not str(location.parent.real).endswith(file.folders), location.real != location.parent.real / location.name
+
+
+def _holds_data(entry: Entry) -> bool:
+    """Hive names its files without an extension."""
+    if entry.is_folder:
+        return any(_holds_data(inner) for inner in entry.location.entries() if not is_hidden(inner.name))
+    return bool(entry.size and (format_named(entry.name) or "." not in entry.name or ".txt" in entry.name))
+
+
+def _key_of(name: str) -> str | None:
+    return next(map(str.lower, partition_values_in(name)), None)
+
+
+def _value_of(name: str) -> str | None:
+    return next(iter(partition_values_in(name).values()), None)
+
+
+def _partition_columns(files: list[DataFile]) -> pa.Schema:
+    """As in Spark, a column holds numbers or dates if all its values look so."""
+    names, texts = dict[str, str](), dict[str, set[str]]()
+    for folders in dict.fromkeys(file.folders for file in files):
+        for name, value in partition_values_in(folders).items():
+            texts.setdefault(names.setdefault(name.lower(), name), set()).update(filter(None, [value]))
+    return pa.schema((name, _type_of(values)) for name, values in texts.items())
+
+
+def _type_of(texts: set[str]) -> pa.DataType:
+    for kind, pattern in _SPELLINGS.items():
+        if all(re.fullmatch(pattern, text) for text in texts):
+            with suppress(pa.ArrowInvalid):  # too large a number, or an impossible date
+                return pa.array(texts, pa.string()).cast(kind).type
+    return pa.string()
