@@ -1,7 +1,10 @@
 """Errors that users are meant to read."""
 
+import errno
 import re
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -18,6 +21,19 @@ class MissingColumnError(InputError):
 
 class SetupError(RuntimeError):
     """The machine or the cluster lacks something. The message says what to install."""
+
+
+@contextmanager
+def full_disk_named() -> Iterator[None]:
+    """For code that writes scratch files."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise SetupError(
+            f"The folder for scratch files, {tempfile.gettempdir()}, is full. Set TMPDIR to a folder with more room."
+        ) from None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

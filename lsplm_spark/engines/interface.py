@@ -43,10 +43,6 @@ class Findings:
     unreadable: dict[str, str] = field(default_factory=dict)  # by column, the error to raise if it is read
     counts_from_zero: bool = False  # whether a LIBSVM file has the index 0, and was read as counting from 1
 
-    @classmethod
-    def of_malformed(cls, count: int, file: str, line: str, hint: str) -> "Findings":
-        return cls(malformed=count, example=(file, line, hint))
-
     def __add__(self, other: "Findings") -> "Findings":
         return Findings(
             self.lines + other.lines,

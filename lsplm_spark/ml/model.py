@@ -18,7 +18,7 @@ from pyspark.sql import functions as F
 from lsplm_spark.engines.spark.choice import table_of
 from lsplm_spark.engines.spark.connect.client_files import require_shared
 from lsplm_spark.engines.spark.failures import readable_failures
-from lsplm_spark.engines.spark.row_functions import computed
+from lsplm_spark.engines.spark.row_functions import computed, read_row_by_row
 from lsplm_spark.engines.spark.storage import locate
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.column import Kind
@@ -156,7 +156,7 @@ class LSPLMModel(Model, LSPLMParams, MLReadable["LSPLMModel"], MLWritable):
         outputs = Outputs("score", "region")
         function = partial(outputs_of, table.engine.share(model), inputs, session, outputs)
         names = list(dict.fromkeys([*inputs.values(), *filter(None, [session])]))
-        return table.frame, computed(table.frame, names, function, pa.schema(outputs.fields))
+        return read_row_by_row(table.frame), computed(table.frame, names, function, pa.schema(outputs.fields))
 
     def write(self) -> MLWriter:
         return _Writer(self)

@@ -82,6 +82,7 @@ def test_json_lines_keep_the_spelling_of_ids_and_are_checked(on_spark, tmp_path)
         ("a.csv", CLEAN.encode("utf-16"), "UTF-8"),
         ("a.tsv", 'y\tquery\n1\t"best shoes\n0\that\n0\ttv 55"\n', "whole rows"),
         ("a.csv", "", "no rows"),
+        ("a.csv", "price,ad,y\nEUR,,-\n1.5,a,0\n", "a second header"),
         ("a.data", CLEAN, r"data\.format"),
     ],
 )

@@ -12,7 +12,6 @@ from sklearn.datasets import dump_svmlight_file
 from lsplm_spark import InputError, Scorer
 from lsplm_spark.config.data import Data, Reading
 from lsplm_spark.engines.local.engine import LocalEngine
-from lsplm_spark.engines.scratch_folder import scratch_folder
 from lsplm_spark.errors import SetupError
 from lsplm_spark.pipeline.read.sources import read_source
 from tests.engines.tables import rows_in
@@ -107,7 +106,7 @@ def test_no_healthy_row_is_taken_for_a_total(tmp_path):
 def test_a_file_that_spark_splits_gives_the_same_rows(spark, on_spark, tmp_path, monkeypatch):
     lines = "".join(f'"{number}\\" tv";1,5;{number % 7};1\n' for number in range(3000))
     content = f"Clicks of May\nad;price;views;y\n{lines}Total;;{sum(n % 7 for n in range(3000))};3000\n"
-    monkeypatch.setattr("lsplm_spark.engines.spark.text_files._WHOLE_BYTES", 1000)
+    monkeypatch.setattr("lsplm_spark.engines.spark.text_files.CHUNK", 1000)
     spark.conf.set("spark.sql.files.maxPartitionBytes", 20_000)
     try:
         source = source_of(on_spark, tmp_path / "a.csv", content)
@@ -142,11 +141,14 @@ def test_libsvm_may_count_from_zero_and_later_files_are_read_alike(lsplm, engine
     np.testing.assert_allclose(served, 0.1 + 0.6 * later[:, 1], atol=0.08)
 
 
-def test_a_full_scratch_folder_is_named():
-    def fill():
-        with scratch_folder() as folder:
-            (folder / "file").symlink_to("/dev/full")
-            (folder / "file").write_text("rows")
+def test_a_file_that_is_parsed_in_chunks_gives_the_same_rows(tmp_path, monkeypatch):
+    rows = pd.DataFrame({"id": range(500), "note": ['two "\nlines', "plain", "\n\n", "a,b", "x"] * 100}).astype(str)
+    monkeypatch.setattr("lsplm_spark.engines.files.text.CHUNK", 200)
+    source = source_of(LocalEngine(), tmp_path / "a.csv", rows.assign(y="1", z="2").to_csv(index=False))
+    assert rows_in(source.table, "id", "note") == rows.to_dict("records")
 
+
+def test_a_full_scratch_folder_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda prefix: open("/dev/full", "wb"))  # noqa: SIM115
     with pytest.raises(SetupError, match=f"{tempfile.gettempdir()}, is full. Set TMPDIR"):
-        fill()
+        source_of(LocalEngine(), tmp_path / "a.csv", REPORT)

@@ -1,22 +1,22 @@
 """What the first lines of a CSV file show: its separator, its columns, and any title above the header."""
 
 import csv
+import io
+import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
+from pathlib import Path
 from statistics import median_high, mode
-
-import duckdb
+from tempfile import TemporaryDirectory
 
 from lsplm_spark.config.data import Reading
-from lsplm_spark.engines.files.csv_quotes import Quoting
-from lsplm_spark.engines.scratch_folder import scratch_folder
-from lsplm_spark.errors import InputError
-from lsplm_spark.features.values.casts import is_number
+from lsplm_spark.engines.files.csv_quotes import SEPARATOR, CheckedText
+from lsplm_spark.errors import InputError, full_disk_named
+from lsplm_spark.features.values.casts import UNKNOWN, is_number
 
-_MOST_TITLES = 20  # rows
-_STAND_IN = "\x1f"  # Python's CSV reader takes no separator of several characters
+_FIRST_LINES, _MOST_TITLES = 60, 20
 
 Row = list[str]
 
@@ -26,45 +26,53 @@ class Header:
     separator: str
     names: list[str]
     lines: list[str]  # of the titles and the header, which come again where files were joined
-    titles: list[Row]
+    passed_over: str | None  # the title, or a header where none was expected
     has_final_separator: bool  # whether the rows end in one, and the header does not
     is_padded: bool  # whether spaces stand around the separators, as in `39, State-gov`
     has_line_breaks: bool  # whether a field spans lines
 
     @classmethod
-    def of(cls, lines: list[str], separator: str | None, reading: Reading, file: str) -> "Header":
-        """The expected `separator` holds unless it leaves the header in one piece."""
-        declared = lines[0].lower().strip('"\r\n').partition("sep=")
-        separator = declared[2][:1] if not declared[0] else separator
-        if not separator or len(_below_titles(_split(lines, separator, reading)[0])[0]) == 1:
+    def of(cls, text: str, separator: str | None, reading: Reading, file: str) -> "Header":
+        """The expected `separator` holds, unless the file declares another or it leaves the header in one piece."""
+        lines = list(islice(filter(str.strip, (line[0] for line in re.finditer("[^\r\n]+", text))), _FIRST_LINES))
+        if declared := re.match('(?i)"?sep=(.)', lines[0]):
+            separator = declared[1]
+        rows, ends = _split(lines, separator or ",", reading)
+        if not separator or len(_below_titles(rows)[0]) == 1:
             separator = _sniff_separator(lines)
-        rows, ends = _split(lines, separator, reading)
+            rows, ends = _split(lines, separator, reading)
         first, *others = _below_titles(rows)
-        has_header = not reading.is_headless or _is_header(first, others, reading.columns)
-        titles = rows[: len(rows) - len(others) - 1] if has_header else []
-        usual = mode(map(len, others or [first]))
-        if reading.is_headless and not _lists_columns(first, reading.columns):
-            names = _names_by_place(usual, reading)
-        elif len(first) == 1 and set(first[0]) & set(" ,;|=\t"):
+        looks_like_one = _lists_columns(first, reading.columns) or _words_above_numbers(first, others) > 0
+        has_header = not reading.is_headless or looks_like_one
+        if has_header and len(first) == 1 and set(first[0]) & set(" ,;|=\t"):
             raise InputError(
                 f"{file}: the first line, {first[0][:100]!r}, is no header. Set the separator in data.options.sep, "
                 "or if the file has none, set data.options.header = false."
             )
-        else:
-            own = _as_spark_names(first[: max(_filled(first), usual)])
-            names = own if reading.is_headless else reading.columns or own
-        above = lines[: ends[len(titles)]] if has_header else []
-        has_line_breaks = any("\n" in cell or "\r" in cell for row in others for cell in row)
+        if has_header and others and others[0] != first and _words_above_numbers(others[0], others[1:]) > 1:
+            raise InputError(f"{file} seems to have a second header: {separator.join(others[0])[:100]!r}. Remove it.")
+        fields = mode(map(len, others or [first]))
+        names = _names(first, fields, reading)
+        titles = rows[: -len(others) - 1] if has_header else []
         line = lines[ends[len(titles)] - 1]
-        is_padded = line.count(separator) in (line.count(f"{separator} "), line.count(f" {separator}"))
-        return cls(separator, names, above, titles, usual == len(names) + 1, is_padded, has_line_breaks)
+        return cls(
+            separator,
+            names,
+            lines[: ends[len(titles)]] if has_header else [],
+            passed_over=lines[0] if titles or (has_header and reading.is_headless) else None,
+            has_final_separator=fields == len(names) + 1,
+            is_padded=line.count(separator) in (line.count(f"{separator} "), line.count(f" {separator}")),
+            has_line_breaks=ends[-1] > len(rows),
+        )
 
 
 def _sniff_separator(lines: list[str]) -> str:
     """A malformed line misleads DuckDB's strict guess, and a title its lenient one. The right one splits more lines."""
-    guesses = []
-    with scratch_folder() as folder, duckdb.connect() as database:
-        (sample := folder / "sample").write_text("".join(line.rstrip("\r\n") + "\n" for line in lines), "utf-8")
+    import duckdb  # a run on Parquet files need not wait for it
+
+    guesses = list[str]()
+    with full_disk_named(), TemporaryDirectory() as folder, duckdb.connect() as database:
+        (sample := Path(folder, "sample")).write_text("\n".join(lines), "utf-8")
         for is_lenient in (False, True):
             with suppress(duckdb.InvalidInputException):  # the lines fit no dialect, and reading them will say why
                 query = "select Delimiter from sniff_csv(?, comment = '', ignore_errors = ?)"
@@ -74,14 +82,11 @@ def _sniff_separator(lines: list[str]) -> str:
 
 def _split(lines: list[str], separator: str, reading: Reading) -> tuple[list[Row], list[int]]:
     """The rows, and for each the number of lines up to its end."""
-    marked = (line.replace(separator, _STAND_IN) for line in lines)
-    quoting = Quoting.of("".join(lines).encode(), separator, reading)
-    escape = None if quoting.escape == quoting.quote else quoting.escape
-    csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines))))
-    reader = csv.reader(
-        marked, delimiter=_STAND_IN, quotechar=quoting.quote or None, escapechar=escape, skipinitialspace=True
-    )
-    found = [([cell.replace(_STAND_IN, separator).strip() for cell in row], reader.line_num) for row in reader]
+    checked = CheckedText.of("\n".join(lines), separator, reading)
+    csv.field_size_limit(max(csv.field_size_limit(), len(checked.text)))
+    dialect: dict = {"delimiter": SEPARATOR, "quotechar": checked.quote, "escapechar": checked.escape}
+    reader = csv.reader(io.StringIO(checked.text), **dialect)
+    found = [([cell.replace(SEPARATOR, separator).strip() for cell in row], reader.line_num) for row in reader]
     return [row for row, _ in found], [end for _, end in found]
 
 
@@ -98,10 +103,11 @@ def _filled(row: Row) -> int:
     return max((place + 1 for place, cell in enumerate(row) if cell), default=0)
 
 
-def _is_header(first: Row, others: list[Row], columns: list[str]) -> bool:
-    """Whether a file that should have no header has one: it names the columns, or has only words above numbers."""
-    are_numeric = (all(map(is_number, cells)) for cells in zip(*others, strict=False))
-    return _lists_columns(first, columns) or (all(first) and not any(map(is_number, first)) and any(are_numeric))
+def _words_above_numbers(row: Row, below: list[Row]) -> int:
+    """If a row has words and no number, as a header does, the number of columns below it that hold only numbers."""
+    numeric = [place for place, cells in enumerate(zip(row, *below, strict=False)) if all(map(is_number, cells[1:]))]
+    has_words = any(row[place].lower() not in UNKNOWN for place in numeric)
+    return len(numeric) if below and has_words and not any(map(is_number, row)) else 0
 
 
 def _lists_columns(row: Row, columns: list[str]) -> bool:
@@ -109,17 +115,13 @@ def _lists_columns(row: Row, columns: list[str]) -> bool:
     return 2 * sum(cell.lower() in known for cell in row) > len(row)
 
 
-def _names_by_place(fields: int, reading: Reading) -> list[str]:
-    """A file with one field fewer than `data.columns` lacks the label."""
-    unlabelled = [name for name in reading.columns if name.lower() != (reading.optional_column or "").lower()]
-    if len(unlabelled) == fields:
-        return unlabelled
-    return reading.columns or [f"_c{place}" for place in range(fields)]
-
-
-def _as_spark_names(cells: Row) -> list[str]:
-    """An empty or a repeated name gets its place appended."""
-    uses = Counter(map(str.lower, cells))
-    return [
-        f"{cell or '_c'}{place}" if not cell or uses[cell.lower()] > 1 else cell for place, cell in enumerate(cells)
-    ]
+def _names(first: Row, fields: int, reading: Reading) -> list[str]:
+    """A file without a header that has one field fewer than `data.columns` lacks the label."""
+    if reading.is_headless and not _lists_columns(first, reading.columns):
+        unlabelled = [name for name in reading.columns if name.lower() != (reading.optional_column or "").lower()]
+        return unlabelled if len(unlabelled) == fields else reading.columns or [f"_c{place}" for place in range(fields)]
+    if reading.columns and not reading.is_headless:
+        return reading.columns
+    cells = first[: max(_filled(first), fields)]
+    uses = Counter(map(str.lower, cells))  # as in Spark, an empty or a repeated name gets its place appended
+    return [cell if cell and uses[cell.lower()] == 1 else f"{cell or '_c'}{place}" for place, cell in enumerate(cells)]

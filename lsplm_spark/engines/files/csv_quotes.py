@@ -1,53 +1,61 @@
-"""How a CSV file uses quotes. A sample cannot tell, since the first quote may come on any line."""
+"""How a CSV file uses quotes. A sample cannot tell, since the first quote may come on any line.
+
+Arrow's parser takes a misplaced quote without a word, so the quotes are checked before it sees them.
+"""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from mmap import mmap
 
 from lsplm_spark.config.data import Reading
 
-Text = bytes | mmap  # in UTF-8
+SEPARATOR = "\x1f"  # stands in for the file's own, since parsers take none of several characters
+_START, _END = f"(?<![^{SEPARATOR}\r\n])", f"(?= *(?:[{SEPARATOR}\r\n]|\\Z))"  # of a field
 
 
 @dataclass(frozen=True)
-class Quoting:
-    quote: str  # empty where quotes are ordinary text
-    escape: str  # what comes before a quote inside a quoted field
-    broken_lines: list[slice]  # which open a quoted field that does not end properly
+class CheckedText:
+    """CSV text with `SEPARATOR` between its fields, and with no space before an opening quote."""
+
+    text: str
+    quote: str | None = None  # None where quotes are ordinary text
+    escape: str | None = None  # None where a quote inside quotes is doubled
+    broken_lines: tuple[str, ...] = ()  # taken out of the text, since a quoted field in them does not end properly
 
     @classmethod
-    def of(cls, text: Text, separator: str, reading: Reading) -> "Quoting":
-        """The style that fits the most lines: Spark's backslash, or the usual doubled quote.
+    def of(cls, original: str, separator: str, reading: Reading) -> "CheckedText":
+        """In the style that fits the most lines: Spark's backslash before a quote, or the usual doubled quote.
 
-        If neither fits and no field is wholly in quotes, the file's writer did not quote at all.
+        If neither fits, and no field is wholly in quotes, the file's writer did not quote at all.
         """
-        quote, options = reading.quote, reading.reader_options
-        if not quote or text.find(quote.encode()) < 0:
-            return cls("", "", [])
-        escapes = [options["escape"]] if options.get("escape") else ["\\", quote] if text.find(b"\\") >= 0 else [quote]
-        styles = [cls(quote, escape, list(_broken_lines(text, separator, quote, escape))) for escape in escapes]
-        best = min(styles, key=lambda style: len(style.broken_lines))
-        start, end = _field_bounds(separator)
-        quoted_field = rf"{start}{re.escape(quote)}[^\n]*?{re.escape(quote)}{end}"
-        if best.broken_lines and "quote" not in options and not re.search(quoted_field.encode(), text):
-            return cls("", "", [])
-        return best
+        text, quote, options = original.replace(separator, SEPARATOR), reading.quote, reading.reader_options
+        if not quote or quote not in text:
+            return cls(text)
+        escapes = [options["escape"]] if options.get("escape") else ["\\", quote] if "\\" in text else [quote]
+        broken = {escape: list(_broken_lines(text, quote, escape)) for escape in escapes}
+        escape = min(escapes, key=lambda each: len(broken[each]))
+        wholly_quoted = f"{_START} *{re.escape(quote)}.*?{re.escape(quote)}{_END}"
+        if broken[escape] and "quote" not in options and not re.search(wholly_quoted, text):
+            return cls(text)
+        lines = tuple(text[start:stop].replace(SEPARATOR, separator).rstrip() for start, stop in broken[escape])
+        cuts = [0, *(place for line in broken[escape] for place in line), len(text)]
+        text = "".join(text[start:stop] for start, stop in zip(cuts[::2], cuts[1::2], strict=True))
+        if escape != quote or f" {quote}" in text:  # outside quotes, a backslash is ordinary text
+            field_or_backslash = f"{_START} *({_quoted(quote, escape)})" + (escape != quote) * f"|{re.escape(escape)}"
+            text = re.sub(field_or_backslash, lambda found: found[1] or 2 * escape, text)
+        return cls(text, quote, None if escape == quote else escape, lines)
 
 
-def _broken_lines(text: Text, separator: str, quote: str, escape: str) -> Iterator[slice]:
-    """A quote inside an unquoted field, as in `5" screen`, opens nothing."""
-    start, end = _field_bounds(separator)
+def _quoted(quote: str, escape: str) -> str:
     quote, escape = re.escape(quote), re.escape(escape)
-    quoted = rf"{start}{quote}(?:[^{quote}{escape}]++|{escape}{quote}|{escape}{escape})*+{quote}{end}"
-    sound = re.compile(rf"(?:[^{quote}]++|{quoted}|(?!{start}){quote})*+".encode())
+    return f"{quote}(?:[^{quote}{escape}]++|{escape}{quote}|{escape}{escape})*+{quote}{_END}"
+
+
+def _broken_lines(text: str, quote: str, escape: str) -> Iterator[tuple[int, int]]:
+    """Where each starts and stops. A quote inside an unquoted field, as in `5" screen`, opens nothing."""
+    field = f" *+(?:{_quoted(quote, escape)} *+|(?!{re.escape(quote)})[^{SEPARATOR}\r\n]*+)"
+    sound = re.compile(f"(?:[^{re.escape(quote)}\n]*+\n|{field}(?:{SEPARATOR}{field})*+(?:[\r\n]|\\Z))*+")
     place = 0
-    while (stop := sound.match(text, place).end()) < len(text):  # type: ignore[union-attr]
-        place = text.find(b"\n", stop) + 1 or len(text)
-        yield slice(text.rfind(b"\n", 0, stop) + 1, place)
-
-
-def _field_bounds(separator: str) -> tuple[str, str]:
-    """The patterns that hold where a field starts, perhaps after one space, and where it ends."""
-    separator = re.escape(separator)
-    return rf"(?:(?<![^\r\n])|(?<=\n )|(?<=^ )|(?<={separator})|(?<={separator} ))", rf"(?= *(?:{separator}|[\r\n]|\Z))"
+    while (start := sound.match(text, place).end()) < len(text):  # type: ignore[union-attr]
+        place = text.find("\n", start) + 1 or len(text)
+        yield start, place

@@ -12,19 +12,24 @@ _EUROPEAN = rf"^[-+]?(\d+|[1-9]\d{{0,2}}([{_THOUSANDS}]\d{{3}})+)(,\d+([eE][-+]?
 _ENGLISH = r"^[-+]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+([eE][-+]?\d+)?)?$|^[\d\s]+$"
 _COUNT = rf"^(\d+|[1-9]\d{{0,2}}([,'{_THOUSANDS}]\d{{3}})+)([.,]00?)?$"
 _FEWEST_SUMMED = 3  # with fewer, the numbers 1, 2 and 3 would be a sum
+_MANY = 100  # rows, all of which no ordinary row outweighs
 _ENDS = 20  # rows at the top and at the bottom, where totals stand
+_UNCLEAR = (
+    'Column "{}" holds numbers such as 1.250 or 1,250, and nothing in the file says which mark is decimal. '
+    "Save it without marks between thousands, or with commas between fields."
+)
 
 
 def total_rows(rows: pa.Table, is_whole_file: bool) -> NDArray[np.bool_]:
-    """Which rows hold the sums of the others. In a part of a file, such a row holds more than the sums."""
+    """Which rows hold the sums of the others. In a large part of a file, such a row holds more than the sums."""
     ends = pa.concat_tables([rows[:_ENDS], rows[max(_ENDS, len(rows) - _ENDS) :]])
     if not _hold_sums(ends, np.greater_equal).any():
         return np.zeros(len(rows), bool)
-    return _hold_sums(rows, np.equal if is_whole_file else np.greater_equal)
+    return _hold_sums(rows, np.equal if is_whole_file or len(rows) < _MANY else np.greater_equal)
 
 
-def with_decimal_points(rows: pa.Table, names: list[str], separator: str) -> tuple[pa.Table, list[str], list[str]]:
-    """Rewrite the numbers such as 1.250,75. Also returns the columns that had them, and those that stay in doubt.
+def with_decimal_points(rows: pa.Table, names: list[str], separator: str) -> tuple[pa.Table, list[str], dict[str, str]]:
+    """Rewrite the numbers such as 1.250,75. Also returns the columns that had them, and an error for each in doubt.
 
     A column that can be read both ways, such as 1,250 or 1.250, follows the other columns of a file with semicolons.
     """
@@ -39,23 +44,20 @@ def with_decimal_points(rows: pa.Table, names: list[str], separator: str) -> tup
         plain = pc.replace_substring(pc.replace_substring_regex(rows[name], f"[{_THOUSANDS}]", ""), ",", ".")
         rewritten = pc.if_else(pc.match_substring_regex(rows[name], _EUROPEAN), plain, rows[name])
         rows = rows.set_column(rows.schema.get_field_index(name), name, rewritten)
-    return rows, european, unclear
+    return rows, european, {name: _UNCLEAR.format(name) for name in unclear}
 
 
 def _hold_sums(rows: pa.Table, compare: np.ufunc) -> NDArray[np.bool_]:
     """Most of such a row's whole numbers are sums: two at least, or one beside an empty cell."""
-    sums, numbers, has_gap = np.zeros(len(rows), int), np.zeros(len(rows), int), np.zeros(len(rows), bool)
-    for text in rows.columns:
-        digits = pc.replace_substring_regex(text, r"[.,]00?$|\D", "")
-        counts = pc.if_else(pc.match_substring_regex(text, _COUNT), digits, "0").cast(pa.float64()).fill_null(0)
-        counts = counts.to_numpy()
-        largest = counts.max(initial=0)
-        others = counts[(counts > 0) & (counts < largest)]
-        if len(others) >= _FEWEST_SUMMED and compare(largest, others.sum()):
-            sums += counts == largest
-        numbers += counts > 0
-        has_gap |= text.is_null().to_numpy()
-    return (2 * sums > numbers) & (sums + has_gap >= 2)
+    cells = pa.chunked_array([chunk for column in rows.columns for chunk in column.chunks], pa.string())
+    whole = pc.if_else(pc.match_substring_regex(cells, _COUNT), cells, "0")
+    counts = pc.replace_substring_regex(whole, r"[.,]00?$|\D", "").cast(pa.float64()).to_numpy()
+    counts = counts.reshape(rows.num_columns, len(rows))  # NaN for an empty cell
+    largest = np.nanmax(counts, axis=1, initial=0, keepdims=True)
+    others = np.where(counts < largest, counts, 0)
+    is_summed = compare(largest[:, 0], others.sum(axis=1)) & (np.count_nonzero(others, axis=1) >= _FEWEST_SUMMED)
+    sums = (counts == largest)[is_summed].sum(axis=0)
+    return (2 * sums > (counts > 0).sum(axis=0)) & (sums + np.isnan(counts).any(axis=0) >= 2)
 
 
 def _decimal_marks(text: pa.ChunkedArray) -> str:

@@ -1,30 +1,31 @@
 """Reading CSV and LIBSVM files. An engine only brings their bytes to a task, so both engines read the same rows."""
 
 import io
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
-from typing import Any
+from itertools import islice
+from typing import IO
 
-import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lsplm_spark.config.data import Reading
 from lsplm_spark.engines.files import formats, spreadsheets
-from lsplm_spark.engines.files.csv_files import CsvFile
+from lsplm_spark.engines.files.csv_files import SHOWN, parse_csv
 from lsplm_spark.engines.files.csv_header import Header
-from lsplm_spark.engines.files.libsvm import libsvm_schema, read_libsvm
-from lsplm_spark.engines.interface import Findings
+from lsplm_spark.engines.files.libsvm import libsvm_schema, parse_libsvm
+from lsplm_spark.engines.interface import BATCH_ROWS, Findings
 from lsplm_spark.errors import InputError
 
-_FIRST_LINES = 100
-_PACKED = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
+PACKED = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
+CHUNK = 2**25  # characters that are parsed at once
+_HEAD = 2**16  # characters in which the header is looked for
+_MOST_LINES = 1000  # of one quoted field
 
 
 @dataclass(frozen=True)
-class Piece:
+class Split:
     """A file, or one of the parts into which Spark splits a large one."""
 
     path: str
@@ -35,9 +36,8 @@ class Piece:
 
 @dataclass(frozen=True)
 class TextReader:
-    """It goes to the tasks, with what the first lines of a source's first file show."""
+    """A reader holds what the first lines of a source's first file show, and goes to the tasks."""
 
-    format: str
     reading: Reading
     header: Header | None  # LIBSVM has none
     stored: pa.Schema
@@ -47,106 +47,97 @@ class TextReader:
     def of(cls, files: formats.Files) -> "TextReader":
         reading = files.reading
         for file in files.listed:
-            with _faults_named(file.path, files.format, reading), file.entry.location.open() as content:
-                first, _ = _first_lines(_lines(unpacked(content, file.path), reading))
-            if first and files.format == "libsvm":
-                return cls(files.format, reading, None, libsvm_schema(first), files.partition_columns)
-            if first:
+            with _faults_named(file.path, reading), file.entry.location.open() as content:
+                head = next(_chunks(unpacked(content, file.path), reading, _HEAD), "")
+            if head.strip() and files.format == "libsvm":
+                return cls(reading, None, libsvm_schema(head), files.partition_columns)
+            if head.strip():
                 separator = reading.separator or ("\t" if files.format == "tsv" else None)
-                header = Header.of(first, separator, reading, file.path)
+                header = Header.of(head, separator, reading, file.path)
                 stored = pa.schema((name, pa.string()) for name in header.names)
-                return cls(files.format, reading, header, stored, files.partition_columns)
+                return cls(reading, header, stored, files.partition_columns)
         raise formats.no_rows(files.address)
 
     @property
     def schema(self) -> pa.Schema:
         return formats.with_partition_columns(self.stored, self.partition_columns)
 
-    def read(self, piece: Piece, content: Any) -> Iterator[pa.RecordBatch | Findings]:
+    def read(self, split: Split, content: IO[bytes]) -> Iterator[pa.RecordBatch | Findings]:
         """The rows in a stream of unpacked bytes, and among them what the reader found."""
-        schema = self.schema
-        with _faults_named(piece.path, self.format, self.reading):
-            lines = _lines(content, self.reading)
-            for found in self._read_csv(piece, lines) if self.header else self._read_libsvm(lines):
-                if isinstance(found, Findings):
-                    yield found
-                elif len(found):
-                    stored = [found[name] for name in schema.names[: len(schema) - len(self.partition_columns)]]
-                    values = [
-                        formats.partition_column(each, piece.partition_values, len(found))
-                        for each in self.partition_columns
-                    ]
-                    yield pa.record_batch(stored + values, schema=schema)
-
-    def _read_libsvm(self, lines: Iterator[str]) -> Iterator[pa.RecordBatch | Findings]:
-        first_index = 0 if self.reading.reader_options.get("zerobased") == "true" else 1
-        for batch in read_libsvm(lines, self.stored, first_index):
-            lowest = pc.min(batch["features"].field("indices").flatten()).as_py() or 0
-            yield from (batch, Findings(len(batch), counts_from_zero=lowest < 0))
-
-    def _read_csv(self, piece: Piece, lines: Iterator[str]) -> Iterator[pa.RecordBatch | Findings]:
-        assert self.header is not None
         header, reading = self.header, self.reading
-        first, lines = _first_lines(lines)
-        if first and piece.is_first:
-            header = Header.of(first, header.separator, reading, piece.path)
+        with _faults_named(split.path, reading):
+            for place, text in enumerate(_chunks(content, reading, CHUNK)):
+                if header is None:
+                    is_zero_based = reading.reader_options.get("zerobased") == "true"
+                    rows, counts_from_zero = parse_libsvm(text, self.stored, is_zero_based)
+                    yield Findings(len(rows), counts_from_zero=counts_from_zero)
+                else:
+                    is_first = split.is_first and place == 0
+                    header = self._own_header(text, split.path) if is_first and text.strip() else header
+                    rows, findings = _read_csv(text, header, reading, split.path, is_first and split.is_last)
+                    yield findings
+                yield from self._batches(rows, split.partition_values)
+
+    def _own_header(self, text: str, path: str) -> Header:
+        """Each file may have a title and a separator of its own, but columns are read by their place."""
+        assert self.header is not None
+        header = Header.of(text, self.header.separator, self.reading, path)
         if list(map(str.lower, header.names)) != list(map(str.lower, self.header.names)):
             raise InputError(
-                f"{piece.path} has another header than the source's first file, which has "
-                f"{', '.join(self.header.names)[:200]}. Give all files the same columns in one order."
+                f"{path} has another header than the source's first file, which has "
+                f"{', '.join(self.header.names)[:SHOWN]}. Give all files the same columns in one order."
             )
-        file = CsvFile(piece.path, header, reading)
-        rows = file.read(lines).rename_columns(self.stored.names)
-        notes = {f"Passing over the title above the header: {title[0][:100]}" for title in header.titles[:1]}
-        if (is_total := spreadsheets.total_rows(rows, piece.is_first and piece.is_last)).any():
-            cells = (cell or "" for cell in rows.filter(is_total).to_pylist()[0].values())
-            notes.add(f"Passing over a row of totals in {piece.path}: {header.separator.join(cells)[:100]}")
-            rows = rows.filter(~is_total)
-        unclear: list[str] = []
-        if header.separator in (";", "\t"):
-            names = [name for name in rows.schema.names if not reading.holds_lists(name)]
-            rows, rewritten, unclear = spreadsheets.with_decimal_points(rows, names, header.separator)
-            notes |= {f'Reading decimal commas in "{name}".' for name in rewritten}
-        yield from rows.to_batches()
-        yield Findings(len(rows), notes=tuple(notes), unreadable={name: _unclear(name) for name in unclear})
-        hint = f"Its fields do not match the {len(header.names)} columns. Check data.options.sep and data.columns,"
-        for count, line in file.malformed:
-            yield Findings.of_malformed(count, piece.path, line, hint)
+        return header
+
+    def _batches(self, rows: pa.Table, partition_values: formats.PartitionValues) -> Iterator[pa.RecordBatch]:
+        """Each is a copy, since a slice would be stored with all of its table."""
+        columns = dict(zip(self.stored.names, rows.columns, strict=True))
+        for field in self.partition_columns:
+            columns[field.name] = formats.partition_column(field, partition_values, len(rows))
+        for batch in pa.table(columns).select(self.schema.names).to_batches(BATCH_ROWS):
+            yield pa.record_batch([pa.concat_arrays([values]) for values in batch.columns], schema=self.schema)
 
 
-def unpacked(content: Any, path: str) -> pa.NativeFile:
-    return pa.input_stream(content, _PACKED.get(path.rpartition(".")[2].lower()))
+def unpacked(content: IO[bytes], path: str) -> pa.NativeFile:
+    return pa.input_stream(content, PACKED.get(path.rpartition(".")[2].lower()))
 
 
-def _lines(content: Any, reading: Reading) -> Iterator[str]:
-    """With their ends, and without comments. Files that were joined have byte order marks inside."""
-    lines: Iterable[str] = io.TextIOWrapper(content, reading.encoding, newline="")
-    if end := reading.reader_options.get("linesep", "").strip("\r\n"):
-        lines = io.StringIO("".join(lines).replace(end, "\n"), newline="")
-    comment = reading.reader_options.get("comment") or ()
-    return (line for marked in lines if not (line := marked.lstrip("\ufeff")).startswith(comment))
+def _read_csv(text: str, header: Header, reading: Reading, path: str, is_whole: bool) -> tuple[pa.Table, Findings]:
+    rows, malformed = parse_csv(text, header, reading, path)
+    notes = [f"Passing over the line above the rows: {header.passed_over[:SHOWN]}"] if header.passed_over else []
+    if (is_total := spreadsheets.total_rows(rows, is_whole and len(text) < CHUNK)).any():
+        notes.append(f"Passing over the row of totals in {path}.")
+        rows = rows.filter(~is_total)
+    names = [name for name in header.names if header.separator in ";\t" and not reading.holds_lists(name)]
+    rows, rewritten, unreadable = spreadsheets.with_decimal_points(rows, names, header.separator)
+    notes += [f'Reading decimal commas in "{name}".' for name in rewritten]
+    hint = f"Its fields do not match the {len(header.names)} columns. Check data.options.sep and data.columns,"
+    example = (path, malformed[0][:SHOWN], hint) if malformed else None
+    return rows, Findings(len(rows), len(malformed), example, tuple(notes), unreadable)
 
 
-def _first_lines(lines: Iterator[str]) -> tuple[list[str], Iterator[str]]:
-    """The first lines that are not blank, and all lines again."""
-    first = list(islice(lines, _FIRST_LINES))
-    if any("\0" in line for line in first[:1]):  # UTF-16 without a byte order mark passes for UTF-8
-        raise UnicodeError
-    return [line for line in first if line.strip()], chain(first, lines)
+def _chunks(content: IO[bytes], reading: Reading, size: int) -> Iterator[str]:
+    """Whole lines of about `size` characters, without comments."""
+    file, options = io.TextIOWrapper(content, reading.encoding, newline=""), reading.reader_options
+    while text := file.read(size) + file.readline():
+        if text.count('"') % 2:  # a quoted field may go on, up to the next line with an odd number of quotes
+            for line in islice(file, _MOST_LINES):
+                text += line
+                if line.count('"') % 2:
+                    break
+        if "\0" in text[:100].partition("\n")[0]:  # UTF-16 without a byte order mark passes for UTF-8
+            raise UnicodeError
+        text = text.replace("\ufeff", "").replace(options.get("linesep") or "\n", "\n")
+        yield re.sub(f"(?m)^{re.escape(options['comment'])}.*\n?", "", text) if options.get("comment") else text
 
 
 @contextmanager
-def _faults_named(path: str, format: str, reading: Reading) -> Iterator[None]:
+def _faults_named(path: str, reading: Reading) -> Iterator[None]:
     try:
         yield
     except InputError:
         raise
     except UnicodeError:
         raise formats.not_text(path, reading.encoding) from None
-    except (OSError, ValueError, duckdb.Error, pa.ArrowException) as error:
-        raise formats.not_readable(path, format, error) from None
-
-
-def _unclear(name: str) -> str:
-    cause = f'Column "{name}" holds numbers such as 1.250 or 1,250, and nothing in the file says which mark is decimal.'
-    return f"{cause} Save it without marks between thousands, or with commas between fields."
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise formats.not_readable(path, formats.format_of(path, reading), error) from None

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lsplm_spark.engines.files.formats import DataFile, Files, not_readable, partition_column
+from lsplm_spark.engines.files.text import Split, TextReader, unpacked
 from lsplm_spark.engines.files.types import AlikeFiles
 from lsplm_spark.engines.interface import BATCH_ROWS, Findings
 from lsplm_spark.engines.local.fragments import Columns, Fragment
@@ -21,19 +22,17 @@ _READ_BYTES = 2**20  # of a column at a time, however large its row group
 
 def text_fragments(files: Files) -> tuple[pa.Schema, list[Fragment], Findings]:
     """Text is parsed once, into a scratch file. A fragment is one batch."""
-    from lsplm_spark.engines.files.text import Piece, TextReader, unpacked  # a run on Parquet needs no DuckDB
-
     reader = TextReader.of(files)
 
-    def parse(file: DataFile) -> Iterator[tuple[int, object]]:
+    def parse(file: DataFile) -> Iterator[tuple[int | None, object]]:
         with file.entry.location.open() as content:
-            for found in reader.read(Piece(file.path, file.partition_values), unpacked(content, file.path)):
-                yield 0 if isinstance(found, Findings) else len(found), found
+            for found in reader.read(Split(file.path, file.partition_values), unpacked(content, file.path)):
+                yield None if isinstance(found, Findings) else len(found), found
 
     fragments, findings = [], Findings()
     for file, results in zip(files.listed, store([partial(parse, file) for file in files.listed]), strict=True):
         fragments += [Fragment.of(partial(_load, batch), rows, [file.path]) for rows, batch in results if rows]
-        findings = sum((found.load() for rows, found in results if not rows), findings)
+        findings = sum((found.load() for rows, found in results if rows is None), findings)
     return reader.schema, fragments, findings
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import IO, Any
 
 from lsplm_spark.engines.local.threads import in_parallel
-from lsplm_spark.engines.scratch_folder import full_disk_named
+from lsplm_spark.errors import full_disk_named
 
 _ALIGNMENT = 64  # bytes, as Arrow and vector registers like it
 

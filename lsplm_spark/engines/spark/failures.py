@@ -26,10 +26,9 @@ def readable_failures() -> Iterator[None]:
         text = str(error)
         if found := _OURS.search(text):
             raise InputError(found[1]) from None
-        if "No space left on device" in text or "The folder for scratch files" in text:
+        if "No space left on device" in text:
             raise SetupError(
-                "A disk is full. If it is the one for scratch files, set TMPDIR and spark.local.dir to a folder with "
-                "more room."
+                "A disk is full. If it is the one for scratch files, set spark.local.dir to a folder with more room."
             ) from None
         if found := _NO_MODULE.search(text):
             raise SetupError(

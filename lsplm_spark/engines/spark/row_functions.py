@@ -15,7 +15,6 @@ from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from lsplm_spark.engines.spark.columns import named
-from lsplm_spark.engines.spark.session import where_allowed
 from lsplm_spark.engines.spark.through_pandas import received, sent
 
 RowFunction = Callable[[pa.RecordBatch], pa.StructArray]  # it gives one value for each row
@@ -25,9 +24,6 @@ def computed(frame: DataFrame, names: list[str], function: RowFunction, result: 
     """A struct with the fields of `result`. The function's batches have the columns `names`."""
     kinds = [frame.schema[name].dataType for name in names]
     columns = [_unwrapped(named(name), kind) for name, kind in zip(names, kinds, strict=True)]
-    if '"type":"udt"' in frame.schema.json():  # Spark 4.3's shortcut from a Parquet scan fails on a vector
-        with where_allowed():
-            frame.sparkSession.conf.set("spark.sql.execution.arrow.pythonUDF.columnarInput.enabled", "false")
 
     def on_arrow(*arrays: pa.Array) -> pa.Array:
         return function(pa.RecordBatch.from_arrays(list(arrays), names))
@@ -40,6 +36,11 @@ def computed(frame: DataFrame, names: list[str], function: RowFunction, result: 
     if hasattr(F, "arrow_udf"):  # from Spark 4.1
         return functions.arrow_udf(on_arrow, from_arrow_schema(result))(*columns)
     return functions.pandas_udf(on_pandas, from_arrow_schema(result))(*chain(*map(sent, columns, kinds)))
+
+
+def read_row_by_row(frame: DataFrame) -> DataFrame:
+    """Spark 4.3's shortcut from a Parquet scan to Python fails on a vector. This step ends it, and moves no row."""
+    return frame.coalesce(2**31 - 1) if '"type":"udt"' in frame.schema.json() else frame
 
 
 def _unwrapped(column: Column, kind: T.DataType) -> Column:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from itertools import groupby, pairwise
 from operator import itemgetter
+from tempfile import SpooledTemporaryFile
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -17,28 +18,27 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from lsplm_spark.engines.files import formats
+from lsplm_spark.engines.files.csv_files import SHOWN
 from lsplm_spark.engines.files.formats import DataFile, Files
-from lsplm_spark.engines.files.text import Piece, TextReader
+from lsplm_spark.engines.files.text import CHUNK, PACKED, Split, TextReader
 from lsplm_spark.engines.interface import Batches, Findings
-from lsplm_spark.engines.scratch_folder import scratch_folder
 from lsplm_spark.engines.spark.columns import named, with_file
 from lsplm_spark.engines.spark.session import keep
 from lsplm_spark.engines.spark.typed_files import load, load_partitioned, spark_schema
 from lsplm_spark.errors import InputError
 
-_WHOLE_BYTES = 2**26  # a larger file is split among tasks
 _MALFORMED, _FILE = "__lsplm_malformed", "__lsplm_file"
 
 
 def read_text(spark: SparkSession, files: Files, cleanup: ExitStack) -> tuple[DataFrame, Findings]:
     """The files are parsed once, and their rows are cached."""
     reader = TextReader.of(files)
-    pieces = {_without_scheme(file.path): Piece(file.path, file.partition_values) for file in files.listed}
+    splits = {_without_scheme(file.path): Split(file.path, file.partition_values) for file in files.listed}
     by_size = groupby(sorted(files.listed, key=partial(_is_read_whole, reader)), partial(_is_read_whole, reader))
     lines = reduce(DataFrame.union, (_lines(spark, list(some), is_whole) for is_whole, some in by_size))
     schema = pa.schema([*reader.schema, pa.field("findings", pa.binary())])
     schema = pa.schema((f"c{place}", kind) for place, kind in enumerate(schema.types))
-    parsed = keep(lines.mapInArrow(partial(_parse, reader, pieces, schema), spark_schema(schema)), cleanup)
+    parsed = keep(lines.mapInArrow(partial(_parse, reader, splits, schema), spark_schema(schema)), cleanup)
     *columns, findings = map(F.col, schema.names)
     found = (pickle.loads(content) for (content,) in parsed.select(findings).dropna().collect())
     return parsed.where(findings.isNull()).select(*columns).toDF(*reader.schema.names), sum(found, Findings())
@@ -65,10 +65,8 @@ def read_json(spark: SparkSession, files: Files, cleanup: ExitStack) -> tuple[Da
     rows = rows.where(~(is_empty & is_sound))
     example = F.min(F.when(~is_sound, F.struct(_FILE, _MALFORMED)))
     ((lines, malformed, first),) = rows.agg(F.count("*"), F.count(_MALFORMED), example).collect()
-    findings = Findings(lines - malformed)
-    if malformed:
-        hint = "Give each line one JSON object; for an array of them set data.options.multiLine = true;"
-        findings += Findings.of_malformed(malformed, _path_of(first[0]), first[1][:200], hint)
+    hint = "Give each line one JSON object; for an array of them set data.options.multiLine = true;"
+    findings = Findings(lines - malformed, malformed, first and (_path_of(first[0]), first[1][:SHOWN], hint))
     return rows.where(is_sound).drop(_MALFORMED, _FILE), findings
 
 
@@ -77,27 +75,27 @@ def _is_read_whole(reader: TextReader, file: DataFile) -> bool:
     reading, header = reader.reading, reader.header
     if reading.has_wide_encoding or "multiline" in reading.reader_options or (header and header.has_line_breaks):
         return True
-    return file.entry.size <= _WHOLE_BYTES and not file.path.lower().endswith((".gz", ".bz2", ".zst"))
+    return file.entry.size <= CHUNK and file.path.rpartition(".")[2].lower() not in PACKED
 
 
 def _lines(spark: SparkSession, files: list[DataFile], is_whole: bool) -> DataFrame:
-    """The bytes of each line or whole file, and the piece that they are of."""
+    """The bytes of each line or whole file, and the split that they are of."""
     text = load(spark, files, "text", None, wholetext=str(is_whole))
     start, length, size = (F.col(f"_metadata.file_{name}") for name in ("block_start", "block_length", "size"))
-    piece = F.concat_ws(" ", start, (start + length >= size).cast("string"), "_metadata.file_path")
-    return text.select(piece.alias("piece"), F.col("value").cast("binary"))
+    split = F.concat_ws(" ", start, (start + length >= size).cast("string"), "_metadata.file_path")
+    return text.select(split.alias("split"), F.col("value").cast("binary"))
 
 
-def _parse(reader: TextReader, pieces: dict[str, Piece], schema: pa.Schema, batches: Batches) -> Batches:
+def _parse(reader: TextReader, splits: dict[str, Split], schema: pa.Schema, batches: Batches) -> Batches:
     """The findings are pickled into a last column, in rows of their own."""
     for key, runs in groupby(_runs(batches), itemgetter(0)):
         start, is_last, uri = key.split(" ", 2)
-        piece = replace(pieces[_without_scheme(unquote(uri))], is_first=start == "0", is_last=is_last == "true")
-        with scratch_folder() as folder, (folder / "bytes").open("w+b") as content:
+        split = replace(splits[_without_scheme(unquote(uri))], is_first=start == "0", is_last=is_last == "true")
+        with SpooledTemporaryFile(CHUNK) as content:
             for place, (_, lines) in enumerate(runs):
                 content.write(b"\n" * bool(place) + b"\n".join(lines.to_pylist()))
             content.seek(0)
-            for found in reader.read(piece, content):
+            for found in reader.read(split, content):
                 if isinstance(found, Findings):
                     columns = [*(pa.nulls(1, kind) for kind in schema.types[:-1]), pa.array([pickle.dumps(found)])]
                 else:
@@ -106,9 +104,9 @@ def _parse(reader: TextReader, pieces: dict[str, Piece], schema: pa.Schema, batc
 
 
 def _runs(batches: Batches) -> Iterator[tuple[str, pa.Array]]:
-    """Each run of neighbouring lines of one piece."""
+    """Each run of neighbouring lines of one split."""
     for batch in batches:
-        keys = pc.run_end_encode(batch["piece"])
+        keys = pc.run_end_encode(batch["split"])
         for key, (start, stop) in zip(keys.values.to_pylist(), pairwise([0, *keys.run_ends.to_pylist()]), strict=True):
             yield key, batch["value"][start:stop]
 
