@@ -81,6 +81,10 @@ class Reading(Section):
             raise InputError(f"data.options: {error}. Name one such as UTF-8, UTF-16 or cp1252.") from None
 
     @property
+    def is_multiline(self) -> bool:
+        return self.reader_options.get("multiline", "").lower() == "true"
+
+    @property
     def has_wide_encoding(self) -> bool:
         """Whether a line's end is more than one byte."""
         return self.encoding.startswith(("utf-16", "utf-32"))

@@ -41,7 +41,7 @@ class Findings:
     example: tuple[str, str, str] | None = None  # a file, a malformed line in it, and what to check
     notes: tuple[str, ...] = ()  # for the console
     unreadable: dict[str, str] = field(default_factory=dict)  # by column, the error to raise if it is read
-    counts_from_zero: bool = False  # whether a LIBSVM file has the index 0, and was read as counting from 1
+    options: dict[str, str] = field(default_factory=dict)  # that some file showed, and that hold for the others too
 
     def __add__(self, other: "Findings") -> "Findings":
         return Findings(
@@ -50,7 +50,7 @@ class Findings:
             min(filter(None, [self.example, other.example]), default=None),
             tuple(sorted({*self.notes, *other.notes})),
             self.unreadable | other.unreadable,
-            self.counts_from_zero or other.counts_from_zero,
+            self.options | other.options,
         )
 
 

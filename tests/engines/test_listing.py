@@ -51,7 +51,7 @@ def test_a_copy_of_a_day_is_not_read_and_is_named(engine, tmp_path, caplog, wind
         ["dt=2026120113/a.parquet", "dt=2026120114/a.parquet"],
         ["dt=2026-12-01 13%3A00%3A00/a.parquet", "dt=2026-12-01/a.parquet"],
         ["campaign=20261201_sale/a.parquet", "campaign=20261202_gift/a.parquet"],
-        ["site=a/a.parquet", "site=a.com/a.parquet", "site=/a.parquet"],
+        ["site=a/a.parquet", "site=a.com/a.parquet", "site=/a.parquet", "site=b.old/a.parquet"],
         ["dt=2026-12-01/a.parquet", "dt=2026-12-01/late.parquet/part-0.parquet"],
         ["dt=2026-12-01/a.csv", "dt=2026-12-02/hour=07/a.csv", "dt=2026-12-02/hour=08/a.csv.1"],
         ["_date=2026-12-01/a.parquet", "_date=2026-12-02/a.parquet"],
@@ -64,7 +64,9 @@ def test_healthy_folders_are_read_whole_without_a_warning(engine, tmp_path, capl
     assert "Not reading" not in caplog.text
 
 
-@pytest.mark.parametrize("hidden", ["_tmp/b.csv", ".b.csv", "b.csv._COPYING_", "a.csv.bak", "a.csv.gz", "~$a.csv"])
+@pytest.mark.parametrize(
+    "hidden", ["_tmp/b.csv", ".b.csv", "b.csv._COPYING_", "a.csv.bak", "a.csv.gz", "~$a.csv", "b.csv.part"]
+)
 def test_unfinished_files_and_backups_are_passed_over(engine, tmp_path, hidden):
     write(tmp_path, "dt=1/a.csv", f"dt=1/{hidden}", "_dt=1/a.csv")
     (tmp_path / "README.md").write_text("Clicks by day.")
@@ -77,6 +79,13 @@ def test_data_that_belongs_to_no_partition_is_refused_by_name(engine, tmp_path, 
     write(tmp_path, "dt=2026-12-01/a.parquet", stray)
     with pytest.raises(InputError, match=r"(late|dt=2026-12-01|b\.parquet) .*a pattern with \*.*put _"):
         ids(engine, tmp_path, FIRST_DAY)
+
+
+def test_packed_files_of_hive_in_a_subfolder_and_an_unknown_wildcard_are_refused(tmp_path):
+    write(tmp_path, "dt=1/000000_0.gz", "dt=2/HIVE_UNION_SUBDIR_1/000000_0.gz")
+    for address, cause in ((tmp_path, "HIVE_UNION_SUBDIR_1"), (tmp_path / "**/*.gz", "recursiveFileLookup")):
+        with pytest.raises(InputError, match=cause):
+            ids(LocalEngine(), address)
 
 
 def test_a_pattern_reads_a_subfolder_and_keeps_the_days(engine, tmp_path):
@@ -99,6 +108,7 @@ def test_a_file_is_read_once_however_many_links_lead_to_it(engine, tmp_path):
     os.link(folder / "b.parquet", folder / "c.parquet")
     (folder / "d.parquet").symlink_to(tmp_path / "elsewhere.parquet")
     (tmp_path / "log/dt=0latest").symlink_to(folder)
+    (tmp_path / "log/latest").symlink_to(folder)
     rows = rows_in(read_source(engine, str(tmp_path / "log"), Reading()).table)
     assert sorted(row["id"] for row in rows) == ["elsewhere.parquet", "log/dt=2026-12-01/b.parquet"]
     assert {row["dt"] for row in rows} == {date(2026, 12, 1)}

@@ -76,6 +76,33 @@ def test_final_separators_and_unexpected_headers_change_no_row(engine, tmp_path,
     assert rows_in(source.table, "y", "ad") == [{"y": "1", "ad": "a"}, {"y": "0", "ad": "b"}]
 
 
+@pytest.mark.parametrize("first", ["true,a,on request", "TRUE,x,#DIV/0!", ",a,unknown"])
+def test_a_first_row_with_a_word_among_numbers_is_no_header(tmp_path, first):
+    rows = f"{first}\nfalse,a,2.5\nfalse,b,3.5\n"
+    assert len(cells(source_of(LocalEngine(), tmp_path / "a.csv", rows, Reading(columns=["y", "ad", "price"])))) == 3
+
+
+def test_the_named_columns_tell_the_separator_from_that_of_a_list(tmp_path):
+    source = source_of(LocalEngine(), tmp_path / "a.txt", "1\ta\tw,x,y,z\n" * 3, Reading(columns=["y", "ad", "tags"]))
+    assert cells(source) == [("1", "a", "w,x,y,z")] * 3
+
+
+def test_decimal_commas_in_one_file_hold_for_the_others_and_are_remembered(engine, tmp_path):
+    (tmp_path / "a.csv").write_text("price;y\n1,5;0\n1.250;1\n")
+    (tmp_path / "b.csv").write_text("price;y\n3.250;0\n2.500;1\n")
+    source = read_source(engine, str(tmp_path), Reading())
+    assert sorted(float(price) for price, _ in cells(source)) == [1.5, 1250, 2500, 3250]
+    assert cells(read_source(engine, str(tmp_path / "b.csv"), Reading(**source.settled)))[0] == ("3250", "0")
+
+
+def test_subtotals_and_json_objects_that_share_a_line_are_refused(on_spark, tmp_path):
+    report = "ad,views,clicks\na,10,1\nb,20,3\nSum,30,4\nc,40,5\nd,50,2\nSum,90,7\nAll,120,11\n"
+    for name, content, cause in (("a.csv", report, "subtotals"), ("a.json", '{"y": 1}{"y": 0}', "several JSON")):
+        with pytest.raises(InputError, match=cause):
+            source_of(on_spark, tmp_path / name, content)
+    assert cells(source_of(on_spark, tmp_path / "a.json", '{"y": "}{"}')) == [("}{",)]
+
+
 def test_a_field_too_many_is_no_final_separator(engine, tmp_path):
     with pytest.raises(InputError, match="'1,2,5,'"):
         source_of(engine, tmp_path / "a.csv", "y,price,note\n0,3,a\n0,4,b\n1,2,5,\n")
@@ -87,6 +114,7 @@ def test_a_field_too_many_is_no_final_separator(engine, tmp_path):
         REPORT + "Total,,76452,3100,0.041\n",
         REPORT + '合计,alle,"76,452","3,100",4.1%\n\n',
         REPORT.replace("ctr\n", "ctr\n,,76452.0,3100.0,\n"),
+        "ad,views,clicks\na,400,10\nb,300,20\nc,60,0\nTotal,760,30\n",
         REPORT + "Total: search,,76452,3100,\nTotal: account,,76452,3100,\n",
     ],
 )
@@ -96,6 +124,7 @@ def test_a_row_of_totals_is_known_by_its_sums(engine, tmp_path, content):
 
 def test_no_healthy_row_is_taken_for_a_total(tmp_path):
     assert len(cells(source_of(LocalEngine(), tmp_path / "a.csv", REPORT + "Total,y,500,10,0.02\n"))) == 4
+    assert len(cells(source_of(LocalEngine(), tmp_path / "a.csv", "ad,price\na,10\nb,20\nc,30\n,60\n"))) == 4
     random = np.random.default_rng(0)
     for size in random.integers(2, 40, 200):
         rows = {"row": range(size), "ad": random.integers(5, size=size), "visits": random.zipf(2.5, size) - 1}

@@ -64,7 +64,7 @@ def test_init_asks_where_the_day_may_come_first_or_second(log):
 
 def test_a_few_words_among_prices_are_missing_in_training_scoring_and_serving(log, train, lsplm, tmp_path):
     prices = np.random.default_rng(1).normal(size=SIZE)
-    proposed = log(2 * prices, price=with_strays(prices.tolist(), "#N/A", "#DIV/0!", "on request"))
+    proposed = log(2 * prices, price=with_strays(prices.tolist(), "#N/A", "#DIV/0!", "2 for 1"))
     assert tomllib.loads(proposed.out)["features"]["binned"] == ["price"]
     trained = train()
     assert trained.json["validation"]["auc"] > 0.75

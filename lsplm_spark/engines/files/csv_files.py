@@ -19,6 +19,8 @@ _QUOTES_OFF = 'if quotes are ordinary text in this file, set data.options.quote 
 
 def parse_csv(text: str, header: Header, reading: Reading, path: str) -> tuple[pa.Table, list[str]]:
     """The rows, and the malformed lines. Empty rows, and the titles and the header wherever they come, are neither."""
+    if SEPARATOR in text and SEPARATOR not in header.separator:
+        raise InputError(f"{path} holds the control character U+001F. Remove it, or name it as data.options.sep.")
     headings = "|".join(re.escape(line.rstrip("\r\n")) for line in header.lines) or "(?!)"
     checked = CheckedText.of(re.sub(f"[\r\n](?:{headings})(?![^\r\n])", "", f"\n{text}\n"), header.separator, reading)
     if checked.broken_lines and not reading.skip_malformed:
@@ -28,16 +30,20 @@ def parse_csv(text: str, header: Header, reading: Reading, path: str) -> tuple[p
             "data.options.multiLine = true."
         )
     columns, malformed = _columns(checked, header)
-    if checked.quote and not {"quote", "multiline"} & set(reading.reader_options):
+    if checked.quote and not (reading.is_multiline or "quote" in reading.reader_options):
         _refuse_swallowed_rows(columns, header.separator, path)
     if checked.quote:
         columns = [pc.replace_substring(values, SEPARATOR, header.separator) for values in columns]
     if header.is_padded:
         columns = [pc.utf8_trim(values, " \t") for values in columns]
     is_filled = reduce(pc.or_, (pc.not_equal(values, "") for values in columns))
+    is_row = reduce(pc.or_, map(pc.not_equal, columns, header.names))  # the header may come again, quoted otherwise
     nulls = pa.array(["", _HIVE_NULL, reading.reader_options.get("nullvalue", "")])
     columns = [pc.if_else(pc.is_in(values, nulls), None, values) for values in columns]
-    return pa.table(columns[: len(header.names)], header.names).filter(is_filled), [*checked.broken_lines, *malformed]
+    return pa.table(columns[: len(header.names)], header.names).filter(pc.and_(is_filled, is_row)), [
+        *checked.broken_lines,
+        *malformed,
+    ]
 
 
 def _columns(checked: CheckedText, header: Header) -> tuple[list[pa.ChunkedArray], list[str]]:

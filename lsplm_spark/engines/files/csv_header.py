@@ -15,6 +15,7 @@ from lsplm_spark.config.data import Reading
 from lsplm_spark.engines.files.csv_quotes import SEPARATOR, CheckedText
 from lsplm_spark.errors import InputError, full_disk_named
 from lsplm_spark.features.values.casts import UNKNOWN, is_number
+from lsplm_spark.features.values.ids import BOOLEAN
 
 _FIRST_LINES, _MOST_TITLES = 60, 20
 
@@ -33,13 +34,13 @@ class Header:
 
     @classmethod
     def of(cls, text: str, separator: str | None, reading: Reading, file: str) -> "Header":
-        """The expected `separator` holds, unless the file declares another or it leaves the header in one piece."""
+        """The expected `separator` holds, unless the file declares another or it does not split the header."""
         lines = list(islice(filter(str.strip, (line[0] for line in re.finditer("[^\r\n]+", text))), _FIRST_LINES))
         if declared := re.match('(?i)"?sep=(.)', lines[0]):
             separator = declared[1]
         rows, ends = _split(lines, separator or ",", reading)
         if not separator or len(_below_titles(rows)[0]) == 1:
-            separator = _sniff_separator(lines)
+            separator = _fitting_columns(lines[-1], len(reading.columns)) or _sniff_separator(lines)
             rows, ends = _split(lines, separator, reading)
         first, *others = _below_titles(rows)
         looks_like_one = _lists_columns(first, reading.columns) or _words_above_numbers(first, others) > 0
@@ -55,15 +56,21 @@ class Header:
         names = _names(first, fields, reading)
         titles = rows[: -len(others) - 1] if has_header else []
         line = lines[ends[len(titles)] - 1]
+        separators, with_spaces = line.count(separator), max(line.count(f"{separator} "), line.count(f" {separator}"))
         return cls(
             separator,
             names,
             lines[: ends[len(titles)]] if has_header else [],
             passed_over=lines[0] if titles or (has_header and reading.is_headless) else None,
             has_final_separator=fields == len(names) + 1,
-            is_padded=line.count(separator) in (line.count(f"{separator} "), line.count(f" {separator}")),
+            is_padded=with_spaces == separators,
             has_line_breaks=ends[-1] > len(rows),
         )
+
+
+def _fitting_columns(line: str, columns: int) -> str | None:
+    """A separator that gives a line as many fields as `data.columns` names, if it names any."""
+    return next((each for each in "\t;,|" if columns > 1 and line.count(each) == columns - 1), None)
 
 
 def _sniff_separator(lines: list[str]) -> str:
@@ -104,10 +111,15 @@ def _filled(row: Row) -> int:
 
 
 def _words_above_numbers(row: Row, below: list[Row]) -> int:
-    """If a row has words and no number, as a header does, the number of columns below it that hold only numbers."""
-    numeric = [place for place, cells in enumerate(zip(row, *below, strict=False)) if all(map(is_number, cells[1:]))]
-    has_words = any(row[place].lower() not in UNKNOWN for place in numeric)
-    return len(numeric) if below and has_words and not any(map(is_number, row)) else 0
+    """The number of numeric columns below a row that looks like a header, and 0 for any other row.
+
+    A header has words above the numbers, has no number itself, and none of its words comes again in its column.
+    """
+    columns = [(cells[0].lower(), cells[1:]) for cells in zip(row, *below, strict=False)]
+    above_numbers = [cell for cell, rest in columns if rest and all(map(is_number, rest))]
+    words = [(cell, rest) for cell, rest in columns if cell not in UNKNOWN]
+    is_data = any(is_number(cell) or cell in (*BOOLEAN, *map(str.lower, rest)) for cell, rest in words)
+    return 0 if is_data or set(above_numbers) <= set(UNKNOWN) else len(above_numbers)
 
 
 def _lists_columns(row: Row, columns: list[str]) -> bool:

@@ -40,9 +40,11 @@ class CheckedText:
         lines = tuple(text[start:stop].replace(SEPARATOR, separator).rstrip() for start, stop in broken[escape])
         cuts = [0, *(place for line in broken[escape] for place in line), len(text)]
         text = "".join(text[start:stop] for start, stop in zip(cuts[::2], cuts[1::2], strict=True))
-        if escape != quote or f" {quote}" in text:  # outside quotes, a backslash is ordinary text
-            field_or_backslash = f"{_START} *({_quoted(quote, escape)})" + (escape != quote) * f"|{re.escape(escape)}"
-            text = re.sub(field_or_backslash, lambda found: found[1] or 2 * escape, text)
+        if f" {quote}" in text:
+            text = re.sub(f"{_START} *({_quoted(quote, escape)})", r"\1", text)
+        if escape != quote:  # outside quotes a backslash is ordinary text, so it is escaped for the parser
+            field_or_escape = f"{_START}({_quoted(quote, escape)})|{re.escape(escape)}"
+            text = re.sub(field_or_escape, lambda found: found[1] or escape + escape, text)
         return cls(text, quote, None if escape == quote else escape, lines)
 
 

@@ -11,6 +11,7 @@ from lsplm_spark.location import Entry
 
 DELIMITED = {"csv", "tsv"}
 TEXT_FORMATS = {*DELIMITED, "json"}
+PACKED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _FORMATS = {"parquet": "parquet", "orc": "orc", "csv": "csv", "tsv": "tsv", "libsvm": "libsvm", "svm": "libsvm"}
 _FORMATS |= dict.fromkeys(["json", "jsonl", "ndjson"], "json")
@@ -41,6 +42,16 @@ class Files:
     partition_columns: pa.Schema
     format: str
     reading: Reading
+
+
+def packing_of(name: str) -> str:
+    """The suffix of a packed file, and otherwise empty."""
+    return next((name[-len(suffix) :] for suffix in PACKED if name.lower().endswith(suffix)), "")
+
+
+def is_named_like_data(name: str) -> bool:
+    """Hive names its files without an extension."""
+    return bool(format_named(name)) or "." not in name.removesuffix(packing_of(name)) or ".txt" in name.lower()
 
 
 def format_named(name: str) -> str | None:

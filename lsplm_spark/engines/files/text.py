@@ -18,7 +18,6 @@ from lsplm_spark.engines.files.libsvm import libsvm_schema, parse_libsvm
 from lsplm_spark.engines.interface import BATCH_ROWS, Findings
 from lsplm_spark.errors import InputError
 
-PACKED = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
 CHUNK = 2**25  # characters that are parsed at once
 _HEAD = 2**16  # characters in which the header is looked for
 _MOST_LINES = 1000  # of one quoted field
@@ -70,7 +69,7 @@ class TextReader:
                 if header is None:
                     is_zero_based = reading.reader_options.get("zerobased") == "true"
                     rows, counts_from_zero = parse_libsvm(text, self.stored, is_zero_based)
-                    yield Findings(len(rows), counts_from_zero=counts_from_zero)
+                    yield Findings(len(rows), options={"zeroBased": "true"} if counts_from_zero else {})
                 else:
                     is_first = split.is_first and place == 0
                     header = self._own_header(text, split.path) if is_first and text.strip() else header
@@ -99,21 +98,23 @@ class TextReader:
 
 
 def unpacked(content: IO[bytes], path: str) -> pa.NativeFile:
-    return pa.input_stream(content, PACKED.get(path.rpartition(".")[2].lower()))
+    return pa.input_stream(content, formats.PACKED.get(formats.packing_of(path).lower()))
 
 
 def _read_csv(text: str, header: Header, reading: Reading, path: str, is_whole: bool) -> tuple[pa.Table, Findings]:
     rows, malformed = parse_csv(text, header, reading, path)
     notes = [f"Passing over the line above the rows: {header.passed_over[:SHOWN]}"] if header.passed_over else []
-    if (is_total := spreadsheets.total_rows(rows, is_whole and len(text) < CHUNK)).any():
+    if (is_total := spreadsheets.total_rows(rows, is_whole and len(text) < CHUNK, path)).any():
         notes.append(f"Passing over the row of totals in {path}.")
         rows = rows.filter(~is_total)
+    is_told = reading.reader_options.get("decimal") == ","
     names = [name for name in header.names if header.separator in ";\t" and not reading.holds_lists(name)]
-    rows, rewritten, unreadable = spreadsheets.with_decimal_points(rows, names, header.separator)
+    rows, rewritten, unreadable = spreadsheets.with_decimal_points(rows, names, header.separator, is_told)
     notes += [f'Reading decimal commas in "{name}".' for name in rewritten]
     hint = f"Its fields do not match the {len(header.names)} columns. Check data.options.sep and data.columns,"
     example = (path, malformed[0][:SHOWN], hint) if malformed else None
-    return rows, Findings(len(rows), len(malformed), example, tuple(notes), unreadable)
+    options = {"decimal": ","} if rewritten and header.separator == ";" and not is_told else {}
+    return rows, Findings(len(rows), len(malformed), example, tuple(notes), unreadable, options)
 
 
 def _chunks(content: IO[bytes], reading: Reading, size: int) -> Iterator[str]:

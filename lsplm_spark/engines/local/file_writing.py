@@ -60,7 +60,7 @@ def _cells(values: pa.Array) -> list[Any]:
     if pa.types.is_nested(kind):
         as_json = partial(json.dumps, separators=(",", ":"), ensure_ascii=False, default=_text)
         return [None if value is None else as_json(_plain(value, kind)) for value in values.to_pylist()]
-    if pa.types.is_boolean(kind) or pa.types.is_float32(kind):
+    if pa.types.is_boolean(kind) or pa.types.is_date(kind) or pa.types.is_float32(kind):
         return values.cast(pa.string()).to_pylist()
     if pa.types.is_timestamp(kind):  # Python's own times end with the year 9999
         return pc.strftime(values.cast(pa.timestamp("us")), "%Y-%m-%dT%H:%M:%S" + "Z" * bool(kind.tz)).to_pylist()

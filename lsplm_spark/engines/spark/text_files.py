@@ -20,7 +20,7 @@ from pyspark.sql import types as T
 from lsplm_spark.engines.files import formats
 from lsplm_spark.engines.files.csv_files import SHOWN
 from lsplm_spark.engines.files.formats import DataFile, Files
-from lsplm_spark.engines.files.text import CHUNK, PACKED, Split, TextReader
+from lsplm_spark.engines.files.text import CHUNK, Split, TextReader
 from lsplm_spark.engines.interface import Batches, Findings
 from lsplm_spark.engines.spark.columns import named, with_file
 from lsplm_spark.engines.spark.session import keep
@@ -52,7 +52,7 @@ def read_json(spark: SparkSession, files: Files, cleanup: ExitStack) -> tuple[Da
     if reading.has_wide_encoding and not {"multiline", "linesep"} & set(options):
         raise InputError(f"Spark cannot read JSON lines in {reading.encoding.upper()}. Save {files.address} as UTF-8.")
     if reading.encoding == "utf-8":
-        _require_utf8(load(spark, files.listed, "text"))
+        _check_lines(load(spark, files.listed, "text"))
     fields = [_with_flat_objects_as_maps(field) for field in load(spark, files.listed, "json", None, **options).schema]
     if not (fields := [field for field in fields if field.name != _MALFORMED]):
         raise InputError(
@@ -71,16 +71,16 @@ def read_json(spark: SparkSession, files: Files, cleanup: ExitStack) -> tuple[Da
 
 
 def _is_read_whole(reader: TextReader, file: DataFile) -> bool:
-    """Spark splits a file at any line break, and finds those by their byte. Its packed size says little."""
+    """Spark splits a file at any line break, which it finds by its byte. A packed file may be large once unpacked."""
     reading, header = reader.reading, reader.header
-    if reading.has_wide_encoding or "multiline" in reading.reader_options or (header and header.has_line_breaks):
+    if reading.has_wide_encoding or reading.is_multiline or (header and header.has_line_breaks):
         return True
-    return file.entry.size <= CHUNK and file.path.rpartition(".")[2].lower() not in PACKED
+    return file.entry.size <= CHUNK and not formats.packing_of(file.path)
 
 
 def _lines(spark: SparkSession, files: list[DataFile], is_whole: bool) -> DataFrame:
     """The bytes of each line or whole file, and the split that they are of."""
-    text = load(spark, files, "text", None, wholetext=str(is_whole))
+    text = load(spark, files, "text", None, wholetext=str(is_whole), linesep="\n")
     start, length, size = (F.col(f"_metadata.file_{name}") for name in ("block_start", "block_length", "size"))
     split = F.concat_ws(" ", start, (start + length >= size).cast("string"), "_metadata.file_path")
     return text.select(split.alias("split"), F.col("value").cast("binary"))
@@ -111,12 +111,15 @@ def _runs(batches: Batches) -> Iterator[tuple[str, pa.Array]]:
             yield key, batch["value"][start:stop]
 
 
-def _require_utf8(lines: DataFrame) -> None:
-    """Spark would put U+FFFD in the place of bad bytes, without a word."""
+def _check_lines(lines: DataFrame) -> None:
+    """Without a word, Spark would put U+FFFD in the place of bad bytes, and read only the first object of a line."""
     line = F.col("value")
     is_garbled = F.regexp_replace(line, "\ufffd", "\ufffd").cast("binary") != line.cast("binary")
-    if found := with_file(lines, _FILE).where(is_garbled).select(_FILE).first():
-        raise formats.not_text(_path_of(found[0]), "utf-8")
+    has_two = line.rlike(r"\}\s*\{") & F.regexp_replace(line, r'"(?:[^"\\]++|\\.)*+"', "").rlike(r"\}\s*\{")
+    if found := with_file(lines, _FILE).where(is_garbled | has_two).select(_FILE, is_garbled).first():
+        file = _path_of(found[0])
+        two = InputError(f"{file} has several JSON objects on one line. Give each a line of its own.")
+        raise formats.not_text(file, "utf-8") if found[1] else two
 
 
 def _with_flat_objects_as_maps(field: T.StructField) -> T.StructField:

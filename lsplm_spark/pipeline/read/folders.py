@@ -5,12 +5,14 @@ import re
 from collections.abc import Collection, Iterator
 from urllib.parse import unquote
 
+from lsplm_spark.engines.files.formats import packing_of
 from lsplm_spark.errors import InputError
-from lsplm_spark.location import Location
+from lsplm_spark.location import Entry, Location
 from lsplm_spark.pipeline.read.day_spellings import USUAL_DAY
 
 _MANAGED = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi", "metadata": "an Iceberg"}  # by the folder of its log
-_BACKUP = re.compile(r"(?i)(\.(bak|backup|old|orig|tmp)|~)$")
+_BACKUP = re.compile(r"(?i)([._](bak|backup|old|orig|tmp)|\.(file)?part|~)$")
+_DUPLICATE = re.compile(r"(?i)( -)? (copy|\(\d+\))(?=\.)")  # as file managers and browsers name one
 _HOUR_OR_TIME = r"([-_ T]?\d\d(:?\d\d){0,2}(\.\d+)?( ?(Z|UTC|[-+][\d:]+))?)?"
 
 
@@ -23,12 +25,21 @@ def is_hidden(name: str, siblings: Collection[str] = ()) -> bool:
     return name.startswith(("_", ".", "~$")) or name.endswith(("._COPYING_", "_$folder$"))
 
 
-def copies_among(names: list[str]) -> set[str]:
-    """Backups, a packed file beside the plain one, and beside days a partition such as `dt=2026-12-01_old`."""
-    copies = {name for name in names if _BACKUP.search(name)} | (set(names) & {f"{name}.gz" for name in names})
-    values = {name: unquote(name.partition("=")[2]) for name in names}
+def copies_among(entries: list[Entry]) -> set[str]:
+    """The names of backups and half-written files, and of second copies of a file or a day."""
+    sizes = {entry.name: entry.size for entry in entries}
+    values = {name: unquote(name.partition("=")[2]) for name in sizes}
     days = {name for name, value in values.items() if re.fullmatch(USUAL_DAY + _HOUR_OR_TIME, value)}
-    return copies | ({name for name, value in values.items() if days and re.search(USUAL_DAY, value)} - days)
+
+    def is_copy(entry: Entry) -> bool:
+        name = entry.name.removesuffix(packing_of(entry.name))
+        if entry.is_folder:
+            is_almost_a_day = bool(days and name not in days and re.search(USUAL_DAY, values[entry.name]))
+            return is_almost_a_day or (bool(_BACKUP.search(name)) and _BACKUP.sub("", name) in sizes)
+        is_duplicate = bool(_DUPLICATE.search(name)) and sizes.get(_DUPLICATE.sub("", name)) == entry.size
+        return is_duplicate or bool(_BACKUP.search(name)) or (name != entry.name and name in sizes)
+
+    return {entry.name for entry in entries if is_copy(entry)}
 
 
 def visible(location: Location) -> list[str]:
@@ -60,7 +71,7 @@ def committed_files(location: Location) -> set[str] | None:
 
 
 def _up_to_the_table(location: Location) -> Iterator[Location]:
-    """The folders from a file or a partition up to the folder of its table."""
+    """The folders from a file or a partition up to the folder of its table. Iceberg keeps its files in `data`."""
     while True:
         if is_folder := location.is_folder():
             yield location

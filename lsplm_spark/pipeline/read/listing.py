@@ -8,13 +8,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 from fnmatch import fnmatchcase
+from statistics import mode
 
 import pyarrow as pa
 
 from lsplm_spark.config.data import Reading
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.addresses import is_pattern
-from lsplm_spark.engines.files.formats import DataFile, Files, format_named, format_of, no_rows, partition_values_in
+from lsplm_spark.engines.files.formats import (
+    DataFile,
+    Files,
+    format_named,
+    format_of,
+    is_named_like_data,
+    no_rows,
+    partition_values_in,
+)
 from lsplm_spark.errors import InputError
 from lsplm_spark.location import Entry, Location
 from lsplm_spark.pipeline.read.day_spellings import day_of_folder
@@ -46,7 +55,9 @@ def list_files(
     walk.name_the_skipped()
     if not files:
         raise no_rows(address)
-    return Files(address, files, _partition_columns(files), format_of(files[0].entry.name, reading), reading), window
+    return Files(
+        address, files, _partition_columns(files), mode(format_of(file.entry.name, reading) for file in files), reading
+    ), window
 
 
 def first_file_name(location: Location, address: str, reading: Reading) -> str:
@@ -118,7 +129,7 @@ class _Walk:
             alike[file.entry.identity].append(file)
         for same in alike.values():
             if len(same) > 1:
-                same.sort(key=_links_on_the_way)
+                same.sort(key=_links_last)
                 self.skipped += [
                     (link.entry, f"is the same file as {same[0].path}") for link in same[1:] if link != same[0]
                 ]
@@ -131,22 +142,27 @@ class _Walk:
         committed = committed_files(node.entry.location) if "_spark_metadata" in names else node.committed
         part, *rest = node.pattern or [None]
         entries = [entry for entry in entries if entry.name == part or not is_hidden(entry.name, names)]
-        wanted = self.reading.reader_options.get("pathglobfilter", "*")
-        entries = [entry for entry in entries if entry.is_folder or fnmatchcase(entry.name, wanted)]
+        wanted = _choices(self.reading.reader_options.get("pathglobfilter", "*"))
+        entries = [
+            entry for entry in entries if entry.is_folder or any(fnmatchcase(entry.name, each) for each in wanted)
+        ]
         if part:
             entries = [entry for entry in entries if fnmatchcase(entry.name, part) and (entry.is_folder or not rest)]
         keys = {_key_of(entry.name) for entry in entries if entry.is_folder} - {None}
-        copies = copies_among([entry.name for entry in entries])
+        partitions = {
+            entry.identity for entry in entries if _key_of(entry.name)
+        }  # a link such as `latest` leads to one
+        copies = copies_among(entries)
         for entry in entries:
-            if entry.name in copies:
+            if entry.name in copies or (keys and not _key_of(entry.name) and entry.identity in partitions):
                 self.skipped.append((entry, "seems to be a copy"))
             elif committed is not None and not entry.is_folder and entry.name not in committed:
                 self.skipped.append((entry, "the streaming job has not committed"))
-            elif part or self._belongs(entry, keys):
+            elif part or self._accept_or_refuse(entry, keys):
                 folders = f"{node.folders}/{entry.name}" if entry.is_folder else node.folders
                 yield _Node(entry, folders, tuple(filter(None, rest)), committed)
 
-    def _belongs(self, entry: Entry, keys: set[str | None]) -> bool:
+    def _accept_or_refuse(self, entry: Entry, keys: set[str | None]) -> bool:
         """A folder holds either data files, or the partitions of one column. Any other data in it is an error."""
         if self.reading.reader_options.get("recursivefilelookup") == "true":
             return True
@@ -177,6 +193,10 @@ def _starts(location: Location, address: str) -> list[_Node]:
         raise InputError(
             f"{address} does not exist. Check the path; a table is written table:db.name, and a query sql:select ..."
         )
+    if "**" in pattern:
+        raise InputError(
+            f"{address}: ** is not known. Name the folder, and set data.options.recursiveFileLookup = true."
+        )
     refuse_managed_table(location)
     start = _Node(location.entry(), committed=committed_files(location) if location.is_folder() else None)
     return [
@@ -192,17 +212,16 @@ def _choices(pattern: str) -> list[str]:
     return [each for one in choice[1].split(",") for each in _choices(pattern.replace(choice[0], one, 1))]
 
 
-def _links_on_the_way(file: DataFile) -> tuple[bool, bool]:
-    """Whether a symbolic link leads to the file's folder, and whether the file is one."""
+def _links_last(file: DataFile) -> tuple[bool, bool]:
+    """A sort key: whether a symbolic link leads to the file's folder, and whether the file is one."""
     location = file.entry.location
     return not str(location.parent.real).endswith(file.folders), location.real != location.parent.real / location.name
 
 
 def _holds_data(entry: Entry) -> bool:
-    """Hive names its files without an extension."""
     if entry.is_folder:
         return any(_holds_data(inner) for inner in entry.location.entries() if not is_hidden(inner.name))
-    return bool(entry.size and (format_named(entry.name) or "." not in entry.name or ".txt" in entry.name))
+    return bool(entry.size) and is_named_like_data(entry.name)
 
 
 def _key_of(name: str) -> str | None:

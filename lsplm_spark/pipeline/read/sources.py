@@ -66,9 +66,8 @@ def _open_path(engine: Engine, address: str, reading: Reading, window: DayRange 
     files, window = list_files(engine.locate(address), address, reading, window, engine.time_zone)
     settled = dict[str, Any]()
     scan = engine.scan(files)
-    if scan.findings.counts_from_zero:
-        log.info("%s has the index 0, so its indices are read as counting from 0.", address)
-        settled["options"] = reading.options | {"zeroBased": True}
+    if scan.findings.options:
+        settled["options"] = reading.options | scan.findings.options
         scan = engine.scan(replace(files, reading=reading.model_copy(update=settled)))
     if files.format in DELIMITED and reading.is_headless:
         settled["columns"] = [name for name in scan.table.schema.names if name not in files.partition_columns.names]

@@ -16,7 +16,7 @@ _READING = {
     *("primitivesasstring", "prefersdecimal", "dropfieldifallnull", "allowcomments", "allowunquotedfieldnames"),
     *("allowsinglequotes", "allownumericleadingzeros", "allownonnumericnumbers", "allowunquotedcontrolchars"),
     *("allowbackslashescapinganycharacter", "mergeschema", "datetimerebasemode", "int96rebasemode"),
-    *("zerobased", "numfeatures", "vectortype", "pathglobfilter", "recursivefilelookup"),
+    *("zerobased", "decimal", "numfeatures", "vectortype", "pathglobfilter", "recursivefilelookup"),
 }
 _DIGEST = re.compile(r"#[\da-f]{16}")
 _S3_KEYS = re.compile(r"(?i)^(s3\w?://)[^/:]*:.*@")  # the secret one may hold slashes
