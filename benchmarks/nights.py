@@ -1,4 +1,4 @@
-"""The promotion check on clean, damaged, changed and weekly nights. Arguments choose among those four."""
+"""The promotion check on clean and on damaged nights of KuaiRand. An argument chooses one of the two."""
 
 import os
 import shutil
@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import log_loss
 
-from lsplm_spark import Scorer, synthetic
+from lsplm_spark import Scorer
 from lsplm_spark.config.file import Config, validated, with_overrides
 from lsplm_spark.engines.local.engine import LocalEngine
-from lsplm_spark.location import LocalLocation
-from lsplm_spark.store.versions import Store
+from lsplm_spark.workflows.backtest import backtest
 from lsplm_spark.workflows.publish.publication import Result
 from lsplm_spark.workflows.train import train
 
@@ -24,21 +23,23 @@ from tests.kuairand import USER, VIDEO, joined
 
 KUAIRAND = {"common": [*USER, "register_days_range"], "own": [*VIDEO, "tab", "shown_at"], "time_zone": "Asia/Shanghai"}
 DAYS = [(date(2022, 4, 25) + timedelta(day)).isoformat() for day in range(14)]
-WEEKEND = 1.4  # times the click probability
 
 
 def kuairand() -> pd.DataFrame:
     return joined(Path(os.environ["LSPLM_DATA"], "kuairand")).drop(columns="watched")
 
 
-def night(folder: Path, rows: pd.DataFrame, day: str, *overrides: str, features: dict = KUAIRAND) -> Result:
+def configuration(folder: Path, rows: pd.DataFrame, *overrides: str) -> Config:
     """With default settings, and the store in `folder`."""
     folder.mkdir(exist_ok=True)
     rows.to_parquet(folder / "log.parquet", row_group_size=50_000)
     data = {"train": str(folder / "log.parquet"), "label": "clicked", "date": "dt"}
-    document = {"data": data, "features": dict(features), "output": {"models": str(folder / "models")}}
-    config = validated(Config, with_overrides(document, overrides), "the benchmark")
-    result = train(LocalEngine(), config, date.fromisoformat(day))
+    document = {"data": data, "features": dict(KUAIRAND), "output": {"models": str(folder / "models")}}
+    return validated(Config, with_overrides(document, overrides), "the benchmark")
+
+
+def night(folder: Path, rows: pd.DataFrame, day: str, *overrides: str) -> Result:
+    result = train(LocalEngine(), configuration(folder, rows, *overrides), date.fromisoformat(day))
     verdict = "live" if result.promoted else f"refused: {str(result.reason).partition('. To overrule')[0]}"
     print(f"  {day} {verdict}", *(f"\n    warning: {warning}" for warning in result.warnings), flush=True)
     return result
@@ -64,12 +65,8 @@ def shuffled(values: np.ndarray) -> np.ndarray:
 
 
 def clean(folder: Path) -> None:
-    rows = kuairand()
-    for day, following in zip(DAYS[6:], [*DAYS[7:], None], strict=True):
-        result = night(folder, rows, day)
-        if following:
-            expected, found = result.summary.validation.logloss, loss(result.model, rows, following)
-            print(f"    expected {expected:.4f}, next day {found:.4f}")
+    days = list(map(date.fromisoformat, DAYS[7:]))
+    print(backtest(LocalEngine(), configuration(folder, kuairand()), days, folder).describe())
 
 
 def damaged(folder: Path) -> None:
@@ -103,43 +100,8 @@ def damaged(folder: Path) -> None:
         print(f"    next day's loss: {loss(folder / name / 'models', rows, following) / earlier - 1:+.2%}")
 
 
-def changed(folder: Path) -> None:
-    """The change lasts, and a person promotes the first model that is refused."""
-    rows, days = kuairand(), DAYS[9:]
-    night(folder / "first", rows, DAYS[8])
-    changes = {"35% fewer clicks": ("clicked", losing(0.35)), "tab is 1": ("tab", np.ones_like)}
-    for name, change in changes.items():
-        print(name)
-        shutil.copytree(folder / "first", folder / name)
-        first = night(folder / name, on(rows, days, *change), days[0])
-        Store(LocalLocation(folder / name / "models")).promote(first.version)
-        for day in days[1:]:
-            night(folder / name, on(rows, days, *change), day)
-
-
-def weekly(folder: Path) -> None:
-    """A synthetic log with turnover, in which weekends have more clicks."""
-    log, random, parts = synthetic.ClickLog(ids=2000, history=12, turnover=1 / 3), np.random.default_rng(0), []
-    for number in range(35):
-        day, rows = synthetic.FIRST_DAY + timedelta(number), log.table(number, 1000).to_pandas()
-        truth = np.minimum(rows["truth"] * (WEEKEND if day.weekday() >= 5 else 1), 1)
-        rows["shown_at"] = pd.Timestamp(day, tz="UTC") + pd.to_timedelta(rows["page_view_id"] % 24, "h")
-        parts.append(rows.assign(dt=day.isoformat(), clicked=(random.random(len(rows)) < truth).astype(int)))
-    rows, session = pd.concat(parts), "data.session=page_view_id"
-    days, features = sorted(set(rows["dt"])), {"common": [*synthetic.COMMON, "shown_at"], "own": synthetic.OWN}
-    for day in days[6:20]:
-        week = night(folder / "week", rows, day, session, features=features)
-    month = night(folder / "month", rows, days[27], session, "data.window_days=28", features=features)
-    for name, result in (("one week", week), ("four weeks", month)):
-        scorer, same = Scorer.load(result.model), parts[28]
-        means = [scorer.score(same.assign(shown_at=part["shown_at"])).mean() for part in parts[28:]]
-        weekend = np.array([date.fromisoformat(day).weekday() >= 5 for day in days[28:]])
-        ratio = np.mean(means, where=weekend) / np.mean(means, where=~weekend)
-        print(f"A window of {name} gives weekends {ratio:.2f} times the score; the truth is {WEEKEND}.")
-
-
 if __name__ == "__main__":
-    experiments = {each.__name__: each for each in (clean, damaged, changed, weekly)}
+    experiments = {each.__name__: each for each in (clean, damaged)}
     for chosen in sys.argv[1:] or experiments:
         print(f"== {chosen}")
         with TemporaryDirectory() as scratch:

@@ -15,6 +15,10 @@ class InputError(ValueError):
         return printable(super().__str__(), "\n")
 
 
+class MissingDaysError(InputError):
+    """A window lacks its last day, or too many others."""
+
+
 class MissingColumnError(InputError):
     """The input lacks a column, and nothing else is known to be wrong with it."""
 

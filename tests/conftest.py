@@ -14,7 +14,7 @@ from lsplm_spark.workflows.train import train
 from tests.logs import write_config, write_days
 
 NO_JAVA = "Java was not found, so the tests on Spark are skipped. Install Java 17 or later to run them."
-WITH_ENGINES = {"demo", "init", "train", "tune", "score", "recommend", "evaluate"}
+WITH_ENGINES = {"demo", "init", "train", "tune", "backtest", "score", "recommend", "evaluate"}
 
 
 def has_java():

@@ -64,12 +64,20 @@ def terms(column, row, earlier):
             for element, weight in zip(value, weights, strict=True)
         ]
     if kind == "map":
-        return [MISSING[0] if is_unknown(number) else (text(column, key), number) for key, number in value.items()]
+        return [
+            MISSING[0] if is_unknown(number) else (text(column, key), limited(column, number))
+            for key, number in value.items()
+        ]
     if kind == "binned":
         return [(str(bisect.bisect_right(column["edges"], float(value))), 1.0)]
     if kind == "continuous":
         return [("", min(max((value - column["mean"]) / column["scale"], -10), 10))]
     return [(text(column, value), 1.0)]
+
+
+def limited(column, number):
+    limit = column.get("limit", math.inf)
+    return math.copysign(limit * (1 + math.log(abs(number) / limit)), number) if abs(number) > limit else number
 
 
 def as_source(column, row, earlier):

@@ -1,8 +1,8 @@
 import pytest
 
 from lsplm_spark.metrics.column_health import Health
-from lsplm_spark.metrics.drift import changes
 from lsplm_spark.model.record import RunRecord
+from lsplm_spark.promotion.columns import changes
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,19 @@ def build_parser() -> argparse.ArgumentParser:
         training.add_argument("--check", action="store_true", help="only try the configuration on the first rows")
         _add_json(training)
 
+    backtest = command("backtest", "replay past nights, and score each day with the model that was live before it")
+    backtest.add_argument("conf", metavar="CONF", help="a TOML configuration; its output.models is not touched")
+    backtest.add_argument("--date", required=True, type=_days, metavar="DAY..DAY", help="the days to replay")
+    backtest.add_argument(
+        "--against-column", metavar="COLUMN", help="compare with these logged scores (default: logistic regression)"
+    )
+    _add_by(backtest)
+    _add_set(backtest, "data.window_days=14")
+    backtest.add_argument(
+        "--out", default="lsplm-backtest", metavar="DIR", help="where to write the page (default: %(default)s)"
+    )
+    _add_json(backtest)
+
     score = command("score", "write a source's rows with their click probabilities")
     _add_model_and_input(score)
     score.add_argument("--output", required=True, metavar="TARGET", help=_TARGET)
@@ -87,9 +100,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     evaluate = command("evaluate", "print a model's metrics on a labelled source")
     _add_model_and_input(evaluate)
-    evaluate.add_argument(
-        "--by", type=_names, default=[], metavar="a,b", help="also give the metrics for each value of these columns"
-    )
+    _add_by(evaluate)
     against = evaluate.add_mutually_exclusive_group()
     against.add_argument("--against", metavar="MODEL", help="compare with another model on the same rows")
     against.add_argument("--against-column", metavar="COLUMN", help="compare with the probabilities in this column")
@@ -108,7 +119,7 @@ def build_parser() -> argparse.ArgumentParser:
     bundle = command("bundle", "build the files that spark-submit ships to a cluster")
     bundle.add_argument("--conf", metavar="CONF", help="a configuration to ship, for a driver that runs on the cluster")
     bundle.add_argument("--out", default="dist", metavar="DIR", help="where to write (default: %(default)s)")
-    for name in ("demo", "init", "train", "tune", "score", "recommend", "evaluate"):
+    for name in ("demo", "init", "train", "tune", "backtest", "score", "recommend", "evaluate"):
         commands.choices[name].add_argument(
             "--engine",
             choices=["auto", "local", "spark"],
@@ -132,6 +143,11 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
 
 def _add_without_position(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--without-position", action="store_true", help="leave the position's factor out")
+
+
+def _add_by(parser: argparse.ArgumentParser) -> None:
+    purpose = "also give the metrics for each value of these columns, and the worst calibrated values"
+    parser.add_argument("--by", type=_names, default=[], metavar="a,b", help=purpose)
 
 
 def _add_date(parser: argparse.ArgumentParser, purpose: str) -> None:

@@ -8,6 +8,7 @@ import sys
 from argparse import Namespace
 from contextlib import ExitStack
 from dataclasses import asdict, fields, replace
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -67,6 +68,20 @@ def run_train(arguments: Namespace) -> int:
 
 
 run_tune = run_train
+
+
+def run_backtest(arguments: Namespace) -> int:
+    from lsplm_spark.cli.engine import choose_engine
+    from lsplm_spark.config.file import load_config
+    from lsplm_spark.workflows.backtest import backtest
+
+    config = load_config(arguments.conf, arguments.set)
+    engine = choose_engine(arguments.engine, replace(_job_of(config.data), spark=config.spark), arguments.cleanup)
+    last, length = arguments.date
+    days = [last - timedelta(back) for back in reversed(range(length))]
+    found = backtest(engine, config, days, Path(arguments.out), arguments.against_column, arguments.by)
+    print(json.dumps(found.to_json()) if arguments.json else found.describe())
+    return DONE
 
 
 def run_score(arguments: Namespace) -> int:

@@ -113,7 +113,7 @@ class Data(Reading):
     ids: list[Name] = Field(default_factory=list)
     date: Name | None = None
     window_days: int = Field(default=7, ge=1, le=3660)
-    max_missing_days: int = Field(default=0, ge=0)
+    max_missing_days: int = Field(default=2, ge=0)
     exclude_days: Days = Field(default_factory=list)
     half_life_days: float | None = Field(default=None, gt=0)
     where: Name | None = None

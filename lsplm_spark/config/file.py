@@ -34,15 +34,11 @@ class Training(Section):
 
 
 class Promotion(Section):
-    min_auc: float = Field(default=0.55, ge=0, le=1)
     logloss_margin: float = Field(default=0.003, ge=0)
-    auc_margin: float = Field(default=0.01, ge=0)
-    calibration_margin: float = Field(default=0.1, ge=0)
     min_rows: int = Field(default=100, ge=0)
     min_volume: float = Field(default=0.25, ge=0)
     click_rate_factor: float = Field(default=1.3, ge=1)
     max_gain: float = Field(default=0.75, gt=0, le=1)
-    allow_empty_columns: bool = False
 
 
 class Tune(Section):

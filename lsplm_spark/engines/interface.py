@@ -226,7 +226,10 @@ class Catalog(Protocol):
 
     def require_fit(self, name: str, day: DayRange | None, scores: Any) -> None: ...
 
-    def write(self, name: str, day: DayRange | None, scores: Any, rows: int, version: str) -> None: ...
+    def write(self, name: str, day: DayRange | None, scores: Any, rows: int, version: str, input: dict) -> None: ...
+
+    def noted_input(self, name: str) -> dict:
+        """The `input` of the latest `write`."""
 
 
 class Engine(Protocol):

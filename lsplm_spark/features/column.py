@@ -48,6 +48,7 @@ class Column:
     mean: float = 0.0  # continuous
     scale: float = 1.0  # continuous
     size: int = 0  # vector
+    limit: float = 0.0  # map, vector: beyond it, a number grows by its logarithm; 0 for no limit
     form: Form = Form.TEXT  # category, list, map
     flag: tuple[str, ...] = ()  # the same: of a yes-or-no column, the ids of no and of yes
     width: int = 0  # the same: to which training's texts were padded with spaces, as in Hive's CHAR

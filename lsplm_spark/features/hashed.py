@@ -33,6 +33,13 @@ class HashedBlock:
         used, slots = _used(block.features.common.indices, block.features.own.indices, len(self.ids))
         return HashedBlock(block.renumber(slots), self.ids[used], self.columns[used], self.missing[used]), used
 
+    def uses(self, chosen: NDArray[np.bool_]) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
+        """The row and the feature of each use of a chosen feature."""
+        features = self.block.features.renumber(np.where(chosen, np.arange(len(chosen)), -1).astype(np.int32))
+        sides = features.common.take(features.session_of_row()), features.own
+        rows = np.concatenate([np.repeat(np.arange(features.impressions), np.diff(side.starts)) for side in sides])
+        return rows, np.concatenate([side.indices for side in sides])
+
     @property
     def checksum(self) -> int:
         """The sum of a hash of each row's features, label and weight."""

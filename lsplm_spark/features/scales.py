@@ -1,8 +1,9 @@
-"""From the planned columns to an encoder, with bin edges and scales."""
+"""From the planned columns to an encoder, with bin edges, scales and limits."""
 
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from lsplm_spark.core.layout import Role
@@ -11,6 +12,10 @@ from lsplm_spark.features.bins import USUAL_BINS, bin_edges, nested_edges
 from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.summaries.survey import Survey
+from lsplm_spark.features.terms import terms_of
+
+_HEAVY_TAIL = 10  # the 99th percentile, in medians
+_FEWEST_ROWS = 100
 
 
 def measure_columns(planned: Encoder, survey: Survey, bins: int | None, clicks: float) -> Encoder:
@@ -35,6 +40,20 @@ def measure_columns(planned: Encoder, survey: Survey, bins: int | None, clicks: 
     return Encoder(tuple(map(measured, planned.columns)))
 
 
+def with_limit(column: Column, sample: pa.Array) -> Column:
+    """For a map or a vector whose rows' largest numbers have a heavy tail. A straight line would follow the few huge.
+
+    The limit is a power of two, so that other rows of the same log give the same one.
+    """
+    terms = terms_of(column, sample)
+    sizes = np.abs(terms.values) * np.array(terms.text.is_valid())
+    largest = np.maximum.reduceat(sizes, terms.starts[terms.counts > 0]) if len(sizes) else sizes
+    if np.count_nonzero(largest) < _FEWEST_ROWS:
+        return column
+    low, middle, high = np.quantile(largest[largest > 0], [0.25, 0.5, 0.99])
+    return replace(column, limit=2.0 ** round(np.log2(low))) if high > _HEAVY_TAIL * middle else column
+
+
 def have_same_plan(first: Encoder, second: Encoder) -> bool:
     """Whether they differ in no more than what was measured, and in order."""
 
@@ -47,6 +66,7 @@ def have_same_plan(first: Encoder, second: Encoder) -> bool:
                 cross_edges=(),
                 mean=0.0,
                 scale=1.0,
+                limit=0.0,
                 form=Form.TEXT,
                 flag=(),
                 width=0,

@@ -183,6 +183,9 @@ def _numbered(column: Column, counts: NDArray, text: pa.StringArray, numbers: ND
     """Features that carry their own number. One whose number is unknown becomes the missing feature."""
     if (huge := numbers[np.abs(numbers) > MAX_VALUE]).size:
         raise InputError(f'Column "{column.name}" holds {huge[0]}, and the limit is {MAX_VALUE:g}. Scale or clip it.')
+    if column.limit:
+        within = np.clip(numbers, -column.limit, column.limit)
+        numbers = within * (1 + np.log(np.maximum(np.abs(numbers) / column.limit, 1)))
     unknown = np.isnan(numbers)
     if unknown.any():
         text = pc.if_else(pa.array(unknown), None, text)

@@ -46,15 +46,6 @@ class Ordering:
         return float(sums.sum() / max(self.sessions.sum(), 1))
 
     @property
-    def lead(self) -> float:
-        """In NDCG, over a random order."""
-        return self.mean(self.ndcg - self.random_ndcg)
-
-    @property
-    def lead_error(self) -> float:
-        return standard_error(self.sessions, self.ndcg - self.random_ndcg)
-
-    @property
     def matters(self) -> bool:
         """Whether any order is better than another, which it is not where each session has one row."""
         return bool(self.random_ndcg.sum() < self.sessions.sum() * (1 - 1e-9))
@@ -102,10 +93,13 @@ class Performance:
         return self.ranking.auc
 
     @property
-    def auc_error(self) -> float:
-        """As it is for scores that tell nothing, and so an upper bound."""
-        clicks, rows = self.ranking.clicked_rows, self.ranking.rows
-        return math.sqrt((rows + 1) / (12 * clicks * (rows - clicks)))
+    def click_rate(self) -> float:
+        return float(self.clicks.sum() / self.weights.sum())
+
+    @property
+    def levelled_logloss(self) -> float:
+        """As it would be if the mean score were right, which depends on the day more than on the model."""
+        return self.logloss - self.ranking.loss_of_its_level
 
     @property
     def calibration(self) -> float:
@@ -122,7 +116,7 @@ class Performance:
 
     @property
     def gain_error(self) -> float:
-        rate = self.clicks.sum() / self.weights.sum()
+        rate = self.click_rate
         constant = -self.clicks * math.log(rate) - (self.weights - self.clicks) * math.log1p(-rate)
         return standard_error(constant, self.losses)
 

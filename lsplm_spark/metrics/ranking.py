@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+from scipy.special import logit
 
 from lsplm_spark.features.summaries.histogram import Histogram
 from lsplm_spark.features.summaries.merging import field_by_field
@@ -64,6 +66,17 @@ class Ranking:
         """Of predicting these rows' click rate for each of them."""
         shares = (side.sum() / self.weight for side in (self.clicks, self.others) if side.any())
         return float(-sum(share * math.log(share) for share in shares))
+
+    @property
+    def loss_of_its_level(self) -> float:
+        """How far the log loss would fall if the best constant were added to all logits. It needs both classes."""
+        rows = self.clicks + self.others
+        logits = logit(np.clip(self.predicted / np.maximum(rows, _EPSILON), _EPSILON, 1 - _EPSILON))
+
+        def loss(shift: float) -> float:
+            return float(rows @ np.logaddexp(0, logits + shift) - self.clicks @ (logits + shift)) / self.weight
+
+        return loss(0) - float(minimize_scalar(loss, bounds=(-10, 10)).fun)
 
     @property
     def auc(self) -> float | None:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import entr, stdtrit
 
 from lsplm_spark.features.summaries.merging import field_by_field
+from lsplm_spark.metrics.calibration_by_value import Calibration, ValueSums
 from lsplm_spark.metrics.folds import FEWEST_FOLDS, FOLDS, standard_error
 from lsplm_spark.metrics.ranking import Ranking
 from lsplm_spark.metrics.session_ranks import ndcg_and_mrr
@@ -67,11 +68,31 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class AllSegments:
+    """Those of several days add up."""
+
+    sums: ValueSums
+    values: dict[int, Values]  # by hash
+
+    def __add__(self, other: "AllSegments") -> "AllSegments":
+        return AllSegments(self.sums + other.sums, self.values | other.values)
+
+    @property
+    def worst_calibrated(self) -> list[Calibration]:
+        return self.sums.worst(lambda key: _plain(self.values[key]))
+
+
+def _plain(values: Values) -> Values | str | None:
+    return values if len(values) > 1 else values[0]
+
+
+@dataclass(frozen=True)
 class Evaluated:
     figures: Figures
     calibration: tuple[float, float] | None  # the 95% confidence interval of predicted over observed clicks
     against: Comparison | None = None
-    segments: "dict[Values, Evaluated] | None" = None  # by value, the largest first
+    segments: "dict[Values, Evaluated] | None" = None  # by value, of the largest ones in that order
+    all_segments: AllSegments | None = None
     left_out: dict[str, int] = field(default_factory=dict)  # rows of the source, by cause
     warnings: list[str] = field(default_factory=list)
 
@@ -82,10 +103,10 @@ class Evaluated:
             found["against"] = asdict(self.against.figures)
             found["difference"] = {name: asdict(each) for name, each in self.against.differences.items()}
         if self.segments is not None:
-            found["segments"] = [
-                {"value": values if len(values) > 1 else values[0], **each.to_json()}
-                for values, each in self.segments.items()
-            ]
+            found["segments"] = [{"value": _plain(values), **each.to_json()} for values, each in self.segments.items()]
+        if self.all_segments:
+            found["segment_count"] = len(self.all_segments.values)
+            found["worst_calibrated"] = list(map(asdict, self.all_segments.worst_calibrated))
         if self.left_out:
             found["left_out"] = self.left_out
         return found | ({"warnings": self.warnings} if self.warnings else {})
@@ -121,14 +142,16 @@ class SegmentSums:
 
     sums: dict[tuple[Segment, str], _Sums] = field(default_factory=dict)  # by segment and score
     folds: dict[Segment, list[tuple[float, Figures, Figures]]] = field(default_factory=dict)  # with their weights
+    by_value: ValueSums | None = None  # of every segment, however small
 
     __add__ = field_by_field
 
     @classmethod
-    def of(cls, scores: list[str], by_segment: bool, records: NDArray) -> "SegmentSums":
-        """`scores` names the fields to judge."""
-        found = cls()
-        for segment, rows in [(None, records), *(_split(records, "segment") if by_segment else ())]:
+    def of(cls, scores: list[str], segments: list[int], records: NDArray) -> "SegmentSums":
+        """`scores` names the fields to judge, and `segments` those that get all figures."""
+        found = cls(by_value=_by_value(records[~records["by_user"]]) if segments else None)
+        chosen = records[np.isin(records["segment"], segments)]
+        for segment, rows in [(None, records), *_split(chosen, "segment")]:
             users = rows[rows["by_user"]]
             rows = rows[~rows["by_user"]]
             for score in scores:
@@ -141,6 +164,10 @@ class SegmentSums:
                     for _, fold in _split(rows, "group")
                 ]
         return found
+
+    @property
+    def segments(self) -> set[int]:
+        return {segment for segment, _ in self.sums if segment is not None}
 
     def figures(self, segment: Segment = None, score: str = "score") -> Figures:
         return self.sums[segment, score].figures
@@ -165,6 +192,11 @@ class SegmentSums:
             reach = _half_width(*gaps.T) if len(gaps) >= FEWEST_FOLDS else None
             found[name] = Difference(value, *((None, None) if reach is None else (value - reach, value + reach)))
         return found
+
+
+def _by_value(rows: NDArray) -> ValueSums:
+    totals = [rows["impressions"], *(rows["weight"] * each for each in (1, rows["clicked"], rows["score"]))]
+    return ValueSums.of(rows["segment"], rows["group"], np.array(totals, np.float64))
 
 
 def _half_width(weights: NDArray, gaps: NDArray) -> float:

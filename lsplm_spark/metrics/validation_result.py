@@ -6,6 +6,7 @@ from enum import Enum, auto
 import numpy as np
 from numpy.typing import NDArray
 
+from lsplm_spark.metrics.calibration_by_value import Calibration
 from lsplm_spark.metrics.column_health import Health, ValueCounts
 from lsplm_spark.metrics.performance import Performance
 from lsplm_spark.metrics.ranking import Ranking
@@ -44,6 +45,7 @@ class ValidationResult:
     health: Health
     importance: dict[str, float]  # by column, how much the log loss rises without it
     samples: list[tuple[bool, Explanation]]  # each with whether it was clicked
+    worst_calibrated: list[Calibration]  # of the frequent values
     testimony: Testimony | None  # None if there is no live model, or it cannot score these rows
 
     def of(self, model: str, part: Part) -> Performance | None:

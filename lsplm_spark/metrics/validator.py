@@ -8,8 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.core.kernel.logits import Prediction
+from lsplm_spark.features.index import FeatureIndex
+from lsplm_spark.metrics.calibration_by_value import Calibration, ValueSums
 from lsplm_spark.metrics.column_health import ValueCounts
 from lsplm_spark.metrics.column_importance import importance_of, losses_without
+from lsplm_spark.metrics.folds import FOLDS, folds_of
 from lsplm_spark.metrics.performance import Ordering, Performance
 from lsplm_spark.metrics.validation_batch import ValidationBatch
 from lsplm_spark.metrics.validation_result import BASELINE, FINAL, FORECAST, LIVE, Part, Testimony, ValidationResult
@@ -23,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _EXPLAINED_BATCHES = 3  # of each task
 _ABLATED_VALUES = 500_000  # rows times columns from which each task measures the columns' importance
+_CALIBRATED_VALUES = 10 * _ABLATED_VALUES  # and the calibration of frequent values
 
 
 @dataclass(frozen=True)
@@ -42,13 +46,14 @@ class Validator:
     seen: Seen
     bounds: dict[Part, float]  # each part has the rows with a lower DRAW
     live: Rival | None
+    frequent: NDArray[np.int64]  # the ids of the values whose calibration is measured
 
     @classmethod
-    def of(cls, fit: Fit, seen: Seen, promotion_below: float, live: Rival | None) -> "Validator":
+    def of(cls, fit: Fit, seen: Seen, promotion_below: float, live: Rival | None, frequent: NDArray) -> "Validator":
         models = {FINAL: fit.model, FORECAST: fit.forecast, BASELINE: fit.baseline}
         shared_below = min(promotion_below, live.unseen_below) if live else 0.0
         bounds = {Part.ALL: 1.0, Part.CHECK: promotion_below, Part.SHARED: shared_below}
-        return cls({name: model for name, model in models.items() if model}, seen, bounds, live)
+        return cls({name: model for name, model in models.items() if model}, seen, bounds, live, frequent)
 
     @property
     def _expected(self) -> str:
@@ -61,8 +66,10 @@ class Validator:
             found = {name: model.predict(block.features, hashed.ids) for name, model in self.models.items()}
             scores = {name: prediction.probability for name, prediction in found.items()}
             ablate = ablated < _ABLATED_VALUES
+            by_value = self._by_value(batch, scores[self._expected]) if ablated < _CALIBRATED_VALUES else None
             ablated += len(block.clicked) * len(self.models[FINAL].encoder.columns)
             card = self._describe(batch, found[FINAL], ablate, explained=number < _EXPLAINED_BATCHES)
+            card.sums.update({} if by_value is None else {"by_value": by_value})
             for_live = batch.for_live or hashed
             if isinstance(for_live, str):
                 card.errors[for_live] = 1
@@ -113,6 +120,7 @@ class Validator:
             health=card.values[FINAL].health(model.encoder),
             importance=importance_of(model, card.losses_without[FINAL]),
             samples=samples,
+            worst_calibrated=self._worst_calibrated(card.sums["by_value"]),
             testimony=self._testimony(card, performances.get((LIVE, Part.ALL))),
         )
 
@@ -138,6 +146,19 @@ class Validator:
             row = int(np.argmax(block.clicked == clicked))
             card.samples[clicked] = Samples(list(explain(final, block.features, hashed.ids, [row], top=4)))
         return card
+
+    def _by_value(self, batch: ValidationBatch, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+        """(4, frequent values * folds), as `ValueSums.of` takes them."""
+        block, places = batch.hashed.block, FeatureIndex(self.frequent).rows_of(batch.hashed.ids)
+        rows, features = batch.hashed.uses(places >= 0)
+        cells = places[features] * FOLDS + folds_of(batch.draws)[rows]
+        by_row = block.counts, block.row_weights, block.row_weights * block.clicked, block.row_weights * scores
+        return np.array([np.bincount(cells, each[rows], len(self.frequent) * FOLDS) for each in by_row], np.float64)
+
+    def _worst_calibrated(self, totals: NDArray[np.float64]) -> list[Calibration]:
+        model = self.models[FINAL]
+        places, folds = np.divmod(np.arange(totals.shape[1]), FOLDS)
+        return ValueSums.of(model.index.rows_of(self.frequent)[places], folds, totals).worst(model.feature_name)
 
     def _testimony(self, card: ValidationSums, performance: Performance | None) -> Testimony | None:
         if not (self.live and performance):

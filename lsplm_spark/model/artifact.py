@@ -24,11 +24,11 @@ from lsplm_spark.model.migration import with_id_rules
 from lsplm_spark.model.parquet import read_parquet
 from lsplm_spark.model.record import TrainingRecord
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4  # a model without a `limit` is written as format 3, which more readers know
 MANIFEST, WEIGHTS = "model.json", "weights.parquet"
 _PARTS = "gate", "experts", "shared", "position"
 # Fields of a column. A reader may take 0 for a half-life.
-_ONLY_IF_SET = "levels", "cross_edges", "half_life", "zone", "written", "flag", "width", "verbatim"
+_ONLY_IF_SET = "levels", "cross_edges", "half_life", "zone", "written", "flag", "width", "verbatim", "limit"
 _RESTORE = "Copy the model again, or roll back to an earlier version."
 
 
@@ -71,6 +71,21 @@ class Artifact:
         weights = self.weights[rows, : layout.width]
         return Artifact(encoder, layout, self.ids[rows], weights, columns, self.names.take(rows), self.training)
 
+    def with_features(self, place: int, ids: NDArray[np.int64], names: pa.StringArray) -> "Artifact":
+        """With a row of zeros for each of these features of one column that it lacks."""
+        lacking = np.flatnonzero(self.index.rows_of(ids) < 0)
+        return replace(
+            self,
+            ids=np.concatenate([self.ids, ids[lacking]]),
+            weights=np.pad(self.weights, [(0, len(lacking)), (0, 0)]),
+            columns=np.pad(self.columns, (0, len(lacking)), constant_values=place),
+            names=pa.concat_arrays([self.names, names.take(lacking)]),
+        )
+
+    def without_names(self) -> "Artifact":
+        """To send to tasks."""
+        return replace(self, names=pa.nulls(len(self.ids), pa.string()))
+
     def feature_name(self, row: int) -> str:
         """The readable name, or the column and the id where names are not kept."""
         return self.names[row].as_py() or f"{self.encoder.columns[self.columns[row]].name}#{self.ids[row]}"
@@ -81,7 +96,7 @@ class Artifact:
         pq.write_table(self._table(), sink)
         weights = sink.getvalue().to_pybytes()
         manifest = {
-            "format_version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION if any(column.limit for column in self.encoder.columns) else 3,
             **asdict(self.layout),
             "intercepts": {part: self.weights[0, columns].tolist() for part, columns in _parts(self.layout).items()},
             "columns": list(map(_saved, self.encoder.columns)),

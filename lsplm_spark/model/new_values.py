@@ -17,16 +17,8 @@ def with_effect_of_new_values(
     model: Artifact, place: int, effect: float, known: NDArray[np.int64], names: pa.StringArray
 ) -> Artifact:
     """`known` has all ids of that column that are not new, and `names` their readable names."""
-    lacking = np.flatnonzero(model.index.rows_of(known) < 0)
     effects = model.training.new_values | {model.encoder.columns[place].name: effect}
-    grown = replace(
-        model,
-        ids=np.concatenate([model.ids, known[lacking]]),
-        weights=np.pad(model.weights, [(0, len(lacking)), (0, 0)]),
-        columns=np.pad(model.columns, (0, len(lacking)), constant_values=place),
-        names=pa.concat_arrays([model.names, names.take(lacking)]),
-        training=replace(model.training, new_values=effects),
-    )
+    grown = replace(model.with_features(place, known, names), training=replace(model.training, new_values=effects))
     return _shifted(grown, place, effect)
 
 

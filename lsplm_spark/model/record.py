@@ -126,6 +126,8 @@ class TrainingRecord:
     run: RunRecord | None = None  # None for a model that an estimator made
     new_values: dict[str, float] = field(default_factory=dict)  # by column, what a new id adds to the experts' logits
     new_values_shift: float = 0.0  # what all rows got with that
+    weekdays: dict[str, float] = field(default_factory=dict)  # what each adds to the experts' logits
+    weekday_column: str | None = None  # of times; without one, the intercepts hold the effect of a single weekday
 
     @property
     def last_day(self) -> str | None:

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass
+from datetime import date
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +37,18 @@ def chart(title: str, x_title: str, series: dict[str, Points]) -> Chart | None:
     return Chart(
         title, x_title, lines, [(place(x, 0)[0], f"{x:g}") for x in xs], [(place(0, y)[1], f"{y:g}") for y in ys]
     )
+
+
+def by_day(title: str, series: dict[str, dict[str, Any]]) -> Chart | None:
+    """Each series has its values by date."""
+    first = min((day for values in series.values() for day in values), default=None)
+    if first is None:
+        return None
+    points: dict[str, Points] = {
+        name: [((date.fromisoformat(day) - date.fromisoformat(first)).days, value) for day, value in values.items()]
+        for name, values in series.items()
+    }
+    return chart(title, f"days after {first}", points)
 
 
 def _ticks(values: tuple[float, ...]) -> list[float]:

@@ -12,12 +12,13 @@ from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.metrics.column_health import Health
 from lsplm_spark.metrics.ranking import Ranking
 from lsplm_spark.metrics.validation_result import ValidationResult
-from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.days import UNDATED
 from lsplm_spark.model.record import Metrics, Validation
+from lsplm_spark.promotion.verdict import Verdict
 from lsplm_spark.report.findings import find_warnings, regions_in_use
 
-_TELLING = 5
+_TELLING, _NIGHTS = 5, 28
 _ROC_POINTS, _CALIBRATION_GROUPS = 100, 10
 
 
@@ -33,6 +34,7 @@ class Summary:
     regions_in_use: int | None
     validation: Validation
     baseline: Metrics | None  # of logistic regression
+    regions: int | None = None  # of the saved model, which has one where that does as well as `model.regions`
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Summary":
@@ -53,6 +55,7 @@ def summarise(model: Artifact, solution: Solution, found: ValidationResult | Non
         regions_in_use=regions_in_use(found) if found else None,
         validation=found.validation if found else Validation(),
         baseline=found.baseline.metrics() if found and found.baseline else None,
+        regions=model.layout.regions,
     )
 
 
@@ -82,6 +85,8 @@ def build_report(
         "roc": _roc(found.ranking) if found else [],
         "baseline_roc": _roc(baseline) if baseline else [],
         "calibration": _calibration(found.ranking) if found else [],
+        "worst_calibrated": list(map(asdict, found.worst_calibrated)) if found else [],
+        "nights": _nights(model),
         "columns": sorted(columns, key=lambda column: -(column["importance"] or 0)),
         "regions": _regions(model, vocabulary, found),
         "samples": [{"clicked": clicked, **asdict(explanation)} for clicked, explanation in samples],
@@ -106,6 +111,16 @@ def kept_by_column(model: Artifact) -> list[dict[str, Any]]:
             "l2": learnt.l2_in_use(column.name) if learnt else {},
         }
         for place, column in enumerate(model.encoder.columns)
+    ]
+
+
+def _nights(model: Artifact) -> list[dict[str, Any]]:
+    """How each of the latest days was predicted by the model that was live when it came."""
+    days = model.training.run.days if model.training.run else {}
+    return [
+        {"date": name, "rows": day.rows, "gain": day.gain, "predicted_over_observed": day.ratio, "left_out": day.odd}
+        for name, day in sorted(days.items())[-_NIGHTS:]
+        if name != UNDATED and day.gain is not None
     ]
 
 

@@ -1,4 +1,4 @@
-"""`report.html`: one file with no scripts, which fetches nothing."""
+"""Pages, such as `report.html`. Each is one file with no scripts, which fetches nothing."""
 
 from importlib import resources
 from typing import Any
@@ -6,14 +6,30 @@ from typing import Any
 import jinja2
 
 from lsplm_spark.report import charts
-from lsplm_spark.report.text import model_name, number, penalties, percent, signed
+from lsplm_spark.report.text import in_words, interval, model_name, number, penalties, percent, signed
+
+
+def render_page(template: str, **content: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_template), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    environment.filters.update(
+        number=number, penalties=penalties, percent=percent, signed=signed, interval=interval, in_words=in_words
+    )
+    environment.globals.update(area=charts, model_name=model_name)
+    return environment.get_template(template).render(**content)
 
 
 def render_html(report: dict[str, Any]) -> str:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters.update(number=number, penalties=penalties, percent=percent, signed=signed)
-    template = environment.from_string(resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
-    return template.render(**report, charts=list(filter(None, _charts(report))), area=charts, model_name=model_name)
+    trend = [
+        charts.by_day(title, {"the live model": {night["date"]: night[key] for night in report["nights"]}})
+        for key, title in (("gain", "Lead over a constant"), ("predicted_over_observed", "Predicted over observed"))
+    ]
+    return render_page("report.html", **report, charts=_charts(report), trend=trend)
+
+
+def _template(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
 def _charts(report: dict[str, Any]) -> list[charts.Chart | None]:

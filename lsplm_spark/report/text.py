@@ -24,6 +24,10 @@ def percent(value: float | None) -> str:
     return "-" if value is None else f"{value:.1%}"
 
 
+def interval(low: float, high: float | None) -> str:
+    return f"{low:.3f} or more" if high is None else f"{low:.3f} to {high:.3f}"
+
+
 def penalties(by_part: dict[str, float | None]) -> str:
     return (
         ", ".join(
@@ -56,11 +60,16 @@ def describe_run(summary: Summary) -> str:
         )
     if found.logloss and baseline and baseline.logloss and (gap := round(baseline.logloss / found.logloss - 1, 3)):
         lines.append(f"The loss of logistic regression is {percent(abs(gap))} {'higher' if gap > 0 else 'lower'}.")
+    regions = f" in {in_words(summary.regions)}" if summary.regions else ""
     lines.append(
-        f"The model keeps {summary.features_kept:,} features and {summary.nonzero_weights:,} weights. "
+        f"The model keeps {summary.features_kept:,} features and {summary.nonzero_weights:,} weights{regions}. "
         f"Training stopped after {summary.iterations} iterations ({summary.stop_reason.replace('_', ' ')})."
     )
     return "\n".join(lines)
+
+
+def in_words(regions: int) -> str:
+    return "1 region, which is logistic regression" if regions == 1 else f"{regions} regions"
 
 
 def model_name(key: str, figures: Mapping[str, Any]) -> str:

@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from lsplm_spark.serving.encoded_items import Shelf, inputs_among
 from lsplm_spark.serving.keys import Pairs, Places, as_type, checked_ids, id_of_key, ids_of_keys, key_column, widest
 from lsplm_spark.serving.rules import rule_for
 from lsplm_spark.serving.sides import Sides
-from lsplm_spark.serving.version import Version, newest_answer
+from lsplm_spark.serving.version import Answers, Version
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,8 @@ class Catalogue:
         self._key_type = widest(keys.type)
         self._rules = tuple(rule_for(name, items, versions[0].model.encoder) for name in _listed(match))
         self._versions = versions
+        self._allowed: Collection[str | None] = [version.name for version in versions]  # those not withdrawn
+        self._answers = Answers()
         self._misfit: str | None = None  # why the items could not be encoded for those
         # A shelf for each version, newest first. All hold the same items, in the same places.
         self._shelves = [self._empty_shelf(version, names_in(items)) for version in versions]
@@ -52,6 +55,11 @@ class Catalogue:
 
     def __len__(self) -> int:
         return len(self._places)
+
+    @property
+    def answered_by(self) -> str | None:
+        """The version that answered this thread's last request."""
+        return self._answers.version
 
     def add(self, items: Any) -> None:
         """Add items, and replace those whose key is there already. A request sees all of them or none."""
@@ -95,7 +103,7 @@ class Catalogue:
         """Click probabilities of these items. `given` has further columns, such as position, with a value for each."""
         keys = _listed(keys)
         with self._reading:
-            shelves = self._shelves
+            shelves = self._in_service()
             try:
                 places = np.fromiter(map(self._places.__getitem__, keys), np.int64, len(keys))
             except KeyError:
@@ -105,12 +113,14 @@ class Catalogue:
         if not keys:
             return np.empty(0)
         if not given:
-            return newest_answer(shelves, Shelf.score, [user], places)
+            return self._answers.of_newest(shelves, Shelf.score, [user], places)
         if any(len(values) != len(keys) for values in given.values()):
             raise InputError(f"Each column in `given` needs {len(keys)} values, one for each key.")
         rows = [dict(zip(given, values, strict=True)) for values in zip(*map(_listed, given.values()), strict=True)]
         names = frozenset(given)
-        return newest_answer(shelves, lambda shelf: shelf.score([user], places, self._sides_for(shelf, names), rows))
+        return self._answers.of_newest(
+            shelves, lambda shelf: shelf.score([user], places, self._sides_for(shelf, names), rows)
+        )
 
     def top(
         self, user: Mapping[str, Any], k: int, exclude: Iterable[Any] | None = None, among: Iterable[Any] | None = None
@@ -122,21 +132,28 @@ class Catalogue:
         if k < 1:
             raise InputError(f"k is {k}. Ask for 1 item or more.")
         with self._reading:
-            shelves = self._shelves
+            shelves = self._in_service()
             excluded = self._pairs_with(exclude)
             candidates = None if among is None else self._pairs_with(among)
-        best = newest_answer(shelves, lambda shelf: next(best_items(shelf, [user], k, excluded, candidates)))
+        best = self._answers.of_newest(shelves, lambda shelf: next(best_items(shelf, [user], k, excluded, candidates)))
         return shelves[0].keys.take(best.pairs.items).to_pylist(), best.scores
+
+    def _in_service(self) -> list[Shelf]:
+        if not self._misfit:
+            return self._shelves
+        if shelves := [shelf for shelf in self._shelves if shelf.name in self._allowed]:
+            return shelves
+        raise InputError(f"This catalogue's version was withdrawn, and the live one does not fit it: {self._misfit}")
 
     def _pairs_with(self, keys: Iterable[Any] | None) -> Pairs:
         given = [] if is_null(keys) else _listed(keys)
         places = self._find([_key_in(key) for key in given])
         return Pairs.of_one_user(places[places >= 0])
 
-    def _follow(self, versions: list[Version]) -> None:
+    def _follow(self, versions: list[Version], allowed: Collection[str | None]) -> None:
         """Encode the items for other versions, while the present ones answer."""
         with self._writing:
-            self._versions = versions
+            self._versions, self._allowed = versions, allowed
             self._compact()
             self._encode_for(versions)
 
@@ -154,7 +171,7 @@ class Catalogue:
                 shelves.append(shelf.without(self._shelves[0].gone))
         except InputError as error:
             if str(error) != self._misfit:
-                log.warning("A catalogue keeps its model, since the new version does not fit its items: %s", error)
+                log.warning("The new version does not fit a catalogue's items, so it is not used there: %s", error)
             self._misfit = str(error)
             return
         with self._reading:
@@ -184,7 +201,8 @@ class Catalogue:
         return inputs_among(self._versions[0].model, columns)
 
     def _empty_shelf(self, version: Version, columns: list[str]) -> Shelf:
-        return Shelf.empty(version.model, columns, self._key_type, version.watch, self._rules)
+        shelf = Shelf.empty(version.model, columns, self._key_type, version.watch, self._rules)
+        return replace(shelf, name=version.name)
 
     def _ids(self, keys: pa.Array) -> list[Any]:
         return (keys if pa.types.is_integer(self._key_type) else ids_of_keys(self._key, keys)).to_pylist()

@@ -40,6 +40,7 @@ class Shelf:
     rules: tuple[Column, ...] = ()  # in which an item must match the user
     traits: dict[str, Terms] = field(default_factory=dict)  # the items' values in those
     gone: Places = field(default_factory=lambda: np.empty(0, np.int64))  # items that were replaced or removed
+    name: str | None = None  # of the model's version
 
     @classmethod
     def empty(

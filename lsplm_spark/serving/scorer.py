@@ -19,9 +19,9 @@ from lsplm_spark.model.seen import Seen
 from lsplm_spark.serving.catalogue import Catalogue
 from lsplm_spark.serving.files import for_reading
 from lsplm_spark.serving.following import Follower
-from lsplm_spark.serving.version import Version, is_superseded, newest_answer
+from lsplm_spark.serving.version import Answers, Version, is_superseded
 from lsplm_spark.serving.watch import Watch
-from lsplm_spark.store.versions import find_model, open_model
+from lsplm_spark.store.versions import Store, find_model, open_model
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +39,7 @@ class Scorer:
         self._follower: Follower | None = None
         self._reported: str | None = None  # what is wrong with the store
         self._swapping = threading.Lock()
+        self._answers = Answers()
 
     def __reduce__(self) -> tuple:
         """A copy keeps the present version."""
@@ -75,6 +76,11 @@ class Scorer:
         return self._versions[0].name
 
     @property
+    def answered_by(self) -> str | None:
+        """The version that answered this thread's last request. It is an earlier one if a new column was lacking."""
+        return self._answers.version
+
+    @property
     def columns(self) -> list[str]:
         """The columns that a row must have. None is a missing value."""
         return list(self._versions[0].columns)
@@ -87,15 +93,15 @@ class Scorer:
 
     def score(self, rows: Any) -> NDArray[np.float64]:
         """Click probabilities of a list of dicts, a pandas or Polars frame, or an Arrow table."""
-        return newest_answer(self._versions, Version.score, sliceable(rows))
+        return self._answers.of_newest(self._versions, Version.score, sliceable(rows))
 
     def score_session(self, common: Mapping[str, Any], candidates: Any) -> NDArray[np.float64]:
         """The same for the candidates of one session, whose common columns are computed once."""
-        return newest_answer(self._versions, Version.score_session, as_row(common), sliceable(candidates))
+        return self._answers.of_newest(self._versions, Version.score_session, as_row(common), sliceable(candidates))
 
     def explain(self, row: Mapping[str, Any], top: int = 10) -> Explanation:
         """A feature's effect is the fall in the log-odds when that feature alone is taken out of the row."""
-        return newest_answer(self._versions, Version.explain, as_row(row), top)
+        return self._answers.of_newest(self._versions, Version.explain, as_row(row), top)
 
     def catalogue(self, items: Any, key: str, match: Sequence[str] = ()) -> Catalogue:
         """Encode items once. They are rows as `score` takes them, and the column `key` tells them apart.
@@ -119,12 +125,13 @@ class Scorer:
             self._reported = str(error)
 
     def _swap(self, version: Version) -> None:
+        allowed = Store(self._store).not_withdrawn() | {version.name}
         with self._swapping:
-            kept = [earlier for earlier in self._versions if not is_superseded(earlier, version)]
+            kept = [each for each in self._versions if each.name in allowed and not is_superseded(each, version)]
             if kept:
                 log.warning("Version %s needs further columns. Requests without them get an earlier one.", version.name)
             for catalogue in list(self._catalogues):
-                catalogue._follow([version, *kept])
+                catalogue._follow([version, *kept], allowed)
             self._versions = [version, *kept]
 
 

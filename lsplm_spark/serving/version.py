@@ -1,5 +1,6 @@
 """One version of a model, ready for requests."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -14,7 +15,6 @@ from lsplm_spark.model.explanation import Explanation, explain
 from lsplm_spark.serving.sides import Sides
 from lsplm_spark.serving.watch import Watch
 
-Asked = TypeVar("Asked")
 Answer = TypeVar("Answer")
 
 
@@ -62,14 +62,24 @@ class Version:
         return next(explain(self.model, encoded.block, encoded.ids, [0], top))
 
 
-def newest_answer(versions: Sequence[Asked], ask: Callable[..., Answer], *request: Any) -> Answer:
-    """Newest first. An earlier version answers only a request that lacks a column which later ones added."""
-    for version in versions[:-1]:
-        try:
-            return ask(version, *request)
-        except MissingColumnError:
-            continue
-    return ask(versions[-1], *request)
+class Answers(threading.local):
+    """It knows, for each thread, which version answered the last request."""
+
+    version: str | None = None
+
+    def of_newest(self, versions: Sequence[Any], ask: Callable[..., Answer], *request: Any) -> Answer:
+        """Newest first. An earlier version answers only a request that lacks a column which later ones added."""
+        self.version = None
+        for version in versions:
+            try:
+                answer = ask(version, *request)
+            except MissingColumnError:
+                if version is versions[-1]:
+                    raise
+            else:
+                self.version = version.name
+                break
+        return answer
 
 
 def is_superseded(earlier: Version, newest: Version) -> bool:

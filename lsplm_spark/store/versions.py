@@ -53,6 +53,11 @@ class Store:
     def live(self) -> str | None:
         return self._pointer().live
 
+    def not_withdrawn(self) -> set[str]:
+        """The live version, and the older ones that led to it. Promoting an old version is a rollback too."""
+        history = self._pointer().history
+        return {name for name in history if name <= history[-1]}
+
     def training_of(self, version: str) -> TrainingRecord:
         return TrainingRecord.from_json(read_manifest(self.folder(version)).get("training", {}))
 

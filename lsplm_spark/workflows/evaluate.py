@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from lsplm_spark.engines.interface import Engine
-from lsplm_spark.metrics.segments import Comparison, Evaluated, Segment
+from lsplm_spark.metrics.segments import AllSegments, Comparison, Evaluated, Segment
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.pipeline.evaluate.stored_models import measure
 from lsplm_spark.pipeline.read.day_spellings import day_of_folder
@@ -39,14 +39,22 @@ def evaluate(engine: Engine, request: Request, by: Sequence[str], against: Again
         comparison = Comparison(found.figures(segment, "rival"), found.differences(segment)) if is_compared else None
         return Evaluated(found.figures(segment), found.calibration(segment), comparison)
 
-    segments = {values[key]: evaluated(key) for key in sorted(values, key=lambda key: (-found.figures(key).rows, key))}
+    largest = sorted(found.segments, key=lambda key: (-found.figures(key).rows, key))
+    segments = {values[key]: evaluated(key) for key in largest}
+    all_segments = AllSegments(found.by_value, values) if found.by_value else None
     models = {"The model": model} | ({"The other model": rival} if rival else {})
     days = window.days() if window else None
     warnings = [
         f"{name} {doubt}" for name, each in models.items() for doubt in _doubts(engine, each, request.input, days)
     ]
     left_out = rows.left_out.to_json()
-    return replace(evaluated(None), segments=segments if by else None, left_out=left_out, warnings=warnings)
+    return replace(
+        evaluated(None),
+        segments=segments if by else None,
+        all_segments=all_segments,
+        left_out=left_out,
+        warnings=warnings,
+    )
 
 
 def _doubts(engine: Engine, model: Artifact, source: str, days: list[str] | None) -> Iterator[str]:

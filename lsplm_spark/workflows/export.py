@@ -22,7 +22,7 @@ def export(model: Location, file: Path, use_position: bool) -> str:
     target = LocalLocation(file).real
     require_own_file(target, _is_exported, "Choose another path, or move that away.")
     folder, artifact = open_model(model)
-    content = to_onnx(artifact if use_position else artifact.without_position())
+    content = to_onnx(artifact if use_position else artifact.without_position(), folder.name)
     try:
         replace_file(target, content)
     except OSError as error:

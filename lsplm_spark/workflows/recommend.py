@@ -12,7 +12,6 @@ from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.interface import Batches, Engine, Table
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.values.fields import spelt
-from lsplm_spark.metrics.list_check import judge_lists
 from lsplm_spark.metrics.lists import ListFigures
 from lsplm_spark.pipeline.read.columns import narrowed
 from lsplm_spark.pipeline.read.days import rows_of
@@ -24,6 +23,7 @@ from lsplm_spark.pipeline.score.list_sums import figures_of, sum_up
 from lsplm_spark.pipeline.score.recommending import Choice
 from lsplm_spark.pipeline.write.overlap import refuse_overlap, refuse_reading
 from lsplm_spark.pipeline.write.staging import check_target, staged
+from lsplm_spark.promotion.lists import judge_lists
 from lsplm_spark.workflows.parts.catalogue_check import judge_tables
 from lsplm_spark.workflows.parts.delivery import Delivery, Output, deliver
 from lsplm_spark.workflows.parts.request import Request, open_request

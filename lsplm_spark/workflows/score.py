@@ -3,15 +3,13 @@
 import operator
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import reduce
 
 from lsplm_spark.config.window import DayRange, each_day
 from lsplm_spark.engines.interface import Engine, Table
 from lsplm_spark.features.encoder import match_names
 from lsplm_spark.features.summaries.merging import total
-from lsplm_spark.metrics.score_check import judge_scores
-from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.record import RunRecord
 from lsplm_spark.pipeline.read.columns import with_fields
@@ -21,7 +19,9 @@ from lsplm_spark.pipeline.score.coverage import require_coverage
 from lsplm_spark.pipeline.score.monitor import Monitor, Observed, reports_in, without_reports
 from lsplm_spark.pipeline.score.scoring import Outputs, with_scores
 from lsplm_spark.pipeline.write.overlap import refuse_overlap, refuse_reading
-from lsplm_spark.pipeline.write.staging import Staged, check_target, staged, written_apart
+from lsplm_spark.pipeline.write.staging import Staged, check_target, noted_input, staged, written_apart
+from lsplm_spark.promotion.scores import LastInput, judge_scores
+from lsplm_spark.promotion.verdict import Verdict
 from lsplm_spark.workflows.parts.delivery import Delivery, Output, deliver, yardstick_of
 from lsplm_spark.workflows.parts.request import Request, open_request
 
@@ -65,8 +65,9 @@ def score(
             observed |= reports
         require_unchanged(source.files)
         require_coverage(source, sum(part.rows for part in parts), data)
-        verdict = _judge(model, run, observed, request.use_position)
-        delivery = deliver(parts, output, folder.name, verdict, source.left_out)
+        earlier = LastInput.from_json(noted_input(engine, output.address, window))
+        verdict, now = _judge(model, run if request.use_position else replace(run, click_rate=None), observed, earlier)
+        delivery = deliver(parts, output, folder.name, verdict, source.left_out, asdict(now))
     whole = total(observed.values())
     assert whole is not None
     health = whole.values.health(model.encoder)
@@ -74,13 +75,15 @@ def score(
     return Scored(**vars(delivery), mean_score=mean, missing=health.missing, unseen=health.unseen)
 
 
-def _judge(model: Artifact, run: RunRecord, observed: Mapping[str | None, Observed], use_position: bool) -> Verdict:
+def _judge(
+    model: Artifact, run: RunRecord, observed: Mapping[str | None, Observed], last: LastInput
+) -> tuple[Verdict, LastInput]:
+    """Each day is compared with the one before it."""
     verdict = Verdict()
-    usual_mean = run.click_rate if use_position else None
     for day, found in sorted(observed.items()):
-        of_day = judge_scores(model, run, day, found.values, found.scores, usual_mean)
+        of_day, last = judge_scores(model, run, day, found.values, found.scores, last)
         verdict += of_day.on_day(day) if len(observed) > 1 else of_day
-    return verdict
+    return verdict, last
 
 
 def _with_date_column(keep: list[str], source: Source, what: str) -> list[str]:

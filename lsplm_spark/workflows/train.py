@@ -16,7 +16,6 @@ from lsplm_spark.workflows.parts.checkpoint import Checkpoints
 from lsplm_spark.workflows.parts.console import ProgressBars
 from lsplm_spark.workflows.parts.live import Live
 from lsplm_spark.workflows.parts.run import Run, open_run
-from lsplm_spark.workflows.publish.history import announce_doubts
 from lsplm_spark.workflows.publish.publication import Candidate, Result, publish
 
 log = logging.getLogger(__name__)
@@ -27,8 +26,7 @@ def train(engine: Engine, config: Config, day: date | None = None) -> Result:
     run = open_run(engine, config, day)
     settings = config.model
     parent = _choose_parent(run)
-    with run.prepare(settings, parent.model.encoder if parent else None) as data:
-        announce_doubts(run, data)
+    with run.prepare(settings, parent.model.encoder if parent else None) as (run, data):
         began = time.perf_counter()
         checkpoints = Checkpoints(run.store, data, settings, config.training.checkpoint_seconds)
         fit = _optimise(data, settings, parent, checkpoints)

@@ -19,7 +19,6 @@ from lsplm_spark.pipeline.optimise.training import optimise
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 from lsplm_spark.pipeline.search.combinations import search, with_combinations
 from lsplm_spark.workflows.parts.run import Run, open_run
-from lsplm_spark.workflows.publish.history import announce_doubts
 from lsplm_spark.workflows.publish.publication import Candidate, Result, publish
 
 log = logging.getLogger(__name__)
@@ -41,7 +40,7 @@ def tune(engine: Engine, config: Config, day: date | None = None) -> Result:
     trials = _Trials(config.tune.trials, time.monotonic() + 60 * config.tune.minutes)
     began = time.perf_counter()
     with ExitStack() as cleanup:
-        first = _first_trial(engine, config, day, trials, announce=True)
+        first = _first_trial(engine, config, day, trials)
         cleanup.push(first.resources)
         if trials.may_go_on:
             first = _or_richer(first, engine, config, day, trials)
@@ -90,15 +89,13 @@ class _Prepared:
     resources: ExitStack
 
 
-def _first_trial(engine: Engine, config: Config, day: date | None, trials: _Trials, announce: bool) -> _Prepared:
+def _first_trial(engine: Engine, config: Config, day: date | None, trials: _Trials) -> _Prepared:
     with ExitStack() as resources:
         run = open_run(engine, config, day)
         if not run.split.rows.validation:
             raise InputError("Tuning needs validation rows. Set data.validation, or data.holdout above 0.")
         widest = config.model.model_copy(update={"regions": max(*_REGIONS, config.model.regions)})
-        data = resources.enter_context(run.prepare(widest))
-        if announce:
-            announce_doubts(run, data)
+        run, data = resources.enter_context(run.prepare(widest))
         return _Prepared(run, data, trials.fit(run, data, config.model), resources.pop_all())
 
 
@@ -106,7 +103,7 @@ def _or_richer(plain: _Prepared, engine: Engine, config: Config, day: date | Non
     """The first further features that a fit confirms, if any. The rows that lose are let go."""
     for features in _richer_features(config.features, plain.data, plain.fit):
         try:
-            richer = _first_trial(engine, config.model_copy(update={"features": features}), day, trials, announce=False)
+            richer = _first_trial(engine, config.model_copy(update={"features": features}), day, trials)
         except InputError as error:  # such as too many features for the memory
             log.warning("The crosses and overlaps that were found cannot be tried: %s", error)
             continue

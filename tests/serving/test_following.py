@@ -12,7 +12,7 @@ from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
 from lsplm_spark import InputError, Scorer
 from lsplm_spark.location import LocalLocation
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.store.versions import Store
+from lsplm_spark.store.versions import Store, find_model
 from tests.logs import RICH_SAMPLE, SAMPLE
 from tests.serving.conftest import variant
 from tests.serving.test_catalogue import ITEMS, KEYS, ROWS, USERS
@@ -72,12 +72,32 @@ def test_requests_that_lack_a_new_versions_column_get_the_earlier_version(tmp_pa
     before, version = scorer.score(old_rows), publish(root, variant(tmp_path / "new"))
     wait_until(lambda: scorer.version == version)
     np.testing.assert_array_equal(scorer.score(old_rows), before)
+    assert scorer.answered_by not in (None, version)
     np.testing.assert_array_equal(scorer.score(ROWS), Scorer.load(tmp_path / "new").score(ROWS))
+    assert scorer.answered_by == version
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(scorer)).score(ROWS), scorer.score(ROWS))
 
 
 def without(row, *names):
     return {key: value for key, value in row.items() if key not in names}
+
+
+@pytest.mark.parametrize("way", ["rollback", "promote"])
+def test_a_withdrawn_version_never_answers(tmp_path, way):
+    root = tmp_path / "store"
+    wide = publish(root, variant(tmp_path / "wide"))
+    narrow = publish(root, find_model(LocalLocation(SAMPLE / "store")).path)
+    scorer, store = Scorer.load(root, follow_seconds=0.01), Store(LocalLocation(root))
+    catalogue = scorer.catalogue([without(item | {"slot": 0}, "shape") for item in ITEMS[:9]], "key")
+    catalogue.score(USERS[0], KEYS[:9])
+    assert catalogue.answered_by == narrow
+    store.rollback() if way == "rollback" else store.promote(wide)
+    wait_until(lambda: scorer.version == wide)
+    with pytest.raises(InputError, match='"at"'):
+        scorer.score([without(row, "at") for row in ROWS])
+    with pytest.raises(InputError, match="shape"):
+        catalogue.score(USERS[0], KEYS[:9])
+    assert scorer.answered_by is None
 
 
 def test_a_catalogue_takes_a_version_with_further_columns_as_the_scorer_does(tmp_path):

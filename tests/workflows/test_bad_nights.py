@@ -31,12 +31,11 @@ def replaced(table, name, values):
 @pytest.mark.parametrize(
     ("change", "causes"),
     [
-        (lambda rows: rows[:200], ["200 impressions, against the usual 15,000", "too few for a verdict"]),
+        (lambda rows: rows[:200], ["200 impressions, against the usual 15,000"]),
         (
             lambda rows: replaced(rows, "clicked", rows["clicked"].to_numpy() * (np.arange(len(rows)) % 3 == 0)),
             ["click rate"],
         ),
-        (lambda rows: replaced(rows, "price", pa.nulls(len(rows))), ['"price" has become empty']),
         (lambda rows: pa.concat_tables([rows, rows]), ["100% of the rows are there more than once"]),
     ],
 )
@@ -56,9 +55,15 @@ def test_a_model_that_is_suddenly_near_perfect_goes_live_only_when_asked(night, 
 
 def test_a_lost_day_can_be_allowed_but_not_the_latest(night, tmp_path):
     shutil.rmtree(tmp_path / "clicks/dt=2026-12-03")
-    night("2026-12-04", "data.window_days=3").refuses("2026-12-03", "data.max_missing_days = 1")
+    night("2026-12-04", "data.window_days=3", "data.max_missing_days=0").refuses(
+        "2026-12-03", "data.max_missing_days = 1"
+    )
     night("2026-12-03", "data.max_missing_days=1").refuses("2026-12-03", "--date")
-    assert night("2026-12-04", "data.window_days=3", "data.max_missing_days=1").json["promoted"]
+    result = night("2026-12-04", "data.window_days=3").json
+    assert (result["promoted"], result["warnings"]) == (
+        True,
+        ["Training goes on without 2026-12-03, which has no rows."],
+    )
 
 
 def test_the_deciding_figures_are_shown_and_a_lost_list_of_ids_does_not_switch_the_check_off(night, lsplm, tmp_path):

@@ -88,7 +88,7 @@ def test_ids_that_pandas_wrote_with_a_point_are_known_and_scoring_says_what_it_s
     assert (found["rows"], found["version"], found["unseen"]) == (ROWS, result["version"], {"shop": 0, "word": 1})
     assert found["mean_score"] == pytest.approx(expected.mean())
     assert ['"word" are unseen' in warning for warning in found["warnings"]] == [True, True]
-    assert json.loads((tmp_path / "out/_lsplm.json").read_text()) == {"version": result["version"]}
+    assert json.loads((tmp_path / "out/_lsplm.json").read_text())["version"] == result["version"]
     assert f"Version {result['version']} scored 4,000 rows" in lsplm(*command).out
     refused = lsplm("init", tmp_path / "new.csv", "--label", "word")
     refused.refuses(r"new\x1b[2J")

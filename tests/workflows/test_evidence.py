@@ -11,6 +11,7 @@ from sklearn.metrics import ndcg_score
 
 from lsplm_spark import LocalClassifier, Scorer
 from lsplm_spark.core.optimiser.fit import _Run
+from lsplm_spark.store.versions import Store
 from tests.logs import write_toml
 
 RANDOM = np.random.default_rng
@@ -54,25 +55,105 @@ def train(lsplm, tmp_path):
     return run
 
 
-def test_a_damaged_day_is_named_before_training_and_can_be_excluded(train, tmp_path):
-    rows = log(4)
+def test_an_odd_day_is_left_out_until_it_is_mended_and_refuses_the_night_only_as_the_newest(train, tmp_path):
+    rows, damaged = log(7), on(log(7), 4, clicked=fewer_clicks)
     assert train(rows, day=3).json["warnings"] == []
-    refused = train(on(on(rows, 2, clicked=fewer_clicks), 4, tab=1), day=4)
+    refused = train(damaged, day=4)
     assert refused.code == 3
     for said in (refused.json["reason"], refused.err.partition("iteration")[0]):
-        assert "on 2026-12-02, the click rate" in said
-        assert 'on 2026-12-04, one value makes up 100% of "tab"' in said
+        assert "on 2026-12-04, the click rate is 0.6" in said
     assert f"lsplm models promote {tmp_path}/models {refused.json['version']}" in refused.json["reason"]
-    mended = train(on(rows, 2, clicked=fewer_clicks), "data.exclude_days=[2026-12-02]", day=4).json
-    assert (mended["promoted"], mended["warnings"]) == (True, [])
-    assert train(on(rows, 4, tab=1), "data.exclude_days=['2026-12-04']", day=4).json["date"] == "2026-12-04"
+    following, by_hand = (
+        train(damaged, day=5).json,
+        train(rows, "data.exclude_days=[2026-12-04]", "output.models=" + str(tmp_path / "other"), day=5).json,
+    )
+    assert following["promoted"]
+    assert following["warnings"][0].startswith("Training leaves out 2026-12-04")
+    assert rows_of(following) == rows_of(by_hand)
+    assert "leaves out 2026-12-04" in train(damaged, day=6).json["warnings"][0]
+    assert train(rows, day=6).json["warnings"] == []
+    assert "leaves out 2026-12-05" in train(on(rows, 5, tab=lambda rows: 3 - rows["tab"]), day=7).json["warnings"][0]
+
+
+def rows_of(result):
+    return json.loads(Path(result["model"], "report.json").read_text())["training"]["rows"]
+
+
+@pytest.mark.parametrize(
+    ("change", "overrides"),
+    [
+        ({"item": lambda rows: rows["item"].where(rows["page"] % 2 == 0, 99)}, []),
+        ({"item": 7}, []),
+        ({"item": None}, []),
+        ({"item": None}, ["features.own=['tab']"]),
+        (
+            {
+                "tab": lambda rows: rows["tab"].where(rows["page"] % 3 > 0, 0),
+                "clicked": lambda rows: (
+                    rows["clicked"].where(rows["page"] % 3 > 0, RANDOM(2).random(len(rows)) < 0.075).astype(int)
+                ),
+            },
+            [],
+        ),
+    ],
+)
+def test_another_mix_of_values_or_a_retired_column_costs_no_night(train, change, overrides):
+    rows = on(log(7), [4, 5, 6, 7], **change)
+    train(rows, day=3)
+    assert [train(rows, *overrides, day=day).json["reason"] for day in range(4, 8)] == [None] * 4
+
+
+def test_a_scrambled_column_refuses_the_night_although_most_of_the_lead_is_left(train):
+    rows = log(4, 12_000)
+    rows["shop"] = np.where(RANDOM(3).random(len(rows)) < 0.22, rows["clicked"], RANDOM(4).integers(2, size=len(rows)))
+    features = "features.own=['tab', 'item', 'noise', 'shop']", "model.max_iter=30"
+    train(rows, *features, day=3)
+    scrambled = on(rows, 4, shop=lambda rows: RANDOM(5).permutation(rows["shop"]))
+    assert re.search('better without a column.*"shop"', train(scrambled, *features, day=4).json["reason"])
+
+
+def test_an_outage_costs_one_night_even_where_all_the_lead_turns_over(train):
+    rows = log(8, 6000)
+    born = np.maximum.accumulate(np.where(RANDOM(0).random((8, 200)) < 0.6, np.arange(8)[:, None], 0))
+    slot = RANDOM(1).integers(200, size=len(rows))
+    rows["item"] = slot + 200 * born[rows["at"].dt.day - 1, slot]
+    rows["clicked"] = (RANDOM(2).random(len(rows)) < RANDOM(3).beta(0.5, 2, 1600)[rows["item"]]).astype(int)
+    rows = rows[rows["dt"] != "2026-12-05"]
+    assert [train(rows, "model.max_iter=30", day=day).code for day in range(3, 9)] == [0, 0, 2, 0, 0, 0]
+
+
+@pytest.mark.parametrize("own", ["['tab', 'at']", "['tab']"])
+def test_a_store_knows_its_weekdays_after_three_weeks(train, tmp_path, own):
+    rows = log(29, 6000)
+    truth = (0.05 + 0.1 * rows["tab"]) * np.where(rows["at"].dt.weekday >= 5, 1.4, 1)
+    rows["clicked"] = (RANDOM(1).random(len(rows)) < truth).astype(int)
+    for day in range(7, 29):
+        assert train(rows, f"features.own={own}", "data.window_days=7", "model.max_iter=20", day=day).json["promoted"]
+        tomorrow = rows["at"].dt.day == day + 1
+        if day >= 21:
+            scores = Scorer.load(tmp_path / "models").score(rows[tomorrow])
+            assert scores.sum() == pytest.approx(truth[tomorrow].sum(), rel=0.05)
+
+
+def test_the_result_of_a_day_is_that_of_the_run_that_went_live(train, tmp_path, monkeypatch):
+    rows, rival, promote = log(3), [], Store.promote
+
+    def overtaken(self, *arguments):
+        monkeypatch.setattr(Store, "promote", promote)
+        rival.append(train(rows, day=3).json)
+        return promote(self, *arguments)
+
+    monkeypatch.setattr(Store, "promote", overtaken)
+    assert "another version went live" in train(rows, day=3).json["reason"]
+    assert json.loads((tmp_path / "models/days/2026-12-03/result.json").read_text()) == rival[0]
+    assert rival[0]["promoted"]
 
 
 def test_the_live_model_names_a_column_whose_codes_were_swapped(train):
     rows = log(4)
     train(rows, day=3)
     reason = train(on(rows, 4, tab=lambda rows: rows["tab"].map({0: 2, 2: 0, 1: 1, 3: 3})), day=4).json["reason"]
-    assert re.search('in doubt.*check "tab"', reason)
+    assert re.search('the live model saves.*check "tab"', reason)
 
 
 def test_after_a_lasting_change_one_promotion_is_enough(train, lsplm, tmp_path):
@@ -88,7 +169,8 @@ def test_a_model_is_replaced_only_by_one_for_its_label_that_is_shown_to_be_as_go
     rows = log(rows=12_000).assign(bought=lambda rows: 1 - rows["clicked"])
     train(rows, "data.session=page")
     assert 'predicts "clicked", and this one "bought"' in train(rows, "data.label=bought").json["reason"]
-    assert "worse than the live" in train(rows.drop(columns="tab"), "features.own=['item']").json["reason"]
+    assert "worse than the live" in train(rows, "features.own=['item']").json["reason"]
+    assert "no longer has a column" in train(rows.drop(columns="tab"), "features.own=['item']").json["reason"]
     assert "constant" in train(rows, "data.holdout=0", "model.l1=1e9").json["reason"]
     assert train(rows).json["promoted"]
 

@@ -67,6 +67,29 @@ def test_a_broken_column_that_tells_keeps_the_target_unless_forced(score, tmp_pa
     assert contents(tmp_path / "out") != before
 
 
+def test_a_segment_is_scored_and_new_ids_need_force_once(score):
+    one_segment = shop(1000, 1).assign(segment="s0")
+    assert [score(one_segment).code, score(one_segment).code] == [0, 0]
+    newcomers = shop(1000, 1).assign(segment=lambda rows: rows["segment"] + "new")
+    assert [score(newcomers, *more).code for more in ([], ["--force"], [])] == [3, 0, 0]
+    assert '"price" are missing' in score(newcomers.assign(price=np.nan)).json["reason"]
+
+
+def test_a_partitioned_target_remembers_the_day_before(score):
+    def code(day, *more, **change):
+        return score(shop(1000, 1, day).assign(**change), "--date", day, *more).code
+
+    assert code("2026-12-02") == 0
+    assert code("2026-12-03", segment="s1") == 3
+    assert code("2026-12-03", "--force", segment="s1") == 0
+    assert code("2026-12-04", segment="s1") == 0
+
+
+def test_a_table_remembers_its_input_too(score, spark):
+    newcomers = shop(1000, 1).assign(segment=lambda rows: rows["segment"] + "new")
+    assert [score(newcomers, *more, target="table:newcomers").code for more in ([], ["--force"], [])] == [3, 0, 0]
+
+
 def test_a_small_input_or_a_column_that_is_hardly_used_is_no_reason_to_refuse(score):
     assert score(shop(10, 1).assign(segment="new")).code == 0
     outcome = score(shop(1000, 1).assign(browser=None))

@@ -34,7 +34,8 @@ def test_segments_and_differences_match_sklearn(lsplm, first_night, days, tmp_pa
     printed = lsplm(*command, "--date", "2026-12-02..2026-12-03").out
     assert "95% interval" in printed
     assert "The model was trained on the days from 2026-12-01 to 2026-12-02" in printed
-    lsplm(*command, "--by", "page_view_id").refuses("more than 1,000 values")
+    many = lsplm(*command, "--by", "page_view_id", "--json").json
+    assert (many["segment_count"], len(many["segments"]), len(many["worst_calibrated"])) == (6000, 1000, 10)
 
 
 def test_two_models_score_one_table_day_by_day_with_explanations(lsplm, first_night, days, tmp_path):

@@ -193,7 +193,7 @@ def test_init_reads_a_log_laid_out_as_avazus(lsplm, tmp_path):
     checked = lsplm(*command, "--check").json
     assert (checked["rows"], checked["days"][-1], checked["columns"][2]["kind"]) == (20_000, "2014-10-24", "binned")
     lsplm(*command, "--check", "--set=features.times={hour='iso'}").refuses('"hour" must hold times')
-    lsplm(*command, "--check", "--set=data.window_days=5").refuses("2014-10-20")
+    lsplm(*command, "--check", "--set=data.window_days=7").refuses("2014-10-20")
     assert not (tmp_path / "models").exists()
     assert lsplm(*command).json["date"] == "2014-10-24"
 

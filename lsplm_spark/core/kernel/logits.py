@@ -21,6 +21,10 @@ class Prediction:
     shares: NDArray[np.float64]  # (impressions, regions) the gate
     experts: NDArray[np.float64]  # (impressions, regions) each region's click probability
 
+    def relevance(self, shift: float = 0.0) -> NDArray[np.float64]:
+        """The probability without a position's factor, if `shift` were added to each expert's logit."""
+        return np.einsum("ij,ij->i", self.shares, self.experts / (self.experts + (1 - self.experts) * np.exp(-shift)))
+
 
 class Kernel:
     """A set of weights, laid out for scoring."""

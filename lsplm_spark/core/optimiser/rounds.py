@@ -6,6 +6,7 @@ from math import ceil
 import numpy as np
 
 from lsplm_spark.core.kernel.learner import Lesson, Round
+from lsplm_spark.core.layout import Rows
 from lsplm_spark.core.optimiser.centring import Centring
 from lsplm_spark.core.optimiser.objective import Query
 from lsplm_spark.core.optimiser.observation import Observation
@@ -18,6 +19,7 @@ from lsplm_spark.core.optimiser.working_set import carry_over, may_be_wide
 from lsplm_spark.core.packing import Packed, Packing
 
 _RATE = 2.0  # of the first steps; their noise keeps the regions from fitting the noise of the labels
+_POSITION_DAMPING = 100  # times the curvature that a position's rows would give an expert
 _UNSTEERED = 2  # rounds whose starting weights are too far from learnt to say anything of their penalties
 
 
@@ -82,7 +84,7 @@ def one_round(problem: Problem, start: Iterate, stride: Stride) -> Outcome:
     # Long steps are too noisy to gain from all rows. But the first round counts the tasks, and the last is handed over.
     may_sample = not stride.halvings and 0 < start.number < most_rounds(problem) - 1
     plan = Round(
-        curvature=stride.curvature,
+        curvature=stride.curvature + _damping_of_positions(problem, packing, rows),
         energy=vocabulary.training.energy[rows].astype(np.float32),
         l2=(penalty.l2 * penalty.usable).astype(np.float32),
         kinds=penalty.kinds,
@@ -102,4 +104,13 @@ def one_round(problem: Problem, start: Iterate, stride: Stride) -> Outcome:
         found=Observation(vocabulary, packing, start.strengths, rows, weights, lesson.curvature, slope),
         change=lesson.change,
         stride=Stride(lesson.curvature, sums.tasks, stride.halvings),
+    )
+
+
+def _damping_of_positions(problem: Problem, packing: Packing, rows: Rows) -> Packed:
+    """A curvature that shortens their steps. Noisy ones would carry a factor to 1, where no gradient brings it back."""
+    vocabulary, of_term = problem.vocabulary, np.zeros((1, problem.layout.width), np.float32)
+    of_term[:, problem.layout.position_term] = _POSITION_DAMPING * vocabulary.click_rate
+    return packing.spread(vocabulary.training.energy[rows].astype(np.float32)) * packing.look_up(
+        of_term, np.zeros_like(rows)
     )

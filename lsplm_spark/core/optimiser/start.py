@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logit
 
 from lsplm_spark.core.layout import Layout, Role, Rows, Weights
 from lsplm_spark.core.optimiser.centring import Centring
@@ -16,6 +17,8 @@ _EXPERT_SPREAD = 0.3  # the standard deviation of the experts' starting logits
 # The variance of a new weight for each region, as a share of what its L2 expects. A region gets less of the gradient
 # the more there are, so from one start for any number, many regions would never form.
 _NOISE_A_REGION = 1 / 48
+BEST_FACTOR = 0.9  # of a position at the start; closer to 1, its weight would hardly move
+PRIOR_CLICKS = 0.01  # of the mean position's clicks, so that a rare position does not pass for the best by luck
 _DEAD = 0.02  # a region is dead below this fraction of an even share of the gate
 
 
@@ -54,11 +57,35 @@ def cold_start(vocabulary: Vocabulary, layout: Layout, seed: int) -> tuple[Rows,
         noise[1:, : 2 * layout.regions] = spread * _noise(vocabulary.ids[rows[1:]], 2 * layout.regions, seed)
     weights = noise * layout.usable()[vocabulary.roles[rows]]
     Centring.of(layout, vocabulary.means[rows]).compensate(weights, weights)
-    seen = (1 + vocabulary.click_rate) / 2 if layout.position else 1.0
-    weights[0, layout.experts] += _logit(vocabulary.click_rate / seen)
-    if layout.position:
-        weights[0, layout.position_term] = _logit(seen)
-    return rows, weights
+    weights[0, layout.experts] += logit(vocabulary.click_rate)
+    return _with_position_factors(vocabulary, layout, rows, weights) if layout.position else (rows, weights)
+
+
+def _with_position_factors(
+    vocabulary: Vocabulary, layout: Layout, rows: Rows, weights: Weights
+) -> tuple[Rows, Weights]:
+    """Each position's factor starts in proportion to its click rate, with the best one's near 1.
+
+    From equal factors, the way there is a long flat ridge on which relevance rises and all factors fall.
+    """
+    places = np.array(list(vocabulary.position_clicks), np.int32)
+    clicks, shown = np.reshape(list(vocabulary.position_clicks.values()), (-1, 2)).T
+    both = np.union1d(rows, places).astype(np.int32)
+    weights = carry_over(weights, rows, both)
+    rate = vocabulary.click_rate
+    prior = PRIOR_CLICKS * clicks.sum() / max(len(clicks), 1)
+    rates = (clicks + prior) / (shown + prior / rate)
+    mean_factor = BEST_FACTOR
+    for column in np.unique(vocabulary.columns[places]):
+        own = vocabulary.columns[places] == column
+        factors = BEST_FACTOR * rates[own] / rates[own].max()
+        weights[np.searchsorted(both, places[own]), layout.position_term] = (logit(factors) - logit(BEST_FACTOR))[
+            :, None
+        ]
+        mean_factor *= rate / rates[own].max()
+    weights[0, layout.position_term] = logit(BEST_FACTOR)
+    weights[0, layout.experts] += logit(min(rate / mean_factor, (1 + rate) / 2)) - logit(rate)
+    return both, weights
 
 
 def warm_start(vocabulary: Vocabulary, layout: Layout, seed: int, parent: Parent) -> tuple[Rows, Weights]:
@@ -114,7 +141,3 @@ def _noise(ids: NDArray[np.int64], columns: int, seed: int) -> NDArray[np.float6
     """Each row depends on its feature's id alone, and so not on partitioning or on the other features."""
     rows = [np.random.default_rng([seed, key]).normal(size=columns) for key in ids.view(np.uint64).tolist()]
     return np.reshape(rows, (len(ids), columns))
-
-
-def _logit(probability: float) -> float:
-    return float(np.log(probability / (1 - probability)))

@@ -1,6 +1,6 @@
 """What is known of the features before the first pass."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -42,6 +42,7 @@ class Vocabulary:
     finish: bool = False  # whether training is to end on the validation rows too
     # Whether there are more features than these. Reviews then add, at the end, those that want to leave zero.
     partial: bool = False
+    position_clicks: dict[int, tuple[float, float]] = field(default_factory=dict)  # by row, and the weight of all rows
 
     def extended(self, more: "Vocabulary") -> "Vocabulary":
         """`more` has the intercepts' row too."""

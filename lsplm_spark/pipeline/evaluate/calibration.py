@@ -7,6 +7,7 @@ so predicts too many clicks on those. On all rows, kept or not, the two errors c
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from lsplm_spark.model.new_values import without_effects_of_new_values
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 
 _SHIFTS = np.linspace(-2, 1, 13)  # of the experts' logits
+_FEW_BLOCKS = 4
 
 
 def levelled(model: Artifact, data: TrainingSet, kept: float, finished: bool = False) -> Artifact:
@@ -36,6 +38,13 @@ def levelled(model: Artifact, data: TrainingSet, kept: float, finished: bool = F
     return replace(model, weights=weights)
 
 
+def shifts_for(factors: NDArray[np.float64], model: Artifact, data: TrainingSet) -> list[float]:
+    """What to add to the experts' logits for so many times the clicks. A few blocks of each partition tell that."""
+    some = data.hashed.map(lambda _, blocks: islice(blocks, _FEW_BLOCKS))
+    clicks = np.log(sum(some.map(partial(_expected_clicks, model.without_names(), 1.0, True)).collect()))
+    return np.interp(np.interp(0, _SHIFTS, clicks) + np.log(factors), clicks, _SHIFTS).tolist()
+
+
 def _expected_clicks(
     model: Artifact, share: float, finished: bool, _: int, blocks: Iterable[HashedBlock]
 ) -> list[NDArray[np.float64]]:
@@ -45,11 +54,7 @@ def _expected_clicks(
         block = hashed.block
         if finished or not block.validation:
             found = model.predict(block.features, hashed.ids)
-            seen = found.probability / np.einsum("ij,ij->i", found.shares, found.experts)  # the position's factor
-            parts = (
-                (block.row_weights * np.where(block.clicked | block.validation, 1, share) * seen)[:, None]
-                * found.shares
-                * found.experts
-            )
-            predicted += [(parts / (found.experts + (1 - found.experts) * np.exp(-shift))).sum() for shift in _SHIFTS]
+            weights = block.row_weights * np.where(block.clicked | block.validation, 1, share)
+            position_factors = found.probability / found.relevance()
+            predicted += [(weights * position_factors) @ found.relevance(shift) for shift in _SHIFTS]
     return [predicted]

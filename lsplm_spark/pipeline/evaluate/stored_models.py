@@ -1,6 +1,8 @@
 """Stored models on labelled rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import heapq
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -27,7 +29,7 @@ from lsplm_spark.pipeline.read.impressions import Impressions
 from lsplm_spark.pipeline.read.labels import numbers_or_nan
 from lsplm_spark.pipeline.read.reader import RowReader, with_columns
 
-MAX_SEGMENTS = 1000
+_FULL_SEGMENTS = 1000  # the largest ones get all figures, and the others their calibration alone
 _SEGMENT, _LOGGED = "__lsplm_segment", "__lsplm_logged"
 
 
@@ -50,30 +52,32 @@ def measure(
     wanted = (column.name for each in models.values() for column in each.encoder.inputs)
     table = with_fields(rows.table, [*roles.values(), *wanted])
     rows = replace(rows, table=table, roles=rows.roles | roles)
-    values = _segments(rows, segments, by) if by else {}
+    values, largest = _segments(rows, segments) if by else ({}, [])
     inputs = [name for each in models.values() for name in each.encoder.input_names(table.schema.names).values()]
     plan = _Plan({name: table.engine.share(each) for name, each in models.items()}, logged, segments, rows.reader)
     records = rows.for_reader(inputs).results(partial(_score_partition, plan))
-    summarise = partial(SegmentSums.of, ["score", "rival"] if rival else ["score"], bool(by))
+    summarise = partial(SegmentSums.of, ["score", "rival"] if rival else ["score"], largest)
     reducers = table.engine.shuffle_tasks(rows.survey.rows)
     return add_up(records, reducers, lambda own: ((None, each) for each in own), summarise), values
 
 
-def _segments(rows: Impressions, columns: list[str], by: Sequence[str]) -> dict[int, Values]:
-    found = dict(rows.for_reader([]).collect(partial(_distinct_segments, rows.reader, columns)))
-    if len(found) > MAX_SEGMENTS:
-        raise InputError(f'"{", ".join(by)}" has more than {MAX_SEGMENTS:,} values. Choose coarser columns for --by.')
-    return found
+def _segments(rows: Impressions, columns: list[str]) -> tuple[dict[int, Values], list[int]]:
+    """All segments' values by their hashes, and the hashes of the largest."""
+    values, sizes = dict[int, Values](), Counter[int]()
+    for own_values, own_sizes in rows.for_reader([]).collect(partial(_count_segments, rows.reader, columns)):
+        values |= own_values
+        sizes.update(own_sizes)
+    return values, heapq.nsmallest(_FULL_SEGMENTS, sizes, key=lambda key: (-sizes[key], key))
 
 
-def _distinct_segments(reader: RowReader, columns: list[str], batches: Batches) -> Iterable[tuple[int, Values]]:
-    found = dict[int, Values]()
+def _count_segments(reader: RowReader, columns: list[str], batches: Batches) -> Iterator[tuple[dict, Counter[int]]]:
+    found, sizes = dict[int, Values](), Counter[int]()
     for batch in reader.read(batches):
-        if len(found) <= MAX_SEGMENTS:
-            hashes, firsts = np.unique(_segment_hashes(batch, columns), return_index=True)
-            values = zip(*(spelt_out(batch[name].take(firsts)).to_pylist() for name in columns), strict=True)
-            found.update(zip(hashes.tolist(), values, strict=True))
-    return found.items()
+        hashes, firsts, places = np.unique(_segment_hashes(batch, columns), return_index=True, return_inverse=True)
+        values = zip(*(spelt_out(batch[name].take(firsts)).to_pylist() for name in columns), strict=True)
+        found.update(zip(hashes.tolist(), values, strict=True))
+        sizes.update(dict(zip(hashes.tolist(), np.bincount(places, impressions_in(batch)).tolist(), strict=True)))
+    yield found, sizes
 
 
 def _segment_hashes(batch: pa.RecordBatch, columns: list[str]) -> NDArray[np.int64]:

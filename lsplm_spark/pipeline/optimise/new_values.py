@@ -84,8 +84,7 @@ def _columns_of_single_ids(data: TrainingSet) -> NDArray[np.bool_]:
 def _observe(data: TrainingSet, model: Artifact, columns: NDArray[np.bool_]) -> tuple[Forecasts, dict[int, NewIds]]:
     impressions_a_row = data.extent.rows.sum() / data.extent.encoded
     share = _ENOUGH_ROWS * impressions_a_row / data.extent.rows[STOPPING].sum()
-    nameless = replace(model, names=pa.nulls(len(model.ids), pa.string()))
-    task = partial(_in_a_task, nameless, data.selection.seen_before_finish, columns, share)
+    task = partial(_in_a_task, model.without_names(), data.selection.seen_before_finish, columns, share)
     by_row, uses = list[tuple](), list[Uses]()
     first = 0
     for own, (rows, places, ids) in data.stopping.map(task).collect():
@@ -105,7 +104,8 @@ def _in_a_task(
         sessions = np.arange(0, whole.block.features.sessions, max(1 / share, 1)).astype(np.int64)
         hashed = replace(whole, block=whole.block.take(sessions))
         is_new = columns[hashed.columns] & ~hashed.missing & ~seen.holds(hashed.ids)
-        yield _forecasts(model, hashed), _uses(hashed, is_new)
+        rows, features = hashed.uses(is_new)
+        yield _forecasts(model, hashed), (rows, hashed.columns[features], hashed.ids[features])
 
 
 def _forecasts(model: Artifact, hashed: HashedBlock) -> Forecasts:
@@ -117,14 +117,6 @@ def _forecasts(model: Artifact, hashed: HashedBlock) -> Forecasts:
     begins_session = np.isin(np.arange(len(probability)), block.features.offsets)
     weights = block.row_weights.astype(np.float64)
     return Forecasts(logit(probability), slopes, block.clicked, weights, begins_session, block.counts.clip(1))
-
-
-def _uses(hashed: HashedBlock, is_new: NDArray[np.bool_]) -> Uses:
-    features = hashed.block.features.renumber(np.where(is_new, np.arange(len(is_new)), -1).astype(np.int32))
-    sides = features.common.take(features.session_of_row()), features.own
-    rows = np.concatenate([np.repeat(np.arange(features.impressions), np.diff(side.starts)) for side in sides])
-    indices = np.concatenate([side.indices for side in sides])
-    return rows, hashed.columns[indices], hashed.ids[indices]
 
 
 def _counts_of(data: TrainingSet, places: list[int]) -> pa.Table:

@@ -14,6 +14,7 @@ from lsplm_spark.model.fitted import Fit
 from lsplm_spark.pipeline.optimise.memory import plan_memory
 from lsplm_spark.pipeline.optimise.new_values import with_new_values
 from lsplm_spark.pipeline.optimise.objective import evaluate
+from lsplm_spark.pipeline.optimise.positions import with_fitted_positions
 from lsplm_spark.pipeline.prepare.training_set import Needs, TrainingSet
 from lsplm_spark.pipeline.read.split import Rows
 
@@ -57,4 +58,5 @@ def optimise(
 
 def as_fit(data: TrainingSet, settings: Settings, solution: Solution) -> Fit:
     selection = data.selection
-    return with_new_values(data, Fit.of(data.encoder, selection.vocabulary, selection.text, settings, solution))
+    fitted = Fit.of(data.encoder, selection.vocabulary, selection.text, settings, solution)
+    return with_new_values(data, with_fitted_positions(data, fitted))

@@ -8,8 +8,9 @@ from lsplm_spark.core.kernel.compiled import compiled
 from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.features.index import distinct
 
-# How many rows hold the feature, the sums of weight times value, |value| and value squared, and the rows' weight.
-_TOTALS = ["count", "sum", "mass", "energy", "weight"]
+# How many rows hold the feature, the sums of weight times value, |value| and value squared, the rows' weight,
+# and the weight of those that were clicked.
+_TOTALS = ["count", "sum", "mass", "energy", "weight", "clicks"]
 VALIDATION_TOTALS = {"sum": "validation_sum", "energy": "validation_energy"}
 
 
@@ -18,7 +19,7 @@ def count_block(hashed: HashedBlock, text: pa.Array, trained_on: bool) -> pa.Tab
     block = hashed.block
     totals = np.zeros((len(hashed.ids), len(_TOTALS)))
     features = block.features
-    row_weights = block.row_weights.astype(np.float64)
+    row_weights = np.column_stack([block.row_weights, block.row_weights * block.clicked]).astype(np.float64)
     by_session = np.add.reduceat(row_weights, features.offsets[:-1])
     _add_rows(*features.common.arrays, np.add.reduceat(block.counts, features.offsets[:-1]), by_session, totals)
     _add_rows(*features.own.arrays, block.counts, row_weights, totals)
@@ -47,7 +48,10 @@ def values_by_column(counts: pa.Table, columns: int) -> NDArray[np.int64]:
 def _add_rows(
     starts: NDArray, indices: NDArray, values: NDArray, repeats: NDArray, row_weights: NDArray, totals: NDArray
 ) -> None:
-    """A feature that a row holds several times counts once, with the sum of its values."""
+    """A feature that a row holds several times counts once, with the sum of its values.
+
+    `row_weights` is (rows, 2): of all impressions, and of the clicks.
+    """
     summed = np.zeros(len(totals))
     pending = np.zeros(len(totals), np.bool_)
     for row in range(len(repeats)):
@@ -60,7 +64,8 @@ def _add_rows(
                 summed[index] = 0.0
                 pending[index] = False
                 totals[index, 0] += repeats[row]
-                totals[index, 1] += row_weights[row] * value
-                totals[index, 2] += row_weights[row] * abs(value)
-                totals[index, 3] += row_weights[row] * value * value
-                totals[index, 4] += row_weights[row]
+                totals[index, 1] += row_weights[row, 0] * value
+                totals[index, 2] += row_weights[row, 0] * abs(value)
+                totals[index, 3] += row_weights[row, 0] * value * value
+                totals[index, 4] += row_weights[row, 0]
+                totals[index, 5] += row_weights[row, 1]

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 
 from lsplm_spark.features.column import JOINT, Kind
 from lsplm_spark.features.encoder import Encoder
-from lsplm_spark.features.summaries.day_counts import DayCounts
 from lsplm_spark.features.values.times import FIRST_WEEKDAY, WEEKDAYS, local_hours
+from lsplm_spark.metrics.day_sums import DayCounts
 
 Dates = dict[str, dict[int, int]]  # by column of times, the rows on each date, which counts from 1970
 
@@ -41,15 +41,17 @@ class Accidents:
 
     weekdays: dict[int, set[str]]  # to leave out of a column of times
     columns: set[int]  # that hold one value a day, such as a weekday that the user has computed
+    keeps_dates: bool  # whether the model is left with a column that holds one value a day
 
     @classmethod
     def of(cls, encoder: Encoder, dates: Dates, days: Collection[DayCounts] = ()) -> Self:
-        thin = {name: _thin_weekdays(rows) for name, rows in dates.items()}
-        by_date = {
-            column.name
+        thin = {name: thin_weekdays(rows) for name, rows in dates.items()}
+        fewest_days = {
+            column.name: _fewest_days_of_a_value(place, days)
             for place, column in enumerate(encoder.inputs)
-            if column.kind in (Kind.CATEGORY, Kind.BINNED) and _tells_the_date(place, days)
+            if column.kind in (Kind.CATEGORY, Kind.BINNED)
         }
+        by_date = {name for name, fewest in fewest_days.items() if 0 < fewest < _SEVERAL}
         weekdays = {}
         columns = set()
         for place, name in enumerate(encoder.by_name):
@@ -58,7 +60,7 @@ class Accidents:
                 weekdays[place] = left_out
             if sources & by_date:
                 columns.add(place)
-        return cls(weekdays, columns)
+        return cls(weekdays, columns, max(fewest_days.values(), default=0) >= _SEVERAL)
 
     def remove_from(self, counts: pa.Table) -> pa.Table:
         if not (self.weekdays or self.columns):
@@ -72,23 +74,23 @@ class Accidents:
         return counts.filter(~dropped)
 
 
-def _thin_weekdays(rows_by_date: dict[int, int]) -> set[str]:
+def thin_weekdays(rows_by_date: dict[int, int]) -> set[str]:
     rows = np.array(list(rows_by_date.values()), np.float64)
     typical = rows @ rows / max(rows.sum(), 1)  # the size of the date on which a random row lies
     dates = Counter((date + FIRST_WEEKDAY) % 7 for date, count in rows_by_date.items() if count >= _STRAY * typical)
     return {name for weekday, name in enumerate(WEEKDAYS) if dates[weekday] < _SEVERAL}
 
 
-def _tells_the_date(place: int, days: Collection[DayCounts]) -> bool:
-    """Whether each day has a value that some other day lacks, and one of those values has too few days.
+def _fewest_days_of_a_value(place: int, days: Collection[DayCounts]) -> int:
+    """For a column that tells the date, in that each day has a value that some other day lacks. For any other, 0.
 
     A day may have a second value, as when the column follows another time zone than the partitions.
     """
     if not days:
-        return False
+        return 0
     counts = np.array([day.values[place].sum(axis=1) for day in days])
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     has_two_values = np.sort(shares, axis=1)[:, -2:].sum(axis=1) >= _NEARLY_ALL
     dates = Counter(shares.argmax(axis=1).tolist())
     come_and_go = shares[:, list(dates)].min(axis=0) < _RARE
-    return bool(has_two_values.all() and come_and_go.all() and min(dates.values()) < _SEVERAL)
+    return min(dates.values()) if has_two_values.all() and come_and_go.all() else 0

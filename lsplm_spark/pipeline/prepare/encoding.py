@@ -14,8 +14,8 @@ from lsplm_spark.features.column import Kind
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.hashed import HashedBlock, hash_rows
 from lsplm_spark.features.levels import Levels
-from lsplm_spark.features.summaries.day_counts import DayCounts, count_days
 from lsplm_spark.features.summaries.merging import field_by_field, merged
+from lsplm_spark.features.values.fields import spelt
 from lsplm_spark.features.working_columns import (
     DAY,
     DRAW,
@@ -30,7 +30,10 @@ from lsplm_spark.features.working_columns import (
     USER,
     WEIGHT,
 )
+from lsplm_spark.metrics.day_sums import DayCounts, count_days, score_days
+from lsplm_spark.metrics.performance import Performance
 from lsplm_spark.metrics.validation_batch import ValidationBatch
+from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.pipeline.prepare.counting import count_block, merge_counts
 from lsplm_spark.pipeline.prepare.date_features import Dates, count_dates
 from lsplm_spark.pipeline.prepare.mixing import slices
@@ -47,6 +50,7 @@ class Content(IntEnum):
     LEVELLING = 4  # a HashedBlock
     DAYS = 5  # DayCounts by day
     STOPPING = 6  # a HashedBlock of the rows for early stopping, as a model takes them
+    LIVE = 7  # the live model's Performance by day
 
 
 @dataclass(frozen=True)
@@ -88,8 +92,9 @@ class Encoding:
     shards: int  # of the counts
     finish: bool  # whether the rows for early stopping will be trained on too
     validated: Collection[int]  # the parts that are to be kept for validation
-    live: Encoder | None  # the live model's, if it differs
+    live: Artifact | None
     counts_days: bool = False
+    scored_share: float = 0.0  # of the sessions, which the live model scores
 
     @property
     def targets(self) -> dict[int, int]:
@@ -102,6 +107,9 @@ def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch])
     extent, levels = Extent(), Levels(encoding.encoder)
     pending = list[pa.Table]()
     days: dict[int, DayCounts] = {}
+    scored: dict[int, Performance] = {}
+    live = encoding.live
+    other = live.encoder if live and live.encoder != encoding.encoder else None
     for turn, batch in enumerate(batches, source * _TURNS_APART):
         for part, hashed, text, rows in _by_part(encoding.encoder, batch):
             extent += Extent.of(hashed, part)
@@ -110,6 +118,8 @@ def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch])
             if part != LEVELLING and encoding.counts_days:
                 usual = levels.in_usual_bins(hashed)
                 days = merged(days, count_days(usual, batch[DAY].to_numpy()[rows], len(encoding.encoder.columns)))
+                if live:
+                    scored = merged(scored, _score_sample(live, other, encoding.scored_share, hashed, batch, rows))
             if part in (TRAINING, STOPPING):
                 marked = replace(hashed, block=replace(hashed.block, validation=part == STOPPING))
                 marked, texts = levels.added_to(marked, text)
@@ -118,7 +128,7 @@ def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch])
                     yield Content.BLOCKS, target, piece
             if part in encoding.validated:
                 users, sessions = batch[USER].filter(rows), batch[SESSION].filter(rows)
-                for_live = _for_live(encoding.live, batch.filter(rows)) if encoding.live else None
+                for_live = _for_live(other, batch.filter(rows)) if other else None
                 yield (
                     Content.VALIDATION,
                     source,
@@ -137,6 +147,13 @@ def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch])
     yield Content.EXTENT, 0, extent
     for day in days.keys() - {NO_DAY}:
         yield Content.DAYS, day, {day: days[day]}
+    for day in scored.keys() - {NO_DAY}:
+        yield Content.LIVE, day, {day: scored[day]}
+
+
+def is_in_sample(draws: NDArray[np.float64], share: float) -> NDArray[np.bool_]:
+    """A draw's first digits choose its part, and its later ones a sample."""
+    return draws * 2**20 % 1 < share
 
 
 def hash_batch(encoder: Encoder, batch: pa.RecordBatch) -> tuple[HashedBlock, pa.StringArray]:
@@ -164,10 +181,26 @@ def _inputs(encoder: Encoder, batch: pa.RecordBatch) -> dict[str, pa.Array]:
 
 
 def _for_live(encoder: Encoder, batch: pa.RecordBatch) -> HashedBlock | str:
+    """A column that the data no longer has counts as missing. Returns the reason if the rows cannot be encoded."""
+    for column in encoder.inputs:
+        if not spelt(column.name, batch.schema.names):
+            batch = batch.append_column(column.name, pa.nulls(len(batch)))
     try:
         return hash_batch(encoder, batch)[0]
     except InputError as error:
         return str(error)
+
+
+def _score_sample(
+    live: Artifact, other: Encoder | None, share: float, hashed: HashedBlock, batch: pa.RecordBatch, rows: NDArray
+) -> dict[int, Performance]:
+    """`hashed` holds these `rows` of the batch, and `other` is the live model's encoder if it differs."""
+    draws = batch[DRAW].to_numpy()
+    chosen = rows & is_in_sample(draws, share)
+    if not chosen.any():
+        return {}
+    sample = _for_live(other, batch.filter(chosen)) if other else replace(hashed, block=hashed.block.only(chosen[rows]))
+    return {} if isinstance(sample, str) else score_days(live, sample, batch[DAY].to_numpy()[chosen], draws[chosen])
 
 
 def _shards(counts: pa.Table, partitions: int) -> Iterator[tuple[Content, int, pa.Table]]:

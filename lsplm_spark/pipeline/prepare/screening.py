@@ -79,6 +79,10 @@ def vocabulary_of(
         position=Role.POSITION in roles,
         finish=finish,
         partial=is_partial,
+        position_clicks={
+            row + 1: (table["clicks"][row].as_py(), weight[row])
+            for row in np.flatnonzero(roles[columns] == Role.POSITION).tolist()
+        },
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,24 +19,31 @@ from lsplm_spark.core.kernel.numbering import Numbering
 from lsplm_spark.engines.interface import Batches, Engine, Parcel, Parcels, Partitions, Shared
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.batch_size import batch_pieces
+from lsplm_spark.features.column import Column, Kind
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.features.levels import Levels
-from lsplm_spark.features.scales import inherited, measure_columns
-from lsplm_spark.features.summaries.day_counts import DayCounts
+from lsplm_spark.features.scales import inherited, measure_columns, with_limit
 from lsplm_spark.features.summaries.merging import total
 from lsplm_spark.features.working_columns import DRAW, PART, PROMOTION, STOPPING, TRAINING, WEIGHT
+from lsplm_spark.metrics.day_sums import DayCounts
+from lsplm_spark.metrics.performance import Performance
+from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.pipeline.prepare.date_features import Accidents
-from lsplm_spark.pipeline.prepare.encoding import Content, Encoding, Extent, contents
+from lsplm_spark.pipeline.prepare.encoding import Content, Encoding, Extent, contents, is_in_sample
 from lsplm_spark.pipeline.prepare.feature_selection import Selection, choose_features
 from lsplm_spark.pipeline.prepare.mixing import joined
+from lsplm_spark.pipeline.read.columns import select
 from lsplm_spark.pipeline.read.listing import require_unchanged
 from lsplm_spark.pipeline.read.reader import only
 from lsplm_spark.pipeline.read.split import Rows
 from lsplm_spark.pipeline.read.stream import Interpreter
 
 log = logging.getLogger(__name__)
+
+_ROWS_FOR_A_LIMIT = 2_000
+_SCORED_CLICKS = 20_000  # of a day; a sample with so many tells how well the live model predicts it
 
 Choice = Callable[[pa.RecordBatch], NDArray[np.bool_]]  # of a batch's rows
 
@@ -47,6 +55,8 @@ class TrainingSet:
     selection: Selection
     extent: Extent
     days: dict[int, DayCounts]  # by place in the window
+    live_by_day: dict[int, Performance]  # how the live model does on each, or on a sample
+    learns_dates: bool  # whether a column that tells the date or the weekday is trained on
     hashed: Partitions  # of HashedBlock, with all their features and the `Levels` of their bins
     stopping: Partitions  # of HashedBlock: the rows for early stopping, as a model takes them
     validation: Partitions  # of ValidationBatch
@@ -106,28 +116,31 @@ class Needs:
 
 @contextmanager
 def prepare(
-    rows: Rows, needs: Needs, encoder: Encoder | None = None, live: Encoder | None = None, validated: bool = True
+    rows: Rows, needs: Needs, encoder: Encoder | None = None, live: Artifact | None = None, validated: bool = True
 ) -> Iterator[TrainingSet]:
     """Keep the rows while the context lasts. If the model is to be `validated`, the validation rows are kept apart too.
 
-    With an earlier model's `encoder`, bins and scales keep their meaning. Validation rows are encoded for `live` too.
+    With an earlier model's `encoder`, bins and scales keep their meaning. The `live` model scores each day.
     """
     began = time.perf_counter()
     engine = rows.engine
     if encoder:
         encoder = inherited(encoder, rows.planned)
     else:
-        encoder = measure_columns(rows.planned, rows.survey, needs.bins, rows.rarer_class)
+        encoder = _with_limits(measure_columns(rows.planned, rows.survey, needs.bins, rows.rarer_class), rows)
     learnt = Levels(encoder).learnt
     shards = engine.shuffle_tasks(rows.survey.rows)
-    live = None if live == encoder else live
     parts = rows.reported_parts if validated else []
-    encoding = Encoding(encoder, rows.impressions, needs.partitions, shards, rows.finish, parts, live, rows.is_nightly)
+    scored = _SCORED_CLICKS * len(rows.streams[0].interpret.dealer.days or [None]) / rows.rarer_class
+    encoding = Encoding(
+        encoder, rows.impressions, needs.partitions, shards, rows.finish, parts, live, rows.is_nightly, scored
+    )
     with ExitStack() as cleanup:
         found = _pack(rows, encoding, _has_weight, needs.most_rows).delivered(cleanup)
         extent = _measure(found[Content.EXTENT], rows)
         require_unchanged(rows.files)
-        days = _count_days(found[Content.DAYS]) if rows.is_nightly else {}
+        days = _by_day(found[Content.DAYS]) if rows.is_nightly else {}
+        live_by_day = _by_day(found[Content.LIVE]) if live else {}
         accidents = Accidents.of(learnt, extent.dates, list(days.values()))
         counts = found[Content.COUNTS].map(lambda _, tables: map(accidents.remove_from, tables))
         selection = choose_features(counts, extent, learnt, rows, needs.screening_mass, cleanup)
@@ -140,17 +153,40 @@ def prepare(
             "pass screening."
         )
         kept = found[Content.BLOCKS], found[Content.STOPPING], found[Content.VALIDATION], found[Content.LEVELLING]
-        data = TrainingSet(engine, encoder, selection, extent, days, *kept, time.perf_counter() - began)
+        data = TrainingSet(
+            engine,
+            encoder,
+            selection,
+            extent,
+            days,
+            live_by_day,
+            accidents.keeps_dates,
+            *kept,
+            time.perf_counter() - began,
+        )
         with data.cache:
             yield data
 
 
 @contextmanager
-def with_validation_for(live: Encoder, rows: Rows, data: TrainingSet) -> Iterator[TrainingSet]:
+def with_validation_for(live: Artifact, rows: Rows, data: TrainingSet) -> Iterator[TrainingSet]:
     """The validation rows alone are read again, and encoded for another live model."""
     encoding = Encoding(data.encoder, rows.impressions, data.hashed.count, 1, False, rows.reported_parts, live)
     with ExitStack() as cleanup:
         yield replace(data, validation=_pack(rows, encoding, _is_held_out).delivered(cleanup)[Content.VALIDATION])
+
+
+def _with_limits(encoder: Encoder, rows: Rows) -> Encoder:
+    """By the first rows, since reading all maps and vectors once more would cost as much as encoding them."""
+    table = rows.streams[0].table
+
+    def limited(column: Column) -> Column:
+        if column.kind not in (Kind.MAP, Kind.VECTOR):
+            return column
+        sample = select(table, [column.name]).first_rows(_ROWS_FOR_A_LIMIT, [column.name])
+        return with_limit(column, sample.column(0).combine_chunks())
+
+    return Encoder(tuple(map(limited, encoder.columns)))
 
 
 def _pack(rows: Rows, encoding: Encoding, is_wanted: Choice, most_rows: float = math.inf) -> Parcels:
@@ -176,8 +212,7 @@ def _pack_partition(
 
 
 def _is_in_sample(is_wanted: Choice, share: float, batch: pa.RecordBatch) -> NDArray[np.bool_]:
-    """A draw's first digits choose its part, and its later ones a sample."""
-    return is_wanted(batch) & (batch[DRAW].to_numpy() * 2**20 % 1 < share)
+    return is_wanted(batch) & is_in_sample(batch[DRAW].to_numpy(), share)
 
 
 def _has_weight(batch: pa.RecordBatch) -> NDArray[np.bool_]:
@@ -220,7 +255,7 @@ def _name_columns_left_out(encoder: Encoder, selection: Selection, accidents: Ac
         log.warning('Training leaves out the column "%s": %s.', column.name, cause)
 
 
-def _count_days(counts: Partitions) -> dict[int, DayCounts]:
+def _by_day(counts: Partitions) -> dict[int, Any]:
     """Each day's are added up by a task, since each partition's can take megabytes."""
     return total(counts.map(lambda _, parts: [total(parts)]).collect()) or {}
 

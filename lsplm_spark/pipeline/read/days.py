@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.files.formats import no_rows
 from lsplm_spark.engines.interface import Batches, Pruning, Table
-from lsplm_spark.errors import InputError
+from lsplm_spark.errors import InputError, MissingDaysError
 from lsplm_spark.features.encoder import match_names
 from lsplm_spark.features.summaries.merging import total
 from lsplm_spark.features.summaries.survey import Values
@@ -114,7 +114,7 @@ def require_days(window: DayRange, present: set[str], what: str) -> None:
         )
     else:
         return
-    raise InputError(f"{what} has no rows for {window.column} = {', '.join(missing[:10])}. {remedy}")
+    raise MissingDaysError(f"{what} has no rows for {window.column} = {', '.join(missing[:10])}. {remedy}")
 
 
 def _count_partition(zone: str, chosen: DayFilter | None, batches: Batches) -> Iterator[Values | None]:

@@ -69,10 +69,12 @@ class Split:
     data: Data  # with the label's other value, as the rows settled it
     night: str | None  # the day that was asked for, which may be excluded
     days: list[str]  # those with rows; none for data without a date column
-    volumes: dict[str, Day]  # by day, with no columns yet
+    missing: list[str]  # days of the window without rows
+    volumes: dict[str, Day]  # by day, with its totals alone
     promotion_below: float  # validation rows with a lower DRAW are for the promotion check, not for early stopping
     drawn_by: list[str]  # the columns that decide the draw of a row without a session
     left_out: LeftOut
+    columns: list[str]  # of the training source
 
     @property
     def last_day(self) -> str | None:
@@ -154,10 +156,12 @@ def split_rows(
         data=data.model_copy(update={"negative": list(training.classes.negative)}),
         night=source.window.last.isoformat() if source.window and source.window.last else None,
         days=training.days,
+        missing=[day for day in source.window.days() if day not in training.days] if source.window else [],
         volumes=training.volumes,
         promotion_below=promotion_below,
         drawn_by=drawn_by,
         left_out=left_out,
+        columns=source.table.schema.names,
     )
 
 

@@ -14,9 +14,9 @@ from lsplm_spark.features.batch_size import batch_pieces
 from lsplm_spark.features.encoder import Encoded, Encoder
 from lsplm_spark.features.summaries.merging import field_by_field, total
 from lsplm_spark.metrics.column_health import Ranges, ValueCounts
-from lsplm_spark.metrics.score_check import Spread
 from lsplm_spark.model.seen import Seen
 from lsplm_spark.pipeline.read.columns import select, with_fields
+from lsplm_spark.promotion.scores import Spread
 
 REPORT = "__lsplm_report"
 

@@ -26,11 +26,10 @@ from lsplm_spark.pipeline.write.swapping import Aside, aside_in
 log = logging.getLogger(__name__)
 
 
-def write_path(scores: Table, target: Location, day: DayRange | None, version: str) -> int:
+def write_path(scores: Table, target: Location, day: DayRange | None, note: Note) -> int:
     """The target has passed `require_own_path`. The result counts the cells that were kept from being formulas."""
     guarded = 0
     kind = format_of_target(target.name)
-    note = Note.of(version, day)
     if is_one_file(target.name):
         if kind != "json":
             scores, guarded = without_formulas(scores)

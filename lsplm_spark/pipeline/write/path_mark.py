@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import asdict, dataclass, field
 from pathlib import PurePosixPath
-from typing import Self
+from typing import Any, Self
 
 from lsplm_spark.config.window import DayRange
 from lsplm_spark.engines.files.formats import TEXT_FORMATS, format_named
@@ -28,16 +28,21 @@ class Note:
     day: str | None = None  # or the first and the last, joined by two dots
     # Of a file: its size, and while it is being replaced its successor's too. Any other file is someone else's.
     sizes: list[int] = field(default_factory=list)
+    input: dict[str, Any] = field(default_factory=dict)  # what the check of the next scores compares with
 
     @classmethod
-    def of(cls, version: str, days: DayRange | None) -> Self:
-        return cls(version, "..".join(sorted({days.days()[0], days.days()[-1]})) if days else None)
+    def of(cls, version: str, days: DayRange | None, input: dict[str, Any]) -> Self:
+        return cls(version, "..".join(sorted({days.days()[0], days.days()[-1]})) if days else None, input=input)
 
     @classmethod
     def beside(cls, file: Location) -> Self | None:
+        return cls.read(note_beside(file))
+
+    @classmethod
+    def read(cls, file: Location) -> Self | None:
         try:
-            saved = json.loads(note_beside(file).read())
-            return cls(saved["version"], saved.get("day"), saved.get("sizes", []))
+            saved = json.loads(file.read())
+            return cls(saved["version"], saved.get("day"), saved.get("sizes", []), saved.get("input", {}))
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
 
@@ -47,6 +52,17 @@ class Note:
 
 def note_beside(file: Location) -> Location:
     return file.parent / f"_{file.name}{NOTE}"
+
+
+def latest_note(target: Location, days: DayRange | None) -> Note | None:
+    """Of a partitioned target, that of the last day up to the first of `days`, or else of the first later one."""
+    if is_one_file(target.name):
+        return Note.beside(target)
+    if not days:
+        return Note.read(target / NOTE)
+    folders = sorted((day_of_folder(name, days.column) or "", name) for name in visible(target))
+    nearest = [name for day, name in folders if day <= days.days()[0]][-1:] or [name for _, name in folders[:1]]
+    return Note.read(target / nearest[0] / NOTE) if nearest else None
 
 
 def format_of_target(name: str) -> str:

@@ -5,13 +5,14 @@ A command calls `check_target` before it starts to work. It then computes and ke
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 from lsplm_spark.config.window import DayRange, each_day
 from lsplm_spark.engines.addresses import query_of, table_name
 from lsplm_spark.engines.interface import Engine, Table
 from lsplm_spark.errors import InputError
 from lsplm_spark.pipeline.write.path import write_path
-from lsplm_spark.pipeline.write.path_mark import is_one_file, require_own_path
+from lsplm_spark.pipeline.write.path_mark import Note, is_one_file, latest_note, require_own_path
 
 
 @dataclass(frozen=True)
@@ -23,17 +24,17 @@ class Staged:
     address: str
     day: DayRange | None
 
-    def write(self, version: str) -> int:
-        """Replace the target, or with a day that one partition of it, and note the model's `version` there.
+    def write(self, version: str, input: dict[str, Any]) -> int:
+        """Replace the target, or with a day that one partition of it, and note there what made the scores.
 
         The result counts the cells that were kept from being formulas.
         """
         engine = self.scores.engine
         check_target(engine, self.address, self.day)  # the work may have taken hours
         if name := table_name(self.address):
-            engine.catalog.write(name, self.day, self.scores, self.rows, version)
+            engine.catalog.write(name, self.day, self.scores, self.rows, version, input)
             return 0
-        return write_path(self.scores, engine.locate(self.address).real, self.day, version)
+        return write_path(self.scores, engine.locate(self.address).real, self.day, Note.of(version, self.day, input))
 
 
 def written_apart(address: str, window: DayRange | None) -> list[DayRange | None]:
@@ -52,6 +53,14 @@ def check_target(engine: Engine, address: str, window: DayRange | None) -> None:
             engine.catalog.require_own(name, day)
         else:
             require_own_path(engine.locate(address).real, day)
+
+
+def noted_input(engine: Engine, address: str, window: DayRange | None) -> dict[str, Any]:
+    """What the latest `Staged.write` noted of its input."""
+    if name := table_name(address):
+        return engine.catalog.noted_input(name)
+    note = latest_note(engine.locate(address).real, window)
+    return note.input if note else {}
 
 
 def staged(scores: Table, rows: int, address: str, day: DayRange | None) -> Staged:

@@ -121,15 +121,24 @@ def _list(g: Graph, column: Column) -> TermTensors:
     return TermTensors(text, g("Div", weights, g("Sqrt", g("Max", _sum(g, g("Mul", weights, weights)), 1.0))))
 
 
+def _limited(g: Graph, column: Column, numbers: Tensor) -> Tensor:
+    if not column.limit:
+        return numbers
+    times = g("Div", g("Abs", numbers), column.limit)
+    beyond = g("Mul", g("Mul", g("Sign", numbers), column.limit), g("Add", g("Log", times), 1.0))
+    return g("Where", g("Greater", times, 1.0), beyond, numbers)
+
+
 def _map(g: Graph, column: Column) -> TermTensors:
     keys = _several(g, column, TEXT, PAD, ".keys")
     numbers = _several(g, column, DOUBLE, 0.0, ".values")
-    return _numbered(g, keys, g("Where", g("Equal", keys, PAD), 0.0, numbers))
+    return _numbered(g, keys, g("Where", g("Equal", keys, PAD), 0.0, _limited(g, column, numbers)))
 
 
 def _vector(g: Graph, column: Column) -> TermTensors:
     indices = _several(g, column, INTEGER, -1, ".indices")
     numbers = _several(g, column, DOUBLE, 0.0, ".values")
+    numbers = _limited(g, column, numbers)
     is_padding = g("Less", indices, 0)
     return _numbered(g, g("Where", is_padding, PAD, g("Cast", indices, to=TEXT)), g("Where", is_padding, 0.0, numbers))
 

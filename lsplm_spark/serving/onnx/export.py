@@ -17,7 +17,7 @@ from lsplm_spark.serving.onnx.texts import rows_by_text
 _MOST_BYTES = 2**31 - 2**24  # of a protocol buffer, less room for the operators
 
 
-def to_onnx(model: Artifact) -> bytes:
+def to_onnx(model: Artifact, version: str = "") -> bytes:
     if model.weights.nbytes + model.names.nbytes + 12 * len(model.ids) > _MOST_BYTES:
         raise InputError("This model is larger than an ONNX file's 2 GiB. Train it with a lower model.max_kept.")
     g = Graph()
@@ -42,7 +42,9 @@ def to_onnx(model: Artifact) -> bytes:
     score = g("ReduceSum", g("Mul", g("Softmax", part(layout.gate), axis=1), sigmoid(experts)), [1])
     score = g("Mul", score, sigmoid(part(layout.position_term))) if layout.position else score
     name = "lsplm.probability" if "probability" in model.encoder.by_name else "probability"
-    return g.finish(g("Squeeze", score, [1]), name).SerializeToString()
+    file = g.finish(g("Squeeze", score, [1]), name)
+    file.metadata_props.add(key="lsplm.version", value=version)
+    return file.SerializeToString()
 
 
 def _summed(g: Graph, model: Artifact, places: list[int], terms: dict[str, TermTensors]) -> Tensor:

@@ -33,9 +33,9 @@ from lsplm_spark.pipeline.read.sources import read_source
 from lsplm_spark.pipeline.read.split import Precedent, read_window
 from lsplm_spark.pipeline.read.stream import Interpreter
 from lsplm_spark.pipeline.search.combinations import Combination
-from lsplm_spark.workflows.checks.window import unusual_days
-from lsplm_spark.workflows.init.combinations import find_combinations
+from lsplm_spark.promotion.days import why_odd
 from lsplm_spark.workflows.init.guesses import Guess, look_at
+from lsplm_spark.workflows.init.quick_fits import find_combinations, is_position_factor_free
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +81,9 @@ def propose_config(engine: Engine, data: Data) -> str:
     config = Config.model_validate(tomlkit.loads(tomlkit.dumps(sections)).unwrap())
     if _can_hold_out(engine, config):
         try:
+            if config.features.position and not is_position_factor_free(engine, config):
+                listed = ", ".join(map(_quoted, features.pop("position")))
+                features.add(tomlkit.comment(f"position = [{listed}]  # as a factor, it would raise the log loss"))
             _propose_combinations(features, find_combinations(engine, config))
         except InputError as error:  # as when its sample lacks a class, which all rows need not
             log.warning("No crosses or overlaps were searched for: %s", error)
@@ -149,8 +152,8 @@ def _are_whole_days(days: list[Any]) -> bool:
     rows, clicks = np.array([day[1:] for day in days]).T
     if not is_unbroken or min(clicks[-1], rows[-1] - clicks[-1]) < _FEW_CLICKS:
         return False
-    window = {day[0]: Day(day[1], day[2] / day[1]) for day in days}
-    return not any(finding.day == days[-1][0] for finding in unusual_days(window, {}, Promotion()))
+    *earlier, last = (Day(day[1], day[2] / day[1]).predicted_by(clicks.sum() / rows.sum()) for day in days)
+    return not why_odd(last, earlier, Promotion())
 
 
 def _can_hold_out(engine: Engine, config: Config) -> bool:

@@ -11,15 +11,15 @@ from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.values.fields import spelt
 from lsplm_spark.location import Location
 from lsplm_spark.metrics.column_health import ValueCounts
-from lsplm_spark.metrics.list_check import judge_novelty
 from lsplm_spark.metrics.lists import ListSums
-from lsplm_spark.metrics.score_check import CATALOGUE, judge_columns
-from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.record import RunRecord
 from lsplm_spark.model.seen import Seen
 from lsplm_spark.pipeline.score.monitor import count_values
 from lsplm_spark.pipeline.score.recommending import Choice, encoders_by_table
+from lsplm_spark.promotion.lists import judge_novelty
+from lsplm_spark.promotion.scores import CATALOGUE, find_faults, refusals_for
+from lsplm_spark.promotion.verdict import Verdict
 from lsplm_spark.workflows.parts.delivery import yardstick_of
 
 _SAMPLED_ITEMS = 200_000  # that are judged, where each user has candidates
@@ -64,7 +64,8 @@ class _Judge:
         return count_values(table, encoder, self.seen, self.run.ranges) if encoder.columns else None
 
     def _broken(self, encoder: Encoder, counts: ValueCounts | None) -> Verdict:
-        return judge_columns(encoder, self.run, self.day, counts, CATALOGUE) if counts else Verdict()
+        faults = find_faults(encoder, self.run, self.day, counts, CATALOGUE) if counts else {}
+        return Verdict(refusals_for(faults, self.run))
 
     def _novelty(self, encoder: Encoder, counts: ValueCounts | None) -> Verdict:
         return judge_novelty(encoder, self.run, self.day, counts, self.identities) if counts else Verdict()

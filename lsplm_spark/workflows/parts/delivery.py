@@ -1,15 +1,16 @@
 """The last step of `score` and `recommend`: scores replace the earlier ones only if they have passed their check."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from lsplm_spark.errors import InputError
 from lsplm_spark.location import Location
-from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.record import RunRecord
 from lsplm_spark.model.seen import Seen
 from lsplm_spark.pipeline.read.left_out import LeftOut
 from lsplm_spark.pipeline.write.staging import Staged
+from lsplm_spark.promotion.verdict import Verdict
 from lsplm_spark.report.left_out import describe_left_out
 from lsplm_spark.workflows.parts.reliance import with_reliance
 from lsplm_spark.workflows.parts.remembered import without_secrets
@@ -41,11 +42,19 @@ def yardstick_of(folder: Location, model: Artifact) -> tuple[Seen, RunRecord]:
         return Seen(model.ids), replace(run, unseen={}, unseen_next_day={})
 
 
-def deliver(parts: list[Staged], output: Output, version: str, verdict: Verdict, left_out: LeftOut) -> Delivery:
+def deliver(
+    parts: list[Staged],
+    output: Output,
+    version: str,
+    verdict: Verdict,
+    left_out: LeftOut,
+    input: dict[str, Any] | None = None,
+) -> Delivery:
+    """`input` is what the target is to remember of the rows that were scored."""
     reason = "; ".join(verdict.refusals)
     warnings = verdict.warnings + describe_left_out(left_out.to_json())
     if written := output.force or not reason:
-        if guarded := sum(part.write(version) for part in parts):
+        if guarded := sum(part.write(version, input or {}) for part in parts):
             warnings.append(
                 f"A spreadsheet would run the text in {guarded:,} of the cells as a formula, so it now starts with an "
                 "apostrophe. Parquet and JSON are exact."

@@ -18,6 +18,7 @@ from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.new_values import without_effects_of_new_values
 from lsplm_spark.model.record import RunRecord
 from lsplm_spark.model.seen import Seen
+from lsplm_spark.model.weekdays import without_weekdays
 from lsplm_spark.pipeline.read.day_spellings import day_of_folder
 from lsplm_spark.pipeline.read.split import Split
 from lsplm_spark.store.versions import Store
@@ -56,7 +57,7 @@ class Live:
         return None
 
     def as_parent(self) -> Parent:
-        model = without_effects_of_new_values(self.model)
+        model = without_effects_of_new_values(without_weekdays(self.model))
         penalties, levels = model.training.penalties, Levels(model.encoder)
         l2 = penalties.as_start(levels.penalty_names) if penalties else None
         return Parent(model.layout, *levels.taken_apart(model.ids, model.weights), self.run.gate_shares, l2)

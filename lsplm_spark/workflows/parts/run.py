@@ -1,8 +1,9 @@
 """What `train` and `tune` have in common before the first pass."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 from lsplm_spark.config.file import Config
@@ -10,11 +11,16 @@ from lsplm_spark.core.settings import Settings
 from lsplm_spark.engines.interface import Engine
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.model.weekdays import without_weekdays
 from lsplm_spark.pipeline.optimise.training import needs_of
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet, prepare, with_validation_for
 from lsplm_spark.pipeline.read.split import Precedent, Split, read_window
+from lsplm_spark.promotion.days import Days
 from lsplm_spark.store.versions import Store
 from lsplm_spark.workflows.parts.live import Live, is_newer, load_live
+from lsplm_spark.workflows.parts.window import judged_days
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class Run:
     store: Store
     live_version: str | None
     live: Live | None  # None too if it is damaged, or has seen later days than these
+    days: Days = field(default_factory=Days)  # as `prepare` judged them
 
     def with_present_live(self) -> "Run":
         """Another run, or a person, may have moved the pointer since this one began."""
@@ -33,20 +40,41 @@ class Run:
         return replace(self, live_version=version, live=live if is_rival else None)
 
     @contextmanager
+    def prepare(self, settings: Settings, encoder: Encoder | None = None) -> Iterator[tuple["Run", TrainingSet]]:
+        """The run with its days judged, and the rows to train on. If some days are odd, the others are read again."""
+        with self._prepare(settings, encoder) as data:
+            run = replace(self, days=judged_days(self.split, data, self.live, self.config.gate))
+            for refusal in run.days.verdict.refusals:  # training goes on, so that there is a model to promote
+                log.warning("This model will not go live: %s.", refusal)
+            if not run.days.left_out:
+                yield run, data
+                return
+        log.info("Reading the window again without %s.", ", ".join(run.days.left_out))
+        run = replace(run, split=run._read_again())
+        with run._prepare(settings, encoder) as data:
+            yield run, data
+
+    @contextmanager
     def with_live_columns(self, data: TrainingSet) -> Iterator[TrainingSet]:
         """For a live model that came after `prepare`, the validation rows are read once more."""
         assert self.live is not None
-        config, live, night = self.config, self.live.model.encoder, self.split.night
-        day = date.fromisoformat(night) if night else None
-        precedent = Precedent(live.inputs, self.split.drawn_by)
-        again = read_window(data.engine, config.data, config.features, day, precedent, config.model.automatic)
-        with with_validation_for(live, again.rows, data) as encoded:
+        with with_validation_for(self.live.model, self._read_again().rows, data) as encoded:
             yield encoded
 
-    def prepare(self, settings: Settings, encoder: Encoder | None = None) -> AbstractContextManager[TrainingSet]:
+    def _prepare(self, settings: Settings, encoder: Encoder | None) -> AbstractContextManager[TrainingSet]:
         rows = self.split.rows
-        live = self.live.model.encoder if self.live else None
+        live = without_weekdays(self.live.model).without_names() if self.live else None
         return prepare(rows, needs_of(rows, settings, self.config.training.partitions), encoder, live)
+
+    def _read_again(self) -> Split:
+        """Without the odd days."""
+        config, split = self.config, self.split
+        excluded = [*config.data.exclude_days, *map(date.fromisoformat, self.days.left_out)]
+        data = config.data.model_copy(update={"exclude_days": excluded})
+        day = date.fromisoformat(split.night) if split.night else None
+        precedent = Precedent(self.live.model.encoder.inputs if self.live else (), split.drawn_by)
+        again = read_window(split.rows.engine, data, config.features, day, precedent, config.model.automatic)
+        return replace(again, data=split.data)
 
 
 def open_store(engine: Engine, config: Config) -> Store:

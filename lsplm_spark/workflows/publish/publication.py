@@ -6,8 +6,9 @@ from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from lsplm_spark.metrics.drift import usual_health
-from lsplm_spark.metrics.validation_result import FORECAST, ValidationResult
+from lsplm_spark.features.values.fields import spelt
+from lsplm_spark.features.working_columns import STOPPING, TRAINING
+from lsplm_spark.metrics.validation_result import FINAL, FORECAST, Part, ValidationResult
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.fitted import Fit
 from lsplm_spark.model.record import Metrics
@@ -15,19 +16,23 @@ from lsplm_spark.model.seen import SEEN
 from lsplm_spark.pipeline.evaluate.calibration import levelled
 from lsplm_spark.pipeline.evaluate.validation import validate
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
+from lsplm_spark.promotion.check import Evidence
+from lsplm_spark.promotion.columns import usual_health
+from lsplm_spark.promotion.models import is_spoilt_by_its_finish
 from lsplm_spark.report.anonymity import anonymised
 from lsplm_spark.report.content import Summary, build_report, summarise
 from lsplm_spark.report.html import render_html
-from lsplm_spark.store.versions import REPORT, REPORT_PAGE, RESULT, as_json
+from lsplm_spark.store.versions import REPORT, REPORT_PAGE, RESULT, Store, as_json, read_json
 from lsplm_spark.workflows.parts.remembered import without_secrets
 from lsplm_spark.workflows.parts.run import Run
-from lsplm_spark.workflows.publish.history import judge_window
 from lsplm_spark.workflows.publish.record import record_of
 from lsplm_spark.workflows.publish.tracking import track
-from lsplm_spark.workflows.publish.verdict import Grounds, judge, model_to_publish
+from lsplm_spark.workflows.publish.verdict import verdict_on
+from lsplm_spark.workflows.publish.weekdays import Weekdays
 
 log = logging.getLogger(__name__)
 
+OVERRULE = ". To overrule, run "  # follows the reasons for a refusal
 _OVERTAKEN = "another version went live during the check"
 
 
@@ -71,10 +76,12 @@ def publish(run: Run, candidate: Candidate) -> Result:
     data = candidate.data
     split, store = run.split, run.store
     is_overtaken = run.live is not None and run.live.version != prepared_for
+    fit = _levelled(candidate.fit, data, split.data.keep_negatives)
+    weekdays = Weekdays.of(run, data, fit)
     with run.with_live_columns(data) if is_overtaken else nullcontext(data) as held_out:
-        fit, found, grounds = _examine(run, held_out, _levelled(candidate.fit, data, split.data.keep_negatives))
-    verdict = judge(run, grounds)
-    record = record_of(run, data, fit.settings, candidate.parent, grounds)
+        fit, found, evidence = _examine(run, held_out, fit, weekdays)
+    verdict = verdict_on(run, evidence)
+    record = record_of(run, data, fit.settings, candidate.parent, evidence)
     model = replace(fit.model, training=replace(fit.model.training, run=record))
 
     reported = found if split.rows.validation else None
@@ -83,8 +90,8 @@ def publish(run: Run, candidate: Candidate) -> Result:
         _anonymised(run, data, model), fit.solution, data.selection.vocabulary, reported, usual, verdict
     )
     reports = {REPORT: as_json(report), REPORT_PAGE: render_html(report).encode()}
-    seen = data.selection.seen_before_finish if grounds.published == FORECAST else data.selection.seen
-    version = store.add(model, reports | {SEEN: seen.to_file()})
+    seen = data.selection.seen_before_finish if evidence.published == FORECAST else data.selection.seen
+    version = store.add(weekdays.added_to(model, days_later=1), reports | {SEEN: seen.to_file()})
 
     promoted = not verdict.refusals and store.promote(version, lambda now: now == run.live_version)
     overrule = shlex.join(["lsplm", "models", "promote", without_secrets(run.config.output.models), version])
@@ -93,7 +100,7 @@ def publish(run: Run, candidate: Candidate) -> Result:
         version=version,
         engine=data.engine.name,
         promoted=promoted,
-        reason=None if promoted else f"{'; '.join(verdict.refusals or [_OVERTAKEN])}. To overrule, run `{overrule}`",
+        reason=None if promoted else f"{'; '.join(verdict.refusals or [_OVERTAKEN])}{OVERRULE}`{overrule}`",
         date=split.night,
         parent=candidate.parent,
         left_out=split.left_out.to_json(),
@@ -106,9 +113,26 @@ def publish(run: Run, candidate: Candidate) -> Result:
     )
     store.put(store.folder(version) / RESULT, as_json(result.to_json()))
     if split.night:
-        store.note_result(split.night, as_json(result.to_json()))
+        _note_result(store, split.night, result, prepared_for)
     store.prune(run.config.output.keep_versions)
     return replace(result, warnings=result.warnings + track(run.config.mlflow, model, result.to_json(), reports))
+
+
+def _note_result(store: Store, night: str, ours: Result, live_before: str | None) -> None:
+    """Of two runs of one day at once, the day's result is that of the one whose model is live, whichever ends last."""
+
+    def of_the_night() -> dict[str, Any]:
+        live = store.live()
+        if live and live not in (live_before, ours.version) and (store.folder(live) / RESULT).exists():
+            theirs = read_json(store.folder(live) / RESULT)
+            if theirs.get("date") == night:
+                return theirs
+        return ours.to_json()
+
+    noted = None
+    while (result := as_json(of_the_night())) != noted:
+        store.note_result(night, result)
+        noted = result
 
 
 def _levelled(fit: Fit, data: TrainingSet, kept: float) -> Fit:
@@ -120,24 +144,40 @@ def _levelled(fit: Fit, data: TrainingSet, kept: float) -> Fit:
     )
 
 
-def _examine(run: Run, data: TrainingSet, fit: Fit) -> tuple[Fit, ValidationResult, Grounds]:
-    """The fit to publish, its validation result for the report, and the grounds for the promotion check."""
-    found = _validate(run, data, fit)
-    published = model_to_publish(found)
-    is_held_out = bool(run.split.rows.validation or fit.forecast)
-    if published == FORECAST:
+def _examine(run: Run, data: TrainingSet, fit: Fit, weekdays: Weekdays) -> tuple[Fit, ValidationResult, Evidence]:
+    """The fit to publish, its validation result for the report, and the evidence for the promotion check."""
+    split, live = run.split, run.live
+    found = _validate(run, data, fit, weekdays)
+    final, forecast = found.of(FINAL, Part.CHECK), found.of(FORECAST, Part.CHECK)
+    is_spoilt = bool(final and forecast and is_spoilt_by_its_finish(final, forecast))
+    is_held_out = bool(split.rows.validation or fit.forecast)
+    if is_spoilt:
         log.info("The finish on the newest day made the model worse, so the one from before it is kept.")
         fit = fit.unfinished()
-    grounds = Grounds(judge_window(run, data), found, published, is_held_out, has_features=len(fit.model.ids) > 1)
-    return fit, _validate(run, data, fit) if published == FORECAST else found, grounds
+    live_inputs = live.model.encoder.inputs if live else ()
+    others, clicks = data.extent.weight[[TRAINING, STOPPING]].sum(axis=0)
+    evidence = Evidence(
+        days=run.days,
+        found=found,
+        published=FORECAST if is_spoilt else FINAL,
+        is_held_out=is_held_out,
+        has_features=len(fit.model.ids) > 1,
+        click_rate=float(clicks / (others + clicks)),
+        window=split.days,
+        live=live.run if live else None,
+        lost_columns=[column.name for column in live_inputs if not spelt(column.name, split.columns)],
+        is_new_to_live=bool(live and live.unseen_below(split) == 1),
+    )
+    return fit, _validate(run, data, fit, weekdays) if is_spoilt else found, evidence
 
 
-def _validate(run: Run, data: TrainingSet, fit: Fit) -> ValidationResult:
+def _validate(run: Run, data: TrainingSet, fit: Fit, weekdays: Weekdays) -> ValidationResult:
     """Its explanations are for the report, so they name no person."""
-    model = fit.on_its_last_day() if len(run.split.days) > 1 else fit.model
-    shown = replace(fit, model=_anonymised(run, data, model))
+    shown = _anonymised(run, data, fit.on_its_last_day() if len(run.split.days) > 1 else fit.model)
+    baseline, forecast = (model and weekdays.added_to(model, days_later=0) for model in (fit.baseline, fit.forecast))
+    fit = replace(fit, model=weekdays.added_to(shown, days_later=0), baseline=baseline, forecast=forecast)
     live = run.live
-    return validate(data, shown, run.split.promotion_below, live.as_rival(run.split) if live else None)
+    return validate(data, fit, run.split.promotion_below, live.as_rival(run.split) if live else None)
 
 
 def _anonymised(run: Run, data: TrainingSet, model: Artifact) -> Artifact:

@@ -1,6 +1,8 @@
 """How scores in a table are known to be ours: by facts that give the model's version and the number of rows."""
 
-from urllib.parse import quote
+import json
+from datetime import date
+from urllib.parse import quote, unquote
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -15,12 +17,13 @@ from lsplm_spark.errors import InputError, first_line
 from lsplm_spark.ownership import not_ours
 
 VERSION, ROWS = "lsplm.version", "lsplm.rows"  # with a day, each is followed by a dot and that day
+INPUT = "lsplm.input"  # JSON that describes the input of the latest scores
 WRITING = "writing"  # in the place of the rows, so that a kill leaves a table that is still ours
 _REMEDY = "Choose another table, or empty this one."
 
 
 def key_of(fact: str, day: DayRange | None) -> str:
-    return ".".join([fact, *(day.days() if day else [])])
+    return ".".join([fact, *(day.days() if day and fact != INPUT else [])])
 
 
 def rows_in(spark: SparkSession, name: str, day: DayRange | None) -> DataFrame:
@@ -39,13 +42,9 @@ def require_own_table(spark: SparkSession, name: str, day: DayRange | None) -> N
         return
     require_layout(spark, name, day)
     _require_deletable(spark, name, day)
-    properties = {row[0]: row[1] for row in spark.sql(f"show tblproperties {name}").collect()}
-    is_forgotten = False
-    if provider_of(spark, name) == "delta":
-        facts, forgotten_until = facts_in_history(spark, name)
-        properties |= facts
-        last = day.last if day else None
-        is_forgotten = forgotten_until is not None and (last is None or last <= forgotten_until)
+    properties, forgotten_until = _facts_of(spark, name)
+    last = day.last if day else None
+    is_forgotten = forgotten_until is not None and (last is None or last <= forgotten_until)
     is_marked = any(key.startswith((VERSION, ROWS)) for key in properties)
     if not is_marked and not rows_in(spark, name, None).isEmpty():
         raise not_ours(f"The table {name}", [f"rows of {', '.join(spark.table(name).columns)}"], _REMEDY)
@@ -58,6 +57,18 @@ def require_own_table(spark: SparkSession, name: str, day: DayRange | None) -> N
         of_day = f" with {day.column} = {day.last}" if day else ""
         held = f"{rows:,} rows{of_day}" + (f" in the place of our {int(noted):,}" if noted else "")
         raise not_ours(f"The table {name}", [held], "Choose another table, or delete those rows.")
+
+
+def noted_input(spark: SparkSession, name: str) -> dict:
+    facts = _facts_of(spark, name)[0] if spark.catalog.tableExists(name) else {}
+    return json.loads(unquote(facts.get(INPUT, "{}")))
+
+
+def _facts_of(spark: SparkSession, name: str) -> tuple[dict[str, str], date | None]:
+    """Also the day up to which a Delta Lake table has forgotten them, if it has."""
+    properties = {row[0]: row[1] for row in spark.sql(f"show tblproperties {name}").collect()}
+    facts, forgotten_until = facts_in_history(spark, name) if provider_of(spark, name) == "delta" else ({}, None)
+    return properties | facts, forgotten_until
 
 
 def _require_deletable(spark: SparkSession, name: str, day: DayRange | None) -> None:

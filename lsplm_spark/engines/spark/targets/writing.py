@@ -1,5 +1,6 @@
 """Scores in a table."""
 
+import json
 import logging
 import re
 from urllib.parse import unquote
@@ -13,7 +14,7 @@ from lsplm_spark.engines.spark.session import where_allowed, with_settings
 from lsplm_spark.engines.spark.storage import locate
 from lsplm_spark.engines.spark.targets.days import rows_of_day, with_one_day
 from lsplm_spark.engines.spark.targets.delta import as_user_metadata
-from lsplm_spark.engines.spark.targets.mark import ROWS, VERSION, WRITING, key_of, mark, rows_in
+from lsplm_spark.engines.spark.targets.mark import INPUT, ROWS, VERSION, WRITING, key_of, mark, rows_in
 from lsplm_spark.engines.spark.targets.shape import is_plain_files, provider_of
 from lsplm_spark.features.encoder import match_names
 
@@ -24,7 +25,7 @@ _FILE = "__lsplm_file"
 _ANY_PARTITION = {"hive.exec.dynamic.partition.mode": "nonstrict"}
 
 
-def write_table(scores: DataFrame, rows: int, name: str, day: DayRange | None, version: str) -> None:
+def write_table(scores: DataFrame, rows: int, name: str, day: DayRange | None, version: str, input: dict) -> None:
     """The table has passed `require_own_table` and `require_fit`."""
     spark = scores.sparkSession
     if spark.catalog.tableExists(name):
@@ -32,7 +33,7 @@ def write_table(scores: DataFrame, rows: int, name: str, day: DayRange | None, v
     else:
         _create_table(scores, name, day)
     scores = _in_its_shape(scores, name, day)
-    facts = {VERSION: version, ROWS: str(rows)}
+    facts = {VERSION: version, ROWS: str(rows), INPUT: json.dumps(input)}
     if provider_of(spark, name) == "delta":
         noted = as_user_metadata({key_of(fact, day): value for fact, value in facts.items()})
         _overwrite(scores, name, day, userMetadata=noted)

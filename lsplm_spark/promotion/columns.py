@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from datetime import date
 
 from lsplm_spark.metrics.column_health import Health
+from lsplm_spark.metrics.validation_result import Testimony
 from lsplm_spark.model.record import RunRecord
+from lsplm_spark.promotion import CHANCE
 
+TELLING, DECISIVE = 0.05, 0.25  # shares of the model's lead over a constant prediction
 _RISE = 0.2  # in a share of missing or unseen values
 _NEARLY_ALL, _MOST = 0.98, 0.9
 
@@ -20,6 +23,15 @@ def usual_health(run: RunRecord, day: str | None) -> Health:
 def daily_unseen(run: RunRecord, day: str | None, now: Health) -> dict[str, float]:
     """The shares that are new in one day, given those that are new to an earlier model."""
     return {name: 1 - (1 - share) ** (1 / days_after(run, day)) for name, share in now.unseen.items()}
+
+
+def lead_left(run: RunRecord, day: str) -> float:
+    """The share of its next day's lead that a model should still have on that day, as its ids turn over."""
+    later = days_after(run, day) - 1
+    lost = sum(
+        max(run.reliance.get(name, 0), 0) * (1 - (1 - new) ** later) for name, new in run.unseen_next_day.items()
+    )
+    return max(1 - lost, 0.1)
 
 
 def changes(run: RunRecord, day: str | None, now: Health, model: str) -> Iterator[str]:
@@ -36,6 +48,33 @@ def changes(run: RunRecord, day: str | None, now: Health, model: str) -> Iterato
                     f'{share:.0%} of the values in "{name}" are {key}, against {before:.0%} when {model} was trained. '
                     "Check the job that writes this column."
                 )
+
+
+def most_changed(run: RunRecord, now: Testimony) -> list[str]:
+    """The columns that used to help the live model most, of those that have lost three quarters of their use to it."""
+    usual = _usual_importance(run, now)
+    fallen = [name for name in usual if now.importance[name] < usual[name] / 4]
+    return sorted(fallen, key=lambda name: now.importance[name] - usual[name])[:3]
+
+
+def misleading(run: RunRecord, now: Testimony) -> list[str]:
+    """A scrambled column harms about as much as it used to help, while one with new values just stops helping."""
+    rows = now.performance.ranking.rows
+    return [
+        name
+        for name, usual in _usual_importance(run, now).items()
+        if now.importance[name] < -max(usual / 2, CHANCE * math.sqrt(2 * usual / rows))
+    ]
+
+
+def _usual_importance(run: RunRecord, now: Testimony) -> dict[str, float]:
+    """In log loss, of the telling columns."""
+    lead = max(run.recorded_gain or 0, 0) * now.performance.ranking.constant_loss
+    return {
+        name: share * lead
+        for name, share in run.reliance.items()
+        if share >= TELLING and name in now.importance and lead
+    }
 
 
 def _most_unseen(usual: float) -> float:

@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.metrics.column_health import ValueCounts
-from lsplm_spark.metrics.drift import usual_health
 from lsplm_spark.metrics.lists import ListSums
-from lsplm_spark.metrics.score_check import DECISIVE, ENOUGH_ROWS, TELLING
-from lsplm_spark.metrics.verdict import Verdict
 from lsplm_spark.model.record import RunRecord
+from lsplm_spark.promotion.columns import DECISIVE, TELLING, usual_health
+from lsplm_spark.promotion.scores import ENOUGH_ROWS
+from lsplm_spark.promotion.verdict import Verdict
 
 _NEARLY_ALL, _MOST = 0.95, 0.5
 _TURNOVER = 0.25  # where so many of a column's values are usually new, the model has learnt to do without them

@@ -1,0 +1,87 @@
+"""The promotion check from top to bottom: the store, the days, and then the model."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from lsplm_spark.config.file import Promotion
+from lsplm_spark.metrics.performance import Performance
+from lsplm_spark.metrics.validation_result import FORECAST, LIVE, Part, ValidationResult
+from lsplm_spark.model.record import RunRecord
+from lsplm_spark.promotion import models
+from lsplm_spark.promotion.columns import changes, misleading, most_changed
+from lsplm_spark.promotion.days import Days
+from lsplm_spark.promotion.verdict import Verdict
+from lsplm_spark.promotion.weekdays import days_between
+
+_MUCH = 1 / 3  # of the live model's lead over a constant
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that the check knows of one night."""
+
+    days: Days
+    found: ValidationResult
+    published: str  # FINAL, or FORECAST where the finish did harm
+    is_held_out: bool  # whether the model that `found.expected` is of was not trained on those rows
+    has_features: bool
+    click_rate: float  # of the training rows
+    window: list[str]
+    live: RunRecord | None  # of the live model, if there is one
+    lost_columns: list[str]  # of the live model, that the source lacks even on the days that it was trained on
+    is_new_to_live: bool  # whether the live model has seen none of the validation rows
+
+
+def judge(night: Evidence, gate: Promotion) -> Verdict:
+    verdict = _on_the_data(night)
+    new, theirs = night.found.expected, night.found.of(LIVE, Part.ALL)
+    if not night.has_features:
+        return verdict + Verdict(["it keeps no feature, so it does not beat a constant prediction"])
+    if not new.has_both_classes:
+        return verdict
+    refusals = models.off_calibration(new, night.click_rate, theirs)
+    if night.is_held_out and not models.too_few_rows(new.ranking, gate):
+        refusals += models.too_good(new.auc, night.live.validation.auc if night.live else None, gate)
+    if pair := _unseen_by_both(night):
+        ours, live, fewer_days = pair
+        refusals += models.too_few_rows(ours.ranking, gate) or models.worse_than_live(ours, live, gate, fewer_days)
+    else:
+        refusals += models.worse_than_a_constant(new, night.click_rate, gate)
+        if night.live and night.live.recorded_gain:
+            refusals += models.worse_than_the_record(new, night.live.recorded_gain)
+    return verdict + Verdict(refusals)
+
+
+def _unseen_by_both(night: Evidence) -> tuple[Performance, Performance, float] | None:
+    """How the two models do on the most rows that are new to both, and the share of the days that the new one lacks.
+
+    That is the whole newest day where it can be, with the new model as it was before it was trained on that day. But
+    after a gap in the window, that model would lack too many of the live one's days.
+    """
+    found = night.found
+    forecast, live = found.of(FORECAST, Part.ALL), found.of(LIVE, Part.ALL)
+    has_gap = any(days_between(first, second) > 1 for first, second in pairwise(night.window))
+    if forecast and live and night.is_new_to_live and not has_gap:
+        return forecast, live, 1 / max(len(night.window), 1)
+    ours, live = found.of(night.published, Part.SHARED), found.of(LIVE, Part.SHARED)
+    return (ours, live, 0.0) if ours and live else None
+
+
+def _on_the_data(night: Evidence) -> Verdict:
+    """The verdict on the days, with the columns to look at. Their shares of missing or new values only warn."""
+    live, seen = night.live, night.found.testimony
+    refusals, warnings = list(night.days.verdict.refusals), list(night.days.verdict.warnings)
+    suspects = most_changed(live, seen) if live and seen else []
+    check = "check " + (", ".join(f'"{name}"' for name in suspects) or "the label and the job that loads the day")
+    advice = f"({check}; mend the data and run again, or promote this model if the change is real)"
+    if night.days.is_newest_odd:
+        refusals[0] += f" {advice}"
+    elif live and seen and misleading(live, seen):
+        refusals.append(
+            f"the live model would predict the newest rows better without a column that it relies on {advice}"
+        )
+    elif live and sum(live.reliance.get(name, 0) for name in night.lost_columns) >= _MUCH:
+        refusals.append(f"the source no longer has a column that gave the live model much of its lead {advice}")
+    if live and seen:
+        warnings += changes(live, night.window[-1] if night.window else None, seen.health, "the live model")
+    return Verdict(refusals, warnings)

@@ -1,0 +1,168 @@
+"""Which days of a window are odd: those that the live model predicts clearly worse, or that were loaded wrongly."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from statistics import fmean, median
+
+from lsplm_spark.config.file import Promotion
+from lsplm_spark.model.days import UNDATED, Day
+from lsplm_spark.promotion import CHANCE
+from lsplm_spark.promotion.verdict import Verdict
+from lsplm_spark.promotion.weekdays import days_between, weekday_factors, weekday_of
+
+_REMEMBERED_DAYS, _RECENT_DAYS = 56, 14
+_HALF = 0.5  # of the usual lead over a constant, or of the usual share of rows that occur once
+_GIVEN_AWAY = 1 / 3  # of the clicks
+_OFTEN_SINGLE, _ENOUGH_ROWS = 0.2, 100  # below either, a second load cannot be told from more traffic
+
+
+@dataclass(frozen=True)
+class Days:
+    """The days that a new model is to remember, and what the check found in those of its window."""
+
+    history: dict[str, Day] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)  # the days not to train on, each with the reason
+    is_newest_odd: bool = False
+    verdict: Verdict = field(default_factory=Verdict)
+
+
+def judge_days(
+    window: Mapping[str, Day], earlier: Mapping[str, Day], missing: list[str], most_missing: int, gate: Promotion
+) -> Days:
+    """Judge the days that are new to the live model, or that have changed. `earlier` holds those that it remembers.
+
+    An odd day is left out of training. But odd days at the window's end may be the start of a lasting change. They are
+    trained on, and the model is refused, so that promoting it makes them usual.
+    """
+    unchanged = _unchanged(window, earlier)
+    # How many rows are equal depends on the features, so only tonight's counts compare, if there are any.
+    known = {name: replace(day, single=None) if unchanged else day for name, day in earlier.items()} | unchanged
+    factors = weekday_factors(earlier)
+    judged = {
+        name: replace(day, odd=why_odd(_on_a_mean_day(name, day, factors), _usual_for(name, known, factors), gate))
+        for name, day in window.items()
+        if name not in unchanged
+    }
+    odd_at_end = list(takewhile(lambda name: name in judged and judged[name].odd, sorted(window, reverse=True)))
+    history = {**earlier, **unchanged, **{name: _to_remember(name, day, earlier) for name, day in judged.items()}}
+    history |= {name: replace(history[name], odd=None) for name in odd_at_end}
+    left_out = {name: why for name in sorted(window) if (why := history[name].odd)}
+
+    refusals = [f"{_on(name)}, {judged[name].odd}" for name in odd_at_end[:1]]
+    are_too_many = len(missing) + len(left_out) > most_missing or 2 * len(left_out) >= len(window)
+    if are_too_many and left_out.keys() & judged.keys():
+        refusals.append(f"too much of the window is odd or missing: {', '.join(sorted([*left_out, *missing]))}")
+    warnings = [f"Training leaves out {name}, on which {why}." for name, why in left_out.items()] + _gaps(missing)
+    leaks = _leaks({name: day for name, day in window.items() if name not in left_out}, earlier, gate)
+    return Days(_latest(history, len(window)), left_out, bool(odd_at_end), Verdict(refusals + leaks, warnings))
+
+
+def first_days(window: Mapping[str, Day], missing: list[str], gate: Promotion) -> Days:
+    """Without a live model, a day is compared with the window's others, and an odd one is only warned of."""
+    click_rate = fmean([day.click_rate for day in window.values()], [day.rows for day in window.values()])
+    history = {name: day.predicted_by(click_rate) for name, day in window.items()}
+    warnings = [
+        f"Check the data: on {name}, {why}."
+        for name, day in history.items()
+        if (why := why_odd(day, [history[other] for other in window if other != name], gate))
+    ]
+    return Days(history, verdict=Verdict(_leaks(window, {}, gate), warnings + _gaps(missing)))
+
+
+def why_odd(day: Day, usual: list[Day], gate: Promotion) -> str | None:
+    """The reason why a day is unlike all the usual ones, or None."""
+    if not usual:
+        return None
+    if day.volume < gate.min_volume * min(each.volume for each in usual):
+        typical = median(each.volume for each in usual)
+        return f"there are {day.volume:,.0f} impressions, against the usual {typical:,.0f}"
+    if _was_loaded_twice(day, usual):
+        return f"{1 - (day.single or 0):.0%} of the rows are there more than once, as after a second load or a bad join"
+    if _has_another_click_rate(day, usual, gate.click_rate_factor):
+        typical = median(map(_click_rate, usual))
+        return f"the click rate is {day.click_rate / typical:.2f} times the usual one"
+    gains = [each.gain for each in usual if each.gain is not None]
+    if gains and day.gain is not None and day.gain < min(_HALF * min(gains), min(gains) - CHANCE * day.gain_error):
+        return f"the live model saves {day.gain:.1%} of a constant's log loss, against the usual {median(gains):.1%}"
+    return None
+
+
+def _was_loaded_twice(day: Day, usual: list[Day]) -> bool:
+    """More traffic repeats rows too: one that is unique among n rows with chance p is so among 2n with p²."""
+    expected = [each.single ** max(day.rows / each.rows, 1) for each in usual if each.single is not None and each.rows]
+    if not expected or day.single is None or day.rows < _ENOUGH_ROWS:
+        return False
+    return median(expected) >= _OFTEN_SINGLE and day.single < _HALF * median(expected)
+
+
+def _has_another_click_rate(day: Day, usual: list[Day], factor: float) -> bool:
+    """The click rate has moved, and the live model did not expect that. A new mix of values does not do both."""
+    ratios = [each.ratio for each in usual if each.ratio]
+    if not ratios or day.ratio is None:
+        return False
+    rates, chance = list(map(_click_rate, usual)), math.exp(CHANCE * day.ratio_error)
+    has_fallen = day.ratio > max(ratios) * max(factor, chance) and day.click_rate * math.sqrt(factor) < min(rates)
+    has_risen = day.ratio < min(ratios) / max(factor, chance) and day.click_rate > max(rates) * math.sqrt(factor)
+    return has_fallen or has_risen
+
+
+def _leaks(new: Mapping[str, Day], earlier: Mapping[str, Day], gate: Promotion) -> list[str]:
+    """A column that gave the label away on a day that went live is taken to do so rightly."""
+    known = {
+        name for day in earlier.values() if not day.odd for name, share in day.leaks.items() if share >= _GIVEN_AWAY / 2
+    }
+    found = {name for day in new.values() for name, share in day.leaks.items() if share >= _GIVEN_AWAY}
+    return [
+        f'"{name}" is set only on clicked rows, or has values that are always clicked, so it may give the label away '
+        "(gate.max_gain)"
+        for name in sorted(found - known)
+        if gate.max_gain < 1
+    ]
+
+
+def _unchanged(window: Mapping[str, Day], earlier: Mapping[str, Day]) -> dict[str, Day]:
+    """They keep what was found when they were new to the live model."""
+    same = {name: earlier[name] for name, day in window.items() if name in earlier and day.has_rows_of(earlier[name])}
+    return {name: replace(window[name], gain=day.gain, ratio=day.ratio, odd=day.odd) for name, day in same.items()}
+
+
+def _gaps(missing: list[str]) -> list[str]:
+    return [f"Training goes on without {name}, which has no rows." for name in missing]
+
+
+def _usual_for(name: str, known: Mapping[str, Day], factors: list[float]) -> list[Day]:
+    """The recent days that were trained on, the day as it was before a change, and its weekday a week before."""
+    recent = sorted(other for other, day in known.items() if not day.odd)[-_RECENT_DAYS:]
+    usual = {other for other, day in known.items() if (other == name and not day.odd) or days_between(other, name) == 7}
+    return [_on_a_mean_day(other, known[other], factors) for other in sorted({*recent, *usual})]
+
+
+def _on_a_mean_day(name: str, day: Day, factors: list[float]) -> Day:
+    """The day without its weekday's effect on the clicks."""
+    factor = factors[weekday_of(name)] if factors else 1.0
+    return replace(day, click_rate=day.click_rate / factor, ratio=day.ratio and day.ratio * factor)
+
+
+def _to_remember(name: str, day: Day, earlier: Mapping[str, Day]) -> Day:
+    """A model flatters a day that it was trained on, so such a day keeps the lead that it had when it was new."""
+    before = earlier.get(name)
+    if not before or before.odd or before.gain is None or day.gain is None:
+        return day
+    return replace(day, gain=min(day.gain, before.gain))
+
+
+def _latest(history: Mapping[str, Day], window: int) -> dict[str, Day]:
+    """Only a day that can be in a later window needs its fingerprint."""
+    names = sorted(history)[-max(_REMEMBERED_DAYS, window) :]
+    old = set(names[: -window - _RECENT_DAYS // 2])
+    return {name: replace(history[name], fingerprint={}) if name in old else history[name] for name in names}
+
+
+def _click_rate(day: Day) -> float:
+    return day.click_rate
+
+
+def _on(name: str) -> str:
+    return "in the data" if name == UNDATED else f"on {name}"

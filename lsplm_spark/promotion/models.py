@@ -1,0 +1,75 @@
+"""Whether a new model may go live: it shows no leak, is calibrated, and is no worse than the live one."""
+
+import math
+
+from lsplm_spark.config.file import Promotion
+from lsplm_spark.metrics.folds import standard_error
+from lsplm_spark.metrics.performance import Performance
+from lsplm_spark.metrics.ranking import Ranking
+from lsplm_spark.promotion import CHANCE
+
+_CLEARLY_OFF = 1.15  # times the clicks
+_PERFECT, _NEAR_PERFECT = 0.99, 0.9  # in AUC
+
+
+def too_few_rows(rows: Ranking, gate: Promotion) -> list[str]:
+    if rows.rows >= gate.min_rows and 10 * min(rows.clicked_rows, rows.rows - rows.clicked_rows) >= gate.min_rows:
+        return []
+    return [
+        f"the check has {rows.rows:,} rows, {rows.clicked_rows:,} of them clicked, which is too few for a verdict "
+        "(raise data.holdout, enlarge any data.validation, or lower gate.min_rows)"
+    ]
+
+
+def worse_than_live(new: Performance, live: Performance, gate: Promotion, fewer_days: float) -> list[str]:
+    """The paired test, on rows that neither model has seen. `off_calibration` judges the level of the scores.
+
+    A model that was trained on the share `fewer_days` fewer days may lack half that share of the live model's lead.
+    """
+    gap = new.levelled_logloss - live.levelled_logloss
+    margin = gate.logloss_margin * live.logloss + fewer_days / 2 * max(live.gain, 0) * live.ranking.constant_loss
+    if gap <= max(margin, CHANCE * standard_error(live.weights, new.losses - live.losses)):
+        return []
+    return [f"its log loss is {gap / live.logloss:.1%} worse than the live model's (gate.logloss_margin)"]
+
+
+def worse_than_a_constant(new: Performance, click_rate: float, gate: Promotion) -> list[str]:
+    """The constant is the `click_rate` in training. On too few rows the model has the benefit of the doubt."""
+    rate = new.click_rate
+    constant = -rate * math.log(click_rate) - (1 - rate) * math.log1p(-click_rate)
+    doubt = CHANCE * new.gain_error * constant if too_few_rows(new.ranking, gate) else 0
+    if new.logloss < constant + doubt:
+        return []
+    return [f"its log loss, {new.logloss:.4f}, does not beat a constant prediction's {constant:.4f}"]
+
+
+def worse_than_the_record(new: Performance, recorded_gain: float) -> list[str]:
+    """For want of rows that are new to both models. Other rows give another lead, so only a halved one counts."""
+    if new.gain >= min(recorded_gain / 2, recorded_gain - CHANCE * new.gain_error):
+        return []
+    return [f"it saves {new.gain:.1%} of a constant's log loss, far worse than the live model's {recorded_gain:.1%}"]
+
+
+def off_calibration(new: Performance, click_rate: float, live: Performance | None) -> list[str]:
+    """Its mean score must be near the click rate of these rows, or that in training, or the live model's mean score."""
+    plausible = [new.click_rate, click_rate, *([live.calibration * live.click_rate] if live else [])]
+    factor = max(_CLEARLY_OFF, 1 + CHANCE * new.calibration_error / new.calibration)
+    if min(plausible) / factor <= new.calibration * new.click_rate <= max(plausible) * factor:
+        return []
+    return [f"it predicts {new.calibration:.2f} times the observed clicks"]
+
+
+def too_good(auc: float, before: float | None, gate: Promotion) -> list[str]:
+    """Most of the way to a perfect ranking in one night means that some column gives the label away."""
+    most = (
+        _PERFECT if before is None else max(before + gate.max_gain * (1 - before), before + 1 - _PERFECT, _NEAR_PERFECT)
+    )
+    if auc <= most or gate.max_gain == 1:
+        return []
+    earlier = "" if before is None else f", against the live model's {before:.4f}"
+    return [f"its AUC is {auc:.4f}{earlier}, so a column may give the label away (gate.max_gain)"]
+
+
+def is_spoilt_by_its_finish(final: Performance, forecast: Performance) -> bool:
+    """The newest day is worth having, so a loss within one standard error is put down to chance."""
+    return final.logloss - forecast.logloss > standard_error(final.weights, final.losses - forecast.losses)

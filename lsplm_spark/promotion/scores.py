@@ -1,0 +1,137 @@
+"""Whether new scores may replace earlier ones, judged by how far their input is from what training saw.
+
+A column counts as far as the model relies on it, and a small input proves nothing.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from lsplm_spark.features.encoder import Encoder
+from lsplm_spark.metrics.column_health import Health, ValueCounts
+from lsplm_spark.model.artifact import Artifact
+from lsplm_spark.model.record import RunRecord
+from lsplm_spark.promotion.columns import TELLING, changes, usual_health
+from lsplm_spark.promotion.verdict import Verdict
+
+ENOUGH_ROWS, _ENOUGH_SESSIONS = 100, 20
+_UNUSUAL_MEAN, _IMPLAUSIBLE_MEAN = 2.0, 5.0  # times the usual mean score, or that much below it
+_MOST = 0.9
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Shares of a column's values at which it counts as broken."""
+
+    rise: float  # in missing values, or in numbers outside the usual range
+    nearly_all: float
+
+
+IMPRESSIONS = Limits(rise=0.5, nearly_all=0.98)
+# A table of users or items counts each once, and so holds far more of the rare ones than a log does.
+CATALOGUE = Limits(rise=0.9, nearly_all=1.0)
+
+
+@dataclass(frozen=True)
+class LastInput:
+    """What a target remembers of the input of its latest scores. A segment is unlike training on every day."""
+
+    faults: dict[str, str] = field(default_factory=dict)  # by column, the kind of fault that was let through
+    varied: list[str] = field(default_factory=list)  # the telling columns that had several values
+    mean_score: float | None = None
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "LastInput":
+        return cls(saved.get("faults", {}), saved.get("varied", []), saved.get("mean_score"))
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Of some scores. Those of batches add up."""
+
+    total: float
+    lowest: float
+    highest: float
+
+    def __add__(self, other: "Spread") -> "Spread":
+        return Spread(self.total + other.total, min(self.lowest, other.lowest), max(self.highest, other.highest))
+
+
+def judge_scores(
+    model: Artifact, run: RunRecord, day: str | None, counts: ValueCounts, spread: Spread, last: LastInput
+) -> tuple[Verdict, LastInput]:
+    """Also returns what the target is to remember if the scores are written."""
+    mean = max(spread.total / counts.rows, 1e-300)
+    health = counts.health(model.encoder)
+    is_ample = counts.rows >= ENOUGH_ROWS and counts.sessions >= _ENOUGH_SESSIONS
+    faults = find_faults(model.encoder, run, day, counts, IMPRESSIONS, last.varied)
+    new = {name: fault for name, fault in faults.items() if last.faults.get(name) != fault.kind}
+    refusals = refusals_for(new, run)
+    warnings = [*changes(run, day, health, "the model"), *_unknown_columns(run, health)]
+    if is_ample and len(model.ids) > 1 and spread.lowest == spread.highest:
+        refusals.append(f"all {counts.rows:,} scores are equal")
+    if usual := last.mean_score or run.click_rate:
+        before = "that of the target's earlier scores" if last.mean_score else "the click rate in training"
+        finding = f"mean score is {mean:.3g}, and {before} was {usual:.3g}"
+        factor = max(mean / usual, usual / mean)
+        if factor > _IMPLAUSIBLE_MEAN and is_ample and last.mean_score:
+            refusals.append(f"the {finding}")
+        elif factor > _UNUSUAL_MEAN:
+            warnings.append(f"The {finding}. Check the input.")
+    varied = [
+        name for name, share in health.commonest.items() if share < _MOST and run.reliance.get(name, 0) >= TELLING
+    ]
+    now = LastInput({name: fault.kind for name, fault in faults.items()}, varied, mean)
+    return Verdict(refusals, warnings), now if is_ample else last
+
+
+class Fault(NamedTuple):
+    kind: str
+    text: str
+
+
+def find_faults(
+    encoder: Encoder, run: RunRecord, day: str | None, counts: ValueCounts, limits: Limits, varied: Collection[str] = ()
+) -> dict[str, Fault]:
+    """By column. Only one that has `varied` before is expected to have several values."""
+    now, usual = counts.health(encoder), usual_health(run, day)
+    faults = {}
+    for column in encoder.inputs:
+        name = column.name
+        is_ample = counts.rows >= ENOUGH_ROWS and (counts.sessions >= _ENOUGH_SESSIONS or not column.common)
+        if is_ample and name in run.reliance and (fault := _fault(name, run, now, usual, limits, name in varied)):
+            faults[name] = fault
+    return faults
+
+
+def refusals_for(faults: Mapping[str, Fault], run: RunRecord) -> list[str]:
+    matters = sum(max(run.reliance[name], 0) for name in faults) >= TELLING
+    return [fault.text for fault in faults.values()] if matters else []
+
+
+def _fault(name: str, run: RunRecord, now: Health, usual: Health, limits: Limits, has_varied: bool) -> Fault | None:
+    missing, missing_before = now.missing[name], usual.missing[name]
+    if missing > missing_before + limits.rise or (missing >= limits.nearly_all and missing_before < _MOST):
+        text = f'{missing:.0%} of the values in "{name}" are missing, against {missing_before:.0%} in training'
+        return Fault("missing", text)
+    unseen, unseen_before = now.unseen[name], usual.unseen.get(name, 1.0)
+    is_mostly_known = unseen_before < (1 - missing_before) / 2  # or turnover alone could leave no known value
+    if is_mostly_known and unseen and unseen + missing >= limits.nearly_all - 1e-9:
+        text = f'{unseen:.0%} of the values in "{name}" are unseen, against the usual {unseen_before:.0%}'
+        return Fault("unseen", text)
+    if now.outside.get(name, 0) > limits.rise * (1 - missing_before):
+        low, high = run.ranges[name]
+        text = f'{now.outside[name]:.0%} of the numbers in "{name}" lie outside the usual {low:.6g} to {high:.6g}'
+        return Fault("outside", text)
+    if now.commonest[name] == 1 and has_varied:
+        return Fault("constant", f'"{name}" holds one value only, and had several in the target\'s earlier scores')
+    return None
+
+
+def _unknown_columns(run: RunRecord, health: Health) -> list[str]:
+    """Of those that the record says nothing about."""
+    return [
+        f'The model knows none of the values in "{name}". Check the job that writes this column.'
+        for name, share in health.unseen.items()
+        if share > 0 and share + health.missing[name] > 1 - 1e-9 and name not in run.unseen
+    ]

@@ -1,0 +1,110 @@
+"""What `lsplm backtest` found, as JSON, for a terminal and as a page."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from statistics import fmean
+from typing import Any
+
+from lsplm_spark.errors import printable
+from lsplm_spark.features.summaries.merging import total
+from lsplm_spark.metrics.segments import AllSegments, Evaluated, Figures
+from lsplm_spark.report import charts
+from lsplm_spark.report.html import render_page
+from lsplm_spark.report.segments import describe_worst
+from lsplm_spark.report.text import number, table
+
+_FIGURES = {"logloss": "Log loss", "auc": "AUC", "predicted_over_observed": "Predicted over observed"}
+
+
+@dataclass(frozen=True)
+class ReplayedDay:
+    date: str
+    version: str | None  # that was live before the day, and scored it
+    found: Evaluated | None  # None if no version was live, or the day has no rows
+    reason: str | None  # why the model of this day's night did not go live
+
+    @property
+    def ours(self) -> Figures:
+        return self.found.figures if self.found else Figures()
+
+    @property
+    def theirs(self) -> Figures:
+        return self.found.against.figures if self.found and self.found.against else Figures()
+
+    def to_json(self) -> dict[str, Any]:
+        night = {"date": self.date, "version": self.version, "promoted": not self.reason, "reason": self.reason}
+        return night | (self.found.to_json() if self.found else asdict(self.ours))
+
+
+@dataclass(frozen=True)
+class Backtest:
+    days: list[ReplayedDay]
+    other: str  # the name of what the model is compared with
+    by: Sequence[str]
+    page: str  # its path
+
+    def to_json(self) -> dict[str, Any]:
+        found = {"days": [day.to_json() for day in self.days], "against": self.other, "page": self.page}
+        return found | ({"worst_calibrated": self._worst_calibrated} if self.by else {})
+
+    def describe(self) -> str:
+        worst = describe_worst(self._segments, self.by) if self._segments else ""
+        refusals = "\n".join(map(printable, self._refusals))
+        parts = table(self._header, self._rows), refusals, worst, printable(self._summary), f"Page: {self.page}"
+        return "\n\n".join(filter(None, parts))
+
+    def to_html(self) -> str:
+        curves = [
+            charts.by_day(
+                title,
+                {
+                    "LS-PLM": {day.date: getattr(day.ours, key) for day in self.days},
+                    self.other: {day.date: getattr(day.theirs, key) for day in self.days},
+                },
+            )
+            for key, title in _FIGURES.items()
+        ]
+        tables = {"header": self._header, "rows": self._rows, "worst_calibrated": self._worst_calibrated, "by": self.by}
+        return render_page("backtest.html", charts=curves, summary=self._summary, refusals=self._refusals, **tables)
+
+    @property
+    def _header(self) -> list[str]:
+        return ["date", "scored by", *_FIGURES, f"logloss of {self.other}", "its night"]
+
+    @property
+    def _rows(self) -> list[list[str]]:
+        return [
+            [
+                day.date,
+                day.version or "-",
+                *(number(getattr(day.ours, key)) for key in _FIGURES),
+                number(day.theirs.logloss),
+                "not promoted" if day.reason else "promoted",
+            ]
+            for day in self.days
+        ]
+
+    @property
+    def _refusals(self) -> list[str]:
+        return [f"The night of {day.date}: {day.reason}" for day in self.days if day.reason]
+
+    @property
+    def _summary(self) -> str:
+        gaps = [
+            day.ours.logloss / day.theirs.logloss - 1 for day in self.days if day.ours.logloss and day.theirs.logloss
+        ]
+        if not gaps:
+            return ""
+        gap, won = fmean(gaps), sum(each < 0 for each in gaps)
+        return (
+            f"The log loss is on average {abs(gap):.2%} {'lower' if gap < 0 else 'higher'} than that of {self.other}, "
+            f"and lower on {won} of {len(gaps)} days."
+        )
+
+    @property
+    def _segments(self) -> AllSegments | None:
+        return total(day.found.all_segments for day in self.days if day.found)
+
+    @property
+    def _worst_calibrated(self) -> list[dict[str, Any]]:
+        return list(map(asdict, self._segments.worst_calibrated)) if self._segments else []
