@@ -20,7 +20,7 @@ LIMITS = Promotion()
 
 def day(rate=0.4, rows=15_000, **more):
     """As a model that expects 0.4 predicts it."""
-    usual = {"single": 0.95, "gain": 0.12, "gain_error": 0.004, "ratio": 0.4 / rate, "ratio_error": 0.01}
+    usual = {"unique_share": 0.95, "gain": 0.12, "gain_error": 0.004, "ratio": 0.4 / rate, "ratio_error": 0.01}
     return Day(rows, rate, **usual | more)
 
 
@@ -39,7 +39,7 @@ ODD = [
     day(rate=0.8),
     day(rows=1500),
     day(gain=0.05, fingerprint={"tab": 2}),
-    day(rows=30_000, single=0),
+    day(rows=30_000, unique_share=0),
 ]
 
 
@@ -56,7 +56,8 @@ def test_an_odd_day_is_left_out_and_refuses_the_night_only_as_the_newest(odd):
     [
         day(rate=0.2, ratio=1.0),  # another mix, which the model expects
         day(ratio=1.5),  # new values, which it does not know
-        day(rows=75_000, single=0.75),
+        day(rows=75_000, unique_share=0.75),
+        day(unique_share=0.1),  # a column was emptied
         day(gain=0.07),
         day(rate=0.2, ratio_error=0.3, gain=0.0, gain_error=0.05),
     ],
@@ -72,10 +73,11 @@ def test_two_odd_days_do_not_vouch_for_each_other_until_one_is_promoted():
     assert not judge_days(dated(window), promoted, [], 2, LIMITS).is_newest_odd
 
 
-def test_a_day_that_was_left_out_excuses_only_its_weekday():
-    earlier = WEEK | {3: day(rate=0.26, odd="a holiday")}
-    assert judged({8: day(rate=0.26)}, earlier).is_newest_odd
-    assert not judged({10: day(rate=0.26)}, earlier).is_newest_odd
+def test_an_odd_day_becomes_usual_for_its_weekday_only_after_two_weeks():
+    quiet = day(rate=0.26, odd="few clicks")
+    assert judged({10: day(rate=0.26)}, WEEK | {3: quiet}).is_newest_odd
+    assert judged({16: day(rate=0.26)}, WEEK | {3: quiet, 10: quiet}).is_newest_odd
+    assert not judged({17: day(rate=0.26)}, WEEK | {3: quiet, 10: quiet}).is_newest_odd
 
 
 def test_too_many_odd_or_missing_days_refuse_the_night():
@@ -128,13 +130,13 @@ def test_equally_good_models_are_seldom_told_apart_on_few_rows_or_many(sessions)
 
 
 def test_more_rows_show_a_smaller_loss():
-    def reasons(sessions, limits=LIMITS, fewer_days=0):
-        return rules.worse_than_live(performance(sessions, noise=0.2), performance(sessions), limits, fewer_days)
+    def reasons(sessions, limits=LIMITS, lacking=0):
+        return rules.worse_than_live(performance(sessions, noise=0.2), performance(sessions), limits, lacking)
 
     assert not reasons(200)
     assert reasons(20_000)
     assert not reasons(20_000, Promotion(logloss_margin=0.01))
-    assert not reasons(20_000, fewer_days=0.2)
+    assert not reasons(20_000, lacking=0.2)
 
 
 def test_a_model_must_be_calibrated_and_a_first_one_beat_a_constant():

@@ -53,7 +53,7 @@ class DayCounts:
         leaks = {column.name: _given_away(own, self.rows, day.click_rate) for column, own in inputs}
         return replace(
             day,
-            single=round(float(np.mean(self.repeats.counts == 1)), 4),
+            unique_share=round(float(np.mean(self.repeats.counts == 1)), 4),
             fingerprint={_with_its_bins(column): zlib.crc32(own[:, 1].tobytes()) for column, own in inputs},
             leaks={name: share for name, share in leaks.items() if share},
         )
@@ -74,7 +74,7 @@ def score_days(model: Artifact, hashed: HashedBlock, days: NDArray[np.int32], dr
 def with_performance(day: Day, found: Performance) -> Day:
     return replace(
         day,
-        gain=1 - found.levelled_logloss / found.ranking.constant_loss,
+        gain=found.levelled_gain,
         gain_error=min(found.gain_error, 1.0),
         ratio=found.calibration,
         ratio_error=min(found.calibration_error / found.calibration, 10.0),

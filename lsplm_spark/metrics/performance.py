@@ -115,6 +115,10 @@ class Performance:
         return 1 - self.logloss / self.ranking.constant_loss
 
     @property
+    def levelled_gain(self) -> float:
+        return 1 - self.levelled_logloss / self.ranking.constant_loss
+
+    @property
     def gain_error(self) -> float:
         rate = self.click_rate
         constant = -self.clicks * math.log(rate) - (self.weights - self.clicks) * math.log1p(-rate)

@@ -12,7 +12,7 @@ class Day:
     rows: int
     click_rate: float
     impressions: float | None = None  # the rows' weight
-    single: float | None = None  # the share of its distinct rows that occur once
+    unique_share: float | None = None  # the share of its distinct rows that occur once
     fingerprint: dict[str, int] = field(default_factory=dict)  # by column, a hash of the values in its clicked rows
     leaks: dict[str, float] = field(default_factory=dict)  # by column, the share of the clicks that it gives away
     # How the model that was live when the day came predicted it, without any effect of the weekday.

@@ -13,6 +13,7 @@ from lsplm_spark.promotion.days import Days
 from lsplm_spark.promotion.verdict import Verdict
 from lsplm_spark.promotion.weekdays import days_between
 
+_WAYS_ON = "mend a damaged day and run again, wait after a one-day event, or promote after a lasting change"
 _MUCH = 1 / 3  # of the live model's lead over a constant
 
 
@@ -34,17 +35,19 @@ class Evidence:
 
 def judge(night: Evidence, gate: Promotion) -> Verdict:
     verdict = _on_the_data(night)
-    new, theirs = night.found.expected, night.found.of(LIVE, Part.ALL)
+    new = night.found.expected
     if not night.has_features:
         return verdict + Verdict(["it keeps no feature, so it does not beat a constant prediction"])
     if not new.has_both_classes:
         return verdict
-    refusals = models.off_calibration(new, night.click_rate, theirs)
+    refusals = models.off_calibration(new, night.click_rate, night.found.of(LIVE, Part.ALL))
     if night.is_held_out and not models.too_few_rows(new.ranking, gate):
         refusals += models.too_good(new.auc, night.live.validation.auc if night.live else None, gate)
     if pair := _unseen_by_both(night):
-        ours, live, fewer_days = pair
-        refusals += models.too_few_rows(ours.ranking, gate) or models.worse_than_live(ours, live, gate, fewer_days)
+        ours, live, share_of_days_lacking = pair
+        refusals += models.too_few_rows(ours.ranking, gate) or models.worse_than_live(
+            ours, live, gate, share_of_days_lacking
+        )
     else:
         refusals += models.worse_than_a_constant(new, night.click_rate, gate)
         if night.live and night.live.recorded_gain:
@@ -73,7 +76,7 @@ def _on_the_data(night: Evidence) -> Verdict:
     refusals, warnings = list(night.days.verdict.refusals), list(night.days.verdict.warnings)
     suspects = most_changed(live, seen) if live and seen else []
     check = "check " + (", ".join(f'"{name}"' for name in suspects) or "the label and the job that loads the day")
-    advice = f"({check}; mend the data and run again, or promote this model if the change is real)"
+    advice = f"({check}; {_WAYS_ON})"
     if night.days.is_newest_odd:
         refusals[0] += f" {advice}"
     elif live and seen and misleading(live, seen):

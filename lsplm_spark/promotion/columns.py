@@ -68,13 +68,12 @@ def misleading(run: RunRecord, now: Testimony) -> list[str]:
 
 
 def _usual_importance(run: RunRecord, now: Testimony) -> dict[str, float]:
-    """In log loss, of the telling columns."""
-    lead = max(run.recorded_gain or 0, 0) * now.performance.ranking.constant_loss
-    return {
-        name: share * lead
-        for name, share in run.reliance.items()
-        if share >= TELLING and name in now.importance and lead
-    }
+    """In log loss, of the telling columns. None is in doubt while the model keeps most of its lead."""
+    gain = run.recorded_gain or 0
+    if gain <= 0 or now.performance.levelled_gain > _MOST * gain:
+        return {}
+    lead = gain * now.performance.ranking.constant_loss
+    return {name: share * lead for name, share in run.reliance.items() if share >= TELLING and name in now.importance}
 
 
 def _most_unseen(usual: float) -> float:

@@ -13,9 +13,10 @@ from lsplm_spark.promotion.verdict import Verdict
 from lsplm_spark.promotion.weekdays import days_between, weekday_factors, weekday_of
 
 _REMEMBERED_DAYS, _RECENT_DAYS = 56, 14
-_HALF = 0.5  # of the usual lead over a constant, or of the usual share of rows that occur once
+_HALF = 0.5  # of the usual lead over a constant, which the code calls the gain
+_GROWN, _FEW_UNIQUE = 1.5, 0.25  # after a second load: times the usual rows, and the usual share of unique ones
 _GIVEN_AWAY = 1 / 3  # of the clicks
-_OFTEN_SINGLE, _ENOUGH_ROWS = 0.2, 100  # below either, a second load cannot be told from more traffic
+_OFTEN_UNIQUE, _ENOUGH_ROWS = 0.2, 100  # below either, a second load cannot be told from more traffic
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def judge_days(
     """
     unchanged = _unchanged(window, earlier)
     # How many rows are equal depends on the features, so only tonight's counts compare, if there are any.
-    known = {name: replace(day, single=None) if unchanged else day for name, day in earlier.items()} | unchanged
+    known = {name: replace(day, unique_share=None) if unchanged else day for name, day in earlier.items()} | unchanged
     factors = weekday_factors(earlier)
     judged = {
         name: replace(day, odd=why_odd(_on_a_mean_day(name, day, factors), _usual_for(name, known, factors), gate))
@@ -47,7 +48,7 @@ def judge_days(
     }
     odd_at_end = list(takewhile(lambda name: name in judged and judged[name].odd, sorted(window, reverse=True)))
     history = {**earlier, **unchanged, **{name: _to_remember(name, day, earlier) for name, day in judged.items()}}
-    history |= {name: replace(history[name], odd=None) for name in odd_at_end}
+    history |= {name: replace(history[name], odd=None) for name in odd_at_end}  # as a promotion would have it
     left_out = {name: why for name in sorted(window) if (why := history[name].odd)}
 
     refusals = [f"{_on(name)}, {judged[name].odd}" for name in odd_at_end[:1]]
@@ -79,7 +80,7 @@ def why_odd(day: Day, usual: list[Day], gate: Promotion) -> str | None:
         typical = median(each.volume for each in usual)
         return f"there are {day.volume:,.0f} impressions, against the usual {typical:,.0f}"
     if _was_loaded_twice(day, usual):
-        return f"{1 - (day.single or 0):.0%} of the rows are there more than once, as after a second load or a bad join"
+        return f"{1 - (day.unique_share or 0):.0%} of the rows are there more than once, as after a second load or a bad join"
     if _has_another_click_rate(day, usual, gate.click_rate_factor):
         typical = median(map(_click_rate, usual))
         return f"the click rate is {day.click_rate / typical:.2f} times the usual one"
@@ -91,14 +92,19 @@ def why_odd(day: Day, usual: list[Day], gate: Promotion) -> str | None:
 
 def _was_loaded_twice(day: Day, usual: list[Day]) -> bool:
     """More traffic repeats rows too: one that is unique among n rows with chance p is so among 2n with p²."""
-    expected = [each.single ** max(day.rows / each.rows, 1) for each in usual if each.single is not None and each.rows]
-    if not expected or day.single is None or day.rows < _ENOUGH_ROWS:
+    expected = [
+        each.unique_share ** max(day.rows / each.rows, 1)
+        for each in usual
+        if each.unique_share is not None and each.rows
+    ]
+    if not expected or day.unique_share is None or day.rows < _ENOUGH_ROWS:
         return False
-    return median(expected) >= _OFTEN_SINGLE and day.single < _HALF * median(expected)
+    has_grown = day.rows > _GROWN * min(each.rows for each in usual)  # an emptied column makes rows equal too
+    return has_grown and median(expected) >= _OFTEN_UNIQUE and day.unique_share < _FEW_UNIQUE * median(expected)
 
 
 def _has_another_click_rate(day: Day, usual: list[Day], factor: float) -> bool:
-    """The click rate has moved, and the live model did not expect that. A new mix of values does not do both."""
+    """The click rate has moved, and the live model did not expect that."""
     ratios = [each.ratio for each in usual if each.ratio]
     if not ratios or day.ratio is None:
         return False
@@ -133,10 +139,16 @@ def _gaps(missing: list[str]) -> list[str]:
 
 
 def _usual_for(name: str, known: Mapping[str, Day], factors: list[float]) -> list[Day]:
-    """The recent days that were trained on, the day as it was before a change, and its weekday a week before."""
-    recent = sorted(other for other, day in known.items() if not day.odd)[-_RECENT_DAYS:]
-    usual = {other for other, day in known.items() if (other == name and not day.odd) or days_between(other, name) == 7}
-    return [_on_a_mean_day(other, known[other], factors) for other in sorted({*recent, *usual})]
+    """The recent days that were trained on, the day as it was before a change, and its weekday in the last two weeks.
+
+    Those two count even if both were odd, since that is a pattern. One alone is not, as Christmas and New Year show.
+    """
+    trained_on = sorted(other for other, day in known.items() if not day.odd)
+    usual = {*trained_on[-_RECENT_DAYS:], *({name} & set(trained_on))}
+    same_weekday = [other for other in known if days_between(other, name) in (7, 14)]
+    if len(same_weekday) == 2 and all(known[other].odd for other in same_weekday):
+        usual |= set(same_weekday)
+    return [_on_a_mean_day(other, known[other], factors) for other in sorted(usual)]
 
 
 def _on_a_mean_day(name: str, day: Day, factors: list[float]) -> Day:

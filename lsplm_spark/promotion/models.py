@@ -21,13 +21,14 @@ def too_few_rows(rows: Ranking, gate: Promotion) -> list[str]:
     ]
 
 
-def worse_than_live(new: Performance, live: Performance, gate: Promotion, fewer_days: float) -> list[str]:
+def worse_than_live(new: Performance, live: Performance, gate: Promotion, share_of_days_lacking: float) -> list[str]:
     """The paired test, on rows that neither model has seen. `off_calibration` judges the level of the scores.
 
-    A model that was trained on the share `fewer_days` fewer days may lack half that share of the live model's lead.
+    A model that lacks a share of the live model's days may lack half that share of its lead.
     """
     gap = new.levelled_logloss - live.levelled_logloss
-    margin = gate.logloss_margin * live.logloss + fewer_days / 2 * max(live.gain, 0) * live.ranking.constant_loss
+    lead = max(live.gain, 0) * live.ranking.constant_loss
+    margin = gate.logloss_margin * live.logloss + share_of_days_lacking / 2 * lead
     if gap <= max(margin, CHANCE * standard_error(live.weights, new.losses - live.losses)):
         return []
     return [f"its log loss is {gap / live.logloss:.1%} worse than the live model's (gate.logloss_margin)"]

@@ -96,10 +96,8 @@ class Backtest:
         if not gaps:
             return ""
         gap, won = fmean(gaps), sum(each < 0 for each in gaps)
-        return (
-            f"The log loss is on average {abs(gap):.2%} {'lower' if gap < 0 else 'higher'} than that of {self.other}, "
-            f"and lower on {won} of {len(gaps)} days."
-        )
+        difference = f"{abs(gap):.2%} {'lower' if gap < 0 else 'higher'} than" if round(gap, 4) else "the same as"
+        return f"The log loss is on average {difference} that of {self.other}, and lower on {won} of {len(gaps)} days."
 
     @property
     def _segments(self) -> AllSegments | None:

@@ -8,6 +8,9 @@ from lsplm_spark.report.left_out import describe_left_out
 from lsplm_spark.report.text import interval, number, table
 
 _LARGEST = 20  # the segments that are shown if not all have their figures
+_READING = (
+    "All intervals hold at once, with 95% confidence.\nA value whose interval holds 1 may be off by chance alone."
+)
 _VERDICTS = {True: "model", False: "other", None: "cannot tell"}
 
 
@@ -31,7 +34,7 @@ def describe_evaluation(found: Evaluated, by: Sequence[str]) -> str:
 
 
 def describe_worst(found: AllSegments, by: Sequence[str]) -> str:
-    heading = f"The worst calibrated of {len(found.values):,} values. With 95% confidence, all intervals hold at once:"
+    heading = f"The worst calibrated of {len(found.values):,} values, by how surely they are off. {_READING}"
     rows = [
         [*_named(each.value), number(each.rows), number(each.predicted_over_observed), interval(each.low, each.high)]
         for each in found.worst_calibrated

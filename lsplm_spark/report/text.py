@@ -25,7 +25,7 @@ def percent(value: float | None) -> str:
 
 
 def interval(low: float, high: float | None) -> str:
-    return f"{low:.3f} or more" if high is None else f"{low:.3f} to {high:.3f}"
+    return f"{low:.3f} or more" if high is None or high > 1000 else f"{low:.3f} to {high:.3f}"
 
 
 def penalties(by_part: dict[str, float | None]) -> str:

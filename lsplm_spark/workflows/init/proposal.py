@@ -83,7 +83,9 @@ def propose_config(engine: Engine, data: Data) -> str:
         try:
             if config.features.position and not is_position_factor_free(engine, config):
                 listed = ", ".join(map(_quoted, features.pop("position")))
-                features.add(tomlkit.comment(f"position = [{listed}]  # as a factor, it would raise the log loss"))
+                features.add(
+                    tomlkit.comment(f"position = [{listed}]  # would raise the log loss, but lets you score without it")
+                )
             _propose_combinations(features, find_combinations(engine, config))
         except InputError as error:  # as when its sample lacks a class, which all rows need not
             log.warning("No crosses or overlaps were searched for: %s", error)

@@ -16,7 +16,7 @@ def judged_days(split: Split, data: TrainingSet, live: Live | None, gate: Promot
     window = {name: _measured(split, data, number, name) for number, name in enumerate(split.days or [UNDATED])}
     if not (live and (earlier := _remembered(live, split))):
         return first_days(window, split.missing, gate)
-    # Or a refused night would make the next day look worse, and that would refuse the next night.
+    # Allow for the live model's age. Otherwise one refused night would cause the next.
     window = {
         name: replace(day, gain=day.gain and day.gain / lead_left(live.run, name)) for name, day in window.items()
     }
@@ -43,6 +43,7 @@ def _remembered(live: Live, split: Split) -> dict[str, Day]:
     days = {name: day for name, day in record.days.items() if (name != UNDATED) == is_dated and name not in excluded}
     if days and (own := record.recorded_gain) is not None:
         is_flattering = bool(record.last_day and not record.unseen_next_day)  # measured on a day that was trained on
+        # Such a figure may be twice that on a new day.
         own, last = own / 2 if is_flattering else own, days[max(days)]
         days[max(days)] = replace(last, gain=own if last.gain is None else min(own, last.gain))
     return days

@@ -31,14 +31,16 @@ class Weekdays:
         """A model whose window is long enough learns weekdays from its own columns."""
         days, column = run.split.days, _time_of_impression(run, data)
         factors = np.array(weekday_factors(run.days.history))
-        has_learnt = data.learns_dates or (column and len(thin_weekdays(data.extent.dates[column])) < len(WEEKDAYS))
-        if has_learnt or not len(factors):
+        learnt = set(WEEKDAYS) - thin_weekdays(data.extent.dates[column]) if column else set()
+        if learnt or data.learns_dates or not len(factors):
             return cls([])
         dealer = run.split.rows.streams[0].interpret.dealer
         weights = np.multiply([run.days.history[name].volume for name in days], dealer.day_weights)
         in_training = np.average(factors[list(map(weekday_of, days))], weights=weights)
         shifts = shifts_for(factors / in_training, fit.model, data)
-        return cls(shifts, None if fit.settings.max_kept else column, weekday_of(days[-1]))
+        if fit.settings.max_kept:  # seven more features would exceed it
+            column = None
+        return cls(shifts, column, weekday_of(days[-1]))
 
     def added_to(self, model: Artifact, days_later: int) -> Artifact:
         """Without a column of times, the model is for the day that comes so many days after the window."""
