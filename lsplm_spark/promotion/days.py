@@ -80,7 +80,8 @@ def why_odd(day: Day, usual: list[Day], gate: Promotion) -> str | None:
         typical = median(each.volume for each in usual)
         return f"there are {day.volume:,.0f} impressions, against the usual {typical:,.0f}"
     if _was_loaded_twice(day, usual):
-        return f"{1 - (day.unique_share or 0):.0%} of the rows are there more than once, as after a second load or a bad join"
+        repeated = 1 - (day.unique_share or 0)
+        return f"{repeated:.0%} of the rows are there more than once, as after a second load or a bad join"
     if _has_another_click_rate(day, usual, gate.click_rate_factor):
         typical = median(map(_click_rate, usual))
         return f"the click rate is {day.click_rate / typical:.2f} times the usual one"
