@@ -39,7 +39,7 @@ def floors(folder: Path) -> None:
     began = time.perf_counter()
     with open_run(SparkEngine(spark), config, None) as run:
         ours["survey"] = time.perf_counter() - began
-        with run.prepare(config.model) as data:
+        with run.prepare(config.model) as (run, data):
             ours["encode and count"] = data.seconds
             with timed(ours, "blocks"):
                 blocks = data.blocks

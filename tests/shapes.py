@@ -65,7 +65,8 @@ class Log:
         held = self.validation and Source("The validation rows", LocalEngine().table_of(self.validation))
         data = Data(train="log", label="clicked", holdout=0, **self.data)
         split = split_rows(source, held, data, FeatureSpec(**self.features), settings.automatic, Precedent(), False)
-        return prepare(split.rows, needs_of(split.rows, settings, self.partitions), validated=False)
+        needs = needs_of(split.rows, settings)  # which would cap the partitions by the rows
+        return prepare(split.rows, replace(needs, partitions=self.partitions or needs.partitions), validated=False)
 
     def fit(self, seed=0):
         settings = Settings(seed=seed, **self.model)

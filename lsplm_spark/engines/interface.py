@@ -97,6 +97,13 @@ class Partitions(Protocol):
     def collect(self) -> list[Any]:
         """In the order of the partitions."""
 
+    def summed(self) -> Any:
+        """Of all objects, in that order."""
+
+    @property
+    def are_on_the_driver(self) -> bool:
+        """Whether `summed` can add each as it comes, however many there are."""
+
     def __add__(self, later: Self) -> Self: ...
 
 
@@ -189,6 +196,9 @@ class Table(Protocol):
 
         A row may be in the array more than once.
         """
+
+    def split(self, column: str, keys_of: Callable[[pa.Array], pa.Array], keys: Sequence[str]) -> list[Self]:
+        """For each key, a table that holds at least its rows, and is cheap to read once it is `pruned`."""
 
     def spread(self) -> Self:
         """Over all cores, for rows that are much work each."""

@@ -1,5 +1,6 @@
 """From Arrow columns to a session block of hashed features."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -142,8 +143,9 @@ def match_names(wanted: Iterable[str], present: list[str], where: str = "the inp
     found = {}
     problems = []
     is_repeated = False
+    counts = Counter(present)
     for name in wanted:
-        matches = [other for other in present if other == name]
+        matches = [name] * counts[name]
         matches = matches or [other for other in present if str(other).strip().lower() == name.strip().lower()]
         if len(matches) == 1:
             found[name] = matches[0]

@@ -89,8 +89,9 @@ def count_days(hashed: HashedBlock, days: NDArray[np.int32], columns: int) -> di
     by_row = np.column_stack([~clicked, clicked]) * hashed.block.counts[:, None]
     values = np.zeros((len(present), columns * (BUCKETS + 1), 2), np.int64)
     _add_uses(features.own.starts, features.own.indices, cells, slots, by_row, values)
-    firsts = np.union1d(features.offsets[:-1], 1 + np.flatnonzero(np.diff(slots)))  # of a session's rows of one day
-    shared = features.common.take(features.session_of_row()[firsts])
+    sessions = features.session_of_row()
+    firsts = np.flatnonzero(np.diff(sessions, prepend=-1) | np.diff(slots, prepend=-1))  # a session may span two days
+    shared = features.common.take(sessions[firsts])
     _add_uses(shared.starts, shared.indices, cells, slots[firsts], np.add.reduceat(by_row, firsts), values)
     rows = np.bincount(2 * slots + clicked, hashed.block.counts, 2 * len(present)).astype(np.int64).reshape(-1, 2)
     common, own = (_summed_ids(side.starts, side.indices, hashed.ids) for side in (features.common, features.own))

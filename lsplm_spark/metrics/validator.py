@@ -143,8 +143,8 @@ class Validator:
         if ablate:
             card.losses_without[FINAL] = losses_without(self.models[self._expected], hashed)
         for clicked in np.unique(block.clicked).tolist() if explained else []:
-            row = int(np.argmax(block.clicked == clicked))
-            card.samples[clicked] = Samples(list(explain(final, block.features, hashed.ids, [row], top=4)))
+            first = block.only(np.arange(len(block.clicked)) == np.argmax(block.clicked == clicked))
+            card.samples[clicked] = Samples([explain(final, first.features, hashed.ids, top=4)])
         return card
 
     def _by_value(self, batch: ValidationBatch, scores: NDArray[np.float64]) -> NDArray[np.float64]:

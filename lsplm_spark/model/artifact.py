@@ -87,8 +87,15 @@ class Artifact:
         return replace(self, names=pa.nulls(len(self.ids), pa.string()))
 
     def feature_name(self, row: int) -> str:
-        """The readable name, or the column and the id where names are not kept."""
-        return self.names[row].as_py() or f"{self.encoder.columns[self.columns[row]].name}#{self.ids[row]}"
+        return self.feature_names(np.array([row]))[0].as_py()
+
+    def feature_names(self, rows: NDArray[np.integer]) -> pa.StringArray:
+        """The readable names, or the column and the id where names are not kept."""
+        names = self.names.take(rows)
+        if not names.null_count:
+            return names
+        columns = pa.array(list(self.encoder.by_name)).take(self.columns[rows])
+        return pc.coalesce(names, pc.binary_join_element_wise(columns, pa.array(self.ids[rows]).cast(pa.string()), "#"))
 
     def save(self, folder: Location) -> None:
         """The manifest goes last, so a folder that has one is whole."""

@@ -144,4 +144,13 @@ def _load(store: Location, use_position: bool) -> Version:
         watch = None
     version = Version(model, folder.name, watch)
     version.compile()
+    _compile_ranking(version)
     return version
+
+
+def _compile_ranking(version: Version) -> None:
+    if own := [column.name for column in version.model.encoder.inputs if not column.common]:
+        user = dict.fromkeys(set(version.columns) - set(own))
+        catalogue = Catalogue([version], [dict.fromkeys(own) | {"lsplm key": 0}], "lsplm key", (), None)
+        catalogue.top(user, 1)
+        catalogue.top(user, 1, among=[0])

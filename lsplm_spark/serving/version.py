@@ -59,7 +59,7 @@ class Version:
     def explain(self, row: Mapping[str, Any], top: int) -> Explanation:
         encoder = self.model.encoder
         encoded = encoder.encode(arrays_of([row], encoder), np.arange(2, dtype=np.int32))
-        return next(explain(self.model, encoded.block, encoded.ids, [0], top))
+        return explain(self.model, encoded.block, encoded.ids, top)
 
 
 class Answers(threading.local):

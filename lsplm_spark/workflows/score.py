@@ -13,6 +13,7 @@ from lsplm_spark.features.summaries.merging import total
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.record import RunRecord
 from lsplm_spark.pipeline.read.columns import with_fields
+from lsplm_spark.pipeline.read.days import split_by_day
 from lsplm_spark.pipeline.read.listing import require_unchanged
 from lsplm_spark.pipeline.read.sources import Source, read_source
 from lsplm_spark.pipeline.score.coverage import require_coverage
@@ -49,10 +50,11 @@ def score(
     keep = None if keep is None else _with_date_column(keep, source, request.input)
     seen, run = yardstick_of(folder, model)
     monitor = Monitor(engine, seen, run.ranges)
+    by_day = split_by_day(source.table, window)
 
     def scores_of(part: DayRange | None) -> Table:
         """Day by day, so that each is judged by itself."""
-        days = (with_scores(source.table, model, data.session, outputs, keep, monitor, day) for day in each_day(part))
+        days = (with_scores(by_day[day], model, data.session, outputs, keep, monitor, day) for day in each_day(part))
         return reduce(operator.add, days)
 
     parts, observed = list[Staged](), dict[str | None, Observed]()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from operator import add
 
 import numpy as np
@@ -33,7 +33,11 @@ class AlikeFiles:
     stored: pa.Schema
 
     def field(self, name: str) -> pa.Field | None:
-        return next((field for field in self.stored if field.name.lower() == name.lower()), None)
+        return self._by_name.get(name.lower())
+
+    @cached_property
+    def _by_name(self) -> dict[str, pa.Field]:
+        return {field.name.lower(): field for field in self.stored}
 
 
 Read = Callable[[AlikeFiles, pa.Schema], Table]  # gives the wanted columns in the wanted types

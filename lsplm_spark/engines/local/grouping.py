@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lsplm_spark.engines.interface import BATCH_ROWS
+from lsplm_spark.engines.local.fragments import Fragment
 from lsplm_spark.engines.local.partitions import LocalPartitions
+from lsplm_spark.engines.local.scratch import store
 
 Keys = Callable[[pa.RecordBatch, int], NDArray[np.int64]]  # of a batch, given a number that no other batch has
 _KEY = "__lsplm_key"
@@ -22,20 +25,35 @@ def sorted_by(batches: LocalPartitions, keys: Keys, order: Sequence[str], tasks:
     return batches.map(partial(_deal, keys, tasks)).shuffled(tasks).map(partial(_sort, order))
 
 
+def split_by(batches: LocalPartitions, places: Keys, count: int) -> list[list[Fragment]]:
+    """The rows of each place below `count`, in the order that they had. Those of the place `count` are dropped."""
+
+    def deal(number: int, own: Iterable[pa.RecordBatch]) -> Iterator[tuple[tuple[int, int], list[pa.RecordBatch]]]:
+        for place, rows in _deal(places, count + 1, number, own):
+            if place < count:
+                yield (place, len(rows)), rows.drop_columns(_KEY).to_batches(BATCH_ROWS)
+
+    fragments: list[list[Fragment]] = [[] for _ in range(count)]
+    for (place, rows), stored in chain.from_iterable(store(batches.map(deal).tasks)):
+        fragments[place].append(Fragment.of(stored.load, rows))
+    return fragments
+
+
 def share_of_repeats(hashes: LocalPartitions, tasks: int) -> float:
     """Among all numbers in these arrays."""
 
     def deal(_: int, arrays: Iterable[NDArray[np.int64]]) -> Iterator[tuple[int, NDArray[np.int64]]]:
         own = np.concatenate([np.zeros(0, np.int64), *arrays])
-        targets = own % tasks
-        return ((target, own[targets == target]) for target in range(tasks))
+        own.sort()
+        bounds = np.linspace(-(2.0**63), 2.0**63, tasks + 1)[1:-1].astype(np.int64)
+        return enumerate(np.split(own, np.searchsorted(own, bounds)))
 
     def count(_: int, arrays: Iterable[NDArray[np.int64]]) -> list[tuple[int, int]]:
-        received = np.concatenate(list(arrays))
-        return [(len(np.unique(received)), len(received))]
+        received = np.sort(np.concatenate(list(arrays)))  # np.unique takes several times as long
+        return [(int(np.count_nonzero(received[1:] == received[:-1])), len(received))]
 
-    distinct, rows = np.sum(hashes.map(deal).shuffled(tasks).map(count).collect(), axis=0)
-    return float(1 - distinct / rows)
+    repeats, rows = np.sum(hashes.map(deal).shuffled(tasks).map(count).collect(), axis=0)
+    return float(repeats / rows)
 
 
 def _deal(keys: Keys, tasks: int, place: int, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.Table]]:

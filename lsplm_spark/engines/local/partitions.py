@@ -1,14 +1,16 @@
 """Python objects in partitions that threads compute. Each method is described in `engines/interface.py`."""
 
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from itertools import chain
 from typing import Any
 
 from lsplm_spark.engines.interface import Parcel, Partitions
 from lsplm_spark.engines.local.scratch import Stored, store
-from lsplm_spark.engines.local.threads import in_parallel
+from lsplm_spark.engines.local.threads import in_order, in_parallel
 
 Task = Callable[[], Iterable[Any]]  # gives one partition's objects
 
@@ -16,6 +18,7 @@ Task = Callable[[], Iterable[Any]]  # gives one partition's objects
 @dataclass(frozen=True)
 class LocalPartitions:
     tasks: Sequence[Task]
+    are_on_the_driver = True
 
     @classmethod
     def of(cls, partitions: Iterable[Sequence[Stored]]) -> "LocalPartitions":
@@ -43,6 +46,9 @@ class LocalPartitions:
 
     def collect(self) -> list[Any]:
         return [each for objects in in_parallel(lambda task: list(task()), self.tasks) for each in objects]
+
+    def summed(self) -> Any:
+        return reduce(operator.add, chain.from_iterable(in_order(lambda task: list(task()), self.tasks)))
 
     def __add__(self, later: "LocalPartitions") -> "LocalPartitions":
         return LocalPartitions([*self.tasks, *later.tasks])

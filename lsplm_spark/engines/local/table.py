@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lsplm_spark.engines.interface import Batches, Engine, Parcel, Pruning
 from lsplm_spark.engines.local import file_writing
 from lsplm_spark.engines.local.fragments import FRAGMENT_ROWS, Columns, Fragment, Reader, in_partitions, joined
-from lsplm_spark.engines.local.grouping import Keys, share_of_repeats, sorted_by
+from lsplm_spark.engines.local.grouping import Keys, share_of_repeats, sorted_by, split_by
 from lsplm_spark.engines.local.partitions import LocalParcels, LocalPartitions
 from lsplm_spark.engines.local.threads import cores
 from lsplm_spark.errors import InputError
@@ -162,6 +162,14 @@ class LocalTable:
                 yield batch.append_column(name, pa.ListArray.from_arrays(offsets, found.take(places.drop_null())))
 
         return self.map_rows(look_up, range(len(self.schema)), pa.schema({name: pa.list_(found.type)}))
+
+    def split(self, column: str, keys_of: Callable[[pa.Array], pa.Array], keys: Sequence[str]) -> list["LocalTable"]:
+        def places(batch: pa.RecordBatch, _: int) -> NDArray[np.int64]:
+            return pc.index_in(keys_of(batch[column]), pa.array(keys)).fill_null(len(keys)).to_numpy()
+
+        if len(keys) == 1:
+            return [self]
+        return [replace(self, fragments=own) for own in split_by(self._partitions(), places, len(keys))]
 
     def spread(self) -> "LocalTable":
         count = cores()

@@ -1,18 +1,26 @@
 """Running tasks on all cores."""
 
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any, TypeVar
+
+import joblib
 
 Result = TypeVar("Result")
 
 
+@cache
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may use, also under a container's limit."""
+    return joblib.cpu_count()
 
 
 def in_parallel(function: Callable[[Any], Result], inputs: Iterable[Any]) -> list[Result]:
-    """Arrow and the compiled functions let go of Python's lock, so threads use all cores."""
+    return list(in_order(function, inputs))
+
+
+def in_order(function: Callable[[Any], Result], inputs: Iterable[Any]) -> Iterator[Result]:
+    """Each result when it is ready. Arrow and the compiled functions let go of Python's lock, so all cores work."""
     with ThreadPoolExecutor(cores()) as pool:
-        return list(pool.map(function, inputs))
+        yield from pool.map(function, inputs)

@@ -1,11 +1,12 @@
 """Python objects in an RDD."""
 
 import gc
+import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 from zipimport import zipimporter
 
@@ -39,6 +40,13 @@ class SparkPartitions:
 
     def collect(self) -> list[Any]:
         return self.rdd.mapPartitions(and_trim_overhead).collect()
+
+    def summed(self) -> Any:
+        return reduce(operator.add, self.collect())
+
+    @property
+    def are_on_the_driver(self) -> bool:
+        return False
 
     def __add__(self, later: "SparkPartitions") -> "SparkPartitions":
         return SparkPartitions(self.rdd.union(later.rdd))

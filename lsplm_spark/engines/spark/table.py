@@ -148,6 +148,9 @@ class SparkTable:
         found = grouping.with_looked_up(by_place(self.frame), by_place(other.frame))
         return replace(self, frame=found.toDF(*self.frame.columns, name))
 
+    def split(self, column: str, keys_of: Callable[[pa.Array], pa.Array], keys: Sequence[str]) -> list[Self]:
+        return [self] * len(keys)
+
     def spread(self) -> Self:
         cores = self.frame.sparkSession.sparkContext.defaultParallelism
         return (

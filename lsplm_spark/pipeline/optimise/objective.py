@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial, reduce
+from math import ceil
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from lsplm_spark.pipeline.optimise.review import review
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 
 FAN_IN = 4  # the driver adds up this many tasks' gradients; with more, a shuffle does, and the driver gets one
+_BYTES_A_REDUCER = 2**25  # a small sum needs few tasks, and then few pieces
 
 
 def evaluate(data: TrainingSet, query: Query) -> Evaluation:
@@ -32,7 +34,8 @@ def evaluate(data: TrainingSet, query: Query) -> Evaluation:
     shared = data.engine.share(query)
     try:
         parts = blocks.map(lambda _, own: [evaluate_them(own, shared.value)])
-        return _add_up(parts, partial(_admitted, shared) if query.admission else None)
+        floats = size * query.packing.layout.width if query.review else query.weights.size * (3 if query.round else 1)
+        return _add_up(parts, 4 * floats, partial(_admitted, shared) if query.admission else None)
     finally:
         shared.destroy()  # on Spark, the driver's copy would stay on disk
 
@@ -45,11 +48,14 @@ def _admitted(query: Shared, summed: Evaluation) -> Evaluation:
     return replace(summed, rows=summed.rows[kept], gradient=summed.gradient[kept])
 
 
-def _add_up(parts: Partitions, sift: Callable[[Evaluation], Evaluation] | None = None) -> Evaluation:
-    """Always in the order of the partitions, so that the order in which results arrive changes no bit."""
-    if parts.count <= FAN_IN and sift is None:
-        return reduce(operator.add, parts.collect())
-    ranges = -(-parts.count // FAN_IN)
+def _add_up(parts: Partitions, size: int, sift: Callable[[Evaluation], Evaluation] | None = None) -> Evaluation:
+    """Always in the order of the partitions, so that the order in which results arrive changes no bit.
+
+    `size` is about the bytes of one task's gradient.
+    """
+    if (parts.count <= FAN_IN or parts.are_on_the_driver) and sift is None:
+        return parts.summed()
+    ranges = min(ceil(parts.count / FAN_IN), ceil(parts.count * size / _BYTES_A_REDUCER))
     with ExitStack() as cleanup:
         shuffled = parts.map(partial(_scatter, ranges)).shuffled(ranges, cleanup)
         sums = shuffled.map(partial(_gather, sift)).collect()

@@ -10,7 +10,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lsplm_spark.config.window import DayRange
+from lsplm_spark.config.window import DayRange, each_day
 from lsplm_spark.engines.files.formats import no_rows
 from lsplm_spark.engines.interface import Batches, Pruning, Table
 from lsplm_spark.errors import InputError, MissingDaysError
@@ -62,6 +62,15 @@ def rows_of(table: Table, window: DayRange | None) -> Table:
     column = match_names([window.column], table.schema.names)[window.column]
     chosen = DayFilter.of(window, table)
     return table.map_rows(lambda _, batches: chosen.apply(column, batches), range(len(table.schema)), pa.schema([]))
+
+
+def split_by_day(table: Table, window: DayRange | None) -> dict[DayRange | None, Table]:
+    """For each day a table that holds its rows, and may hold others."""
+    if window is None:
+        return {None: table}
+    column = match_names([window.column], table.schema.names)[window.column]
+    tables = table.split(column, partial(days_of, zone=table.engine.time_zone), window.days())
+    return dict(zip(each_day(window), tables, strict=True))
 
 
 def count_days(table: Table, column: str, chosen: DayFilter | None = None) -> dict[str | None, int]:

@@ -15,7 +15,7 @@ from lsplm_spark.features.encoder import match_names
 from lsplm_spark.features.summaries.merging import merged
 from lsplm_spark.features.values.fields import spelt
 from lsplm_spark.model.artifact import Artifact
-from lsplm_spark.model.explanation import explain
+from lsplm_spark.model.explanation import telling_features
 from lsplm_spark.pipeline.read.columns import with_fields
 from lsplm_spark.pipeline.read.days import DayFilter, pruning_for
 from lsplm_spark.pipeline.score.monitor import REPORT, Monitor, Observed, with_report
@@ -138,8 +138,7 @@ def _score_piece(plan: _Plan, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Ob
     if plan.outputs.region:
         columns.append(prediction.shares.argmax(axis=1).astype(np.int32))
     if plan.outputs.explanation:
-        explained = explain(model, encoded.block, encoded.ids, range(len(batch)), _TELLING)
-        columns.append(pa.array([each.features for each in explained], _EXPLANATION))
+        columns.append(telling_features(model, encoded.block, encoded.ids, _TELLING))
     names = [*plan.returned, *(field.name for field in plan.outputs.fields)]
     observed = plan.monitor.observe(model.encoder, arrays, encoded, prediction.probability) if plan.monitor else None
     return pa.RecordBatch.from_arrays(columns, names), observed

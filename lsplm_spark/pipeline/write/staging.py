@@ -24,7 +24,7 @@ class Staged:
     address: str
     day: DayRange | None
 
-    def write(self, version: str, input: dict[str, Any]) -> int:
+    def write(self, version: str, input: dict[str, Any] | None = None) -> int:
         """Replace the target, or with a day that one partition of it, and note there what made the scores.
 
         The result counts the cells that were kept from being formulas.
@@ -32,9 +32,11 @@ class Staged:
         engine = self.scores.engine
         check_target(engine, self.address, self.day)  # the work may have taken hours
         if name := table_name(self.address):
-            engine.catalog.write(name, self.day, self.scores, self.rows, version, input)
+            engine.catalog.write(name, self.day, self.scores, self.rows, version, input or {})
             return 0
-        return write_path(self.scores, engine.locate(self.address).real, self.day, Note.of(version, self.day, input))
+        return write_path(
+            self.scores, engine.locate(self.address).real, self.day, Note.of(version, self.day, input or {})
+        )
 
 
 def written_apart(address: str, window: DayRange | None) -> list[DayRange | None]:

@@ -54,7 +54,7 @@ def deliver(
     reason = "; ".join(verdict.refusals)
     warnings = verdict.warnings + describe_left_out(left_out.to_json())
     if written := output.force or not reason:
-        if guarded := sum(part.write(version, input or {}) for part in parts):
+        if guarded := sum(part.write(version, input) for part in parts):
             warnings.append(
                 f"A spreadsheet would run the text in {guarded:,} of the cells as a formula, so it now starts with an "
                 "apostrophe. Parquet and JSON are exact."
