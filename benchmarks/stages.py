@@ -37,20 +37,20 @@ def floors(folder: Path) -> None:
     with timed(ours, "start"):
         spark = start_spark(training=True)
     began = time.perf_counter()
-    with open_run(SparkEngine(spark), config, None) as run:
-        ours["survey"] = time.perf_counter() - began
-        with run.prepare(config.model) as (run, data):
-            ours["encode and count"] = data.seconds
-            with timed(ours, "blocks"):
-                blocks = data.blocks
-            with timed(ours, "passes"):
-                fit = optimise(data, config.model)
-            with timed(ours, "report"):
-                publish(run, Candidate(fit, data, None, ours["passes"]))
-            with timed(least, "blocks"):
-                data.hashed.map(lambda _, own: [sum(1 for _ in own)]).collect()
-            with timed(least, "one pass"):
-                blocks.map(lambda _, own: [sum(1 for _ in own)]).collect()
+    run = open_run(SparkEngine(spark), config, None)
+    ours["survey"] = time.perf_counter() - began
+    with run.prepare(config.model) as (run, data):
+        ours["encode and count"] = data.seconds
+        with timed(ours, "blocks"):
+            blocks = data.blocks
+        with timed(ours, "passes"):
+            fit = optimise(data, config.model)
+        with timed(ours, "report"):
+            publish(run, Candidate(fit, data, None, ours["passes"]))
+        with timed(least, "blocks"):
+            data.hashed.map(lambda _, own: [sum(1 for _ in own)]).collect()
+        with timed(least, "one pass"):
+            blocks.map(lambda _, own: [sum(1 for _ in own)]).collect()
     rows = spark.read.parquet(config.data.train)
     for name, columns in {"survey": [config.data.label, config.data.session], "encode and count": rows.columns}.items():
         with timed(least, name):
