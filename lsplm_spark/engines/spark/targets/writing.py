@@ -33,7 +33,7 @@ def write_table(scores: DataFrame, rows: int, name: str, day: DayRange | None, v
     else:
         _create_table(scores, name, day)
     scores = _in_its_shape(scores, name, day)
-    facts = {VERSION: version, ROWS: str(rows), INPUT: json.dumps(input)}
+    facts = {VERSION: version, ROWS: str(rows)} | ({INPUT: json.dumps(input)} if input else {})
     if provider_of(spark, name) == "delta":
         noted = as_user_metadata({key_of(fact, day): value for fact, value in facts.items()})
         _overwrite(scores, name, day, userMetadata=noted)
