@@ -57,15 +57,16 @@ def test_text_that_is_stored_as_bytes_and_times_in_the_year_9999_are_trained_on_
     rows = LOG.table(0, 300).to_pandas()[["category", "clicked"]]
     end = datetime(9999, 12, 31, 23, 59, 59, 999999)
     until = pa.array([end if place % 3 else LATE for place in range(len(rows))], pa.timestamp("us", "UTC"))
-    columns = {"shelf": [f"é{each}".encode() for each in rows["category"]], "until": until, "y": rows["clicked"]}
+    columns = {"shelf": [f"=é{each}".encode() for each in rows["category"]], "until": until, "y": rows["clicked"]}
     pq.write_table(pa.table(columns), source := tmp_path / "log.parquet")
     (config := tmp_path / "c.toml").write_text(lsplm("init", source, "--label", "y").out)
     model = lsplm("train", config, f"--set=output.models={tmp_path}/m", "--set=model.regions=1", "--json").json["model"]
     assert lsplm("score", "--model", model, "--input", source, "--output", tmp_path / "out.csv").code == 0
     scores = pd.read_csv(tmp_path / "out.csv")
     assert scores["until"][1] == "9999-12-31T23:59:59.999999Z"
+    assert scores["shelf"][1] == f"'=é{rows['category'][1]}"
     assert scores["score"].nunique() > 5
-    served = Scorer.load(model).score([{"shelf": f"é{rows['category'][1]}", "until": None}])
+    served = Scorer.load(model).score([{"shelf": f"=é{rows['category'][1]}", "until": None}])
     assert served == pytest.approx([scores["score"][1]])
 
 

@@ -44,10 +44,11 @@ def with_spark(rows, file, separator, random, spark):
     shutil.rmtree(folder)
 
 
-def write_parquet(rows, file, random):
+def write_parquet(rows, file, random, spark):
+    """Spark 3 fails on some of DuckDB's files."""
     rows = rows.astype("string")
     writers = rows.to_parquet, pl.from_pandas(rows).write_parquet, duckdb.from_df(rows).write_parquet
-    random.choice(writers)(str(file))
+    random.choice(writers[:2] if spark and spark.version < "4" else writers)(str(file))
 
 
 def write_tree(root, random, writers, spark):
@@ -66,7 +67,7 @@ def write_tree(root, random, writers, spark):
         notes = {name: [pool[place] for place in random.integers(len(pool), size=size)] for name in ("note", "other")}
         rows = pd.DataFrame({"id": [f"r{number}x{row}" for row in range(size)], **notes}, dtype=object)
         file = folder / f"{number}{suffix}"
-        write(rows, file, separator, random, spark) if is_text else write_parquet(rows, file, random)
+        write(rows, file, separator, random, spark) if is_text else write_parquet(rows, file, random, spark)
         if is_text and random.random() < 0.2:
             file = file.rename(f"{file}.gz")
             file.write_bytes(gzip.compress(file.read_bytes()))

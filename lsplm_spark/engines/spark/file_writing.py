@@ -21,6 +21,8 @@ def write_files(frame: DataFrame, folder: str, format: str, packed: bool) -> Non
     if format in DELIMITED:
         options |= {"header": "true", "sep": "\t" if format == "tsv" else ",", "escape": '"'}
         options |= {"ignoreLeadingWhiteSpace": "false", "ignoreTrailingWhiteSpace": "false"}
+        binary = [field.name for field in frame.schema if isinstance(field.dataType, T.BinaryType)]
+        frame = frame.withColumns({name: named(name).cast("string") for name in binary})
         nested = [field.name for field in frame.schema if not isinstance(field.dataType, T.AtomicType)]
         wrapped = {name: F.to_json(F.struct(named(name).alias("v")), _TIMES) for name in nested}
         frame = frame.withColumns({name: F.get_json_object(text, "$.v") for name, text in wrapped.items()})

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from lsplm_spark.engines.interface import Batches, Table
 
+_TEXT = pa.string(), pa.binary()  # bytes are written as text
 _FORMULA = r"(?s)^([\t\r]|\s*[-+=@].)"
 _SIGNED_NUMBER = r"^[-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"  # a CSV input gives its numbers as text
 
@@ -15,7 +16,7 @@ def without_formulas(table: Table) -> tuple[Table, int]:
     """With the number of cells that were changed, the header's too."""
     header = pa.array(table.schema.names)
     places = range(len(table.schema))
-    texts = [place for place, kind in enumerate(table.schema.types) if kind == pa.string()]
+    texts = [place for place, kind in enumerate(table.schema.types) if kind in _TEXT]
     in_rows = sum(table.pick(texts, list(map(str, texts))).collect(_count)) if texts else 0
     if in_rows:
         table = table.map_rows(_guard, places, pa.schema([]))
@@ -28,12 +29,13 @@ def _count(batches: Batches) -> Iterator[int]:
 
 def _guard(_: int, batches: Batches) -> Batches:
     for batch in batches:
-        columns = [_guarded(values) if values.type == pa.string() else values for values in batch.columns]
+        columns = [_guarded(values) if values.type in _TEXT else values for values in batch.columns]
         yield pa.RecordBatch.from_arrays(columns, schema=batch.schema)
 
 
 def _guarded(text: pa.StringArray) -> pa.StringArray:
-    return pc.if_else(_is_formula(text), pc.binary_join_element_wise("'", text, ""), text)
+    apostrophe, nothing = (pa.scalar(each, text.type) for each in ("'", ""))
+    return pc.if_else(_is_formula(text), pc.binary_join_element_wise(apostrophe, text, nothing), text)
 
 
 def _is_formula(text: pa.StringArray) -> pa.BooleanArray:
