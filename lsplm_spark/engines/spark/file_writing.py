@@ -1,6 +1,6 @@
 """Writing a frame to a folder of files."""
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -21,10 +21,14 @@ def write_files(frame: DataFrame, folder: str, format: str, packed: bool) -> Non
     if format in DELIMITED:
         options |= {"header": "true", "sep": "\t" if format == "tsv" else ",", "escape": '"'}
         options |= {"ignoreLeadingWhiteSpace": "false", "ignoreTrailingWhiteSpace": "false"}
-        binary = [field.name for field in frame.schema if isinstance(field.dataType, T.BinaryType)]
-        frame = frame.withColumns({name: named(name).cast("string") for name in binary})
-        nested = [field.name for field in frame.schema if not isinstance(field.dataType, T.AtomicType)]
-        wrapped = {name: F.to_json(F.struct(named(name).alias("v")), _TIMES) for name in nested}
-        frame = frame.withColumns({name: F.get_json_object(text, "$.v") for name, text in wrapped.items()})
+        frame = frame.select([_as_cell(field).alias(field.name) for field in frame.schema])
     with with_settings(frame.sparkSession, MODERN_TIMES):
         frame.coalesce(1).write.options(**options).format("csv" if format in DELIMITED else format).save(folder)
+
+
+def _as_cell(field: T.StructField) -> Column:
+    """Bytes become text, and nested values JSON."""
+    column = named(field.name)
+    if isinstance(field.dataType, T.AtomicType):
+        return column.cast("string") if isinstance(field.dataType, T.BinaryType) else column
+    return F.get_json_object(F.to_json(F.struct(column.alias("v")), _TIMES), "$.v")
