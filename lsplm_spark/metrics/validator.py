@@ -90,8 +90,7 @@ class Validator:
         users = records[records["by_user"]]
         sessions = records[~records["by_user"]]
         card = ValidationSums(sums={"gauc": grouped_auc(users)} if len(users) else {})
-        ordered = [name for name in self.models if name != BASELINE] + [LIVE] * bool(self.live)
-        for name, bound in self._measured(ordered):
+        for name, bound in self._measured([self._expected]):  # only its NDCG and MRR are reported
             rows = sessions[sessions["draw"] < bound]
             card.orderings[name, bound] = Ordering.of(rows["group"], rows[name], rows["clicked"], rows["draw"])
         return card

@@ -1,4 +1,4 @@
-"""The promotion check from top to bottom: the store, the days, and then the model."""
+"""The promotion check from top to bottom: the days, the columns, and then the model."""
 
 from dataclasses import dataclass
 from itertools import pairwise

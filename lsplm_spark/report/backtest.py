@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -99,7 +100,7 @@ class Backtest:
         difference = f"{abs(gap):.2%} {'lower' if gap < 0 else 'higher'} than" if round(gap, 4) else "the same as"
         return f"The log loss is on average {difference} that of {self.other}, and lower on {won} of {len(gaps)} days."
 
-    @property
+    @cached_property
     def _segments(self) -> AllSegments | None:
         return total(day.found.all_segments for day in self.days if day.found)
 

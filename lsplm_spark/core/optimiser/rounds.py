@@ -83,8 +83,11 @@ def one_round(problem: Problem, start: Iterate, stride: Stride) -> Outcome:
     penalty = problem.penalty(start.strengths.l2_alone()).on(rows)
     # Long steps are too noisy to gain from all rows. But the first round counts the tasks, and the last is handed over.
     may_sample = not stride.halvings and 0 < start.number < most_rounds(problem) - 1
+    curvature = stride.curvature
+    if layout.position:
+        curvature = curvature + _damping_of_positions(problem, packing, rows)
     plan = Round(
-        curvature=stride.curvature + _damping_of_positions(problem, packing, rows),
+        curvature=curvature,
         energy=vocabulary.training.energy[rows].astype(np.float32),
         l2=(penalty.l2 * penalty.usable).astype(np.float32),
         kinds=penalty.kinds,

@@ -16,6 +16,7 @@ from lsplm_spark.core.layout import Role
 from lsplm_spark.core.optimiser.start import BEST_FACTOR, PRIOR_CLICKS
 from lsplm_spark.features.column import Kind
 from lsplm_spark.features.hashed import HashedBlock
+from lsplm_spark.features.index import FeatureIndex
 from lsplm_spark.model.artifact import Artifact
 from lsplm_spark.model.fitted import Fit
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
@@ -36,8 +37,8 @@ def _fitted(model: Artifact, data: TrainingSet, finished: bool) -> Artifact:
     for place, column in enumerate(model.encoder.columns):
         rows = 1 + np.flatnonzero(model.columns[1:] == place)
         if column.role is Role.POSITION and column.kind in (Kind.CATEGORY, Kind.BINNED) and len(rows):
-            sums = sum(data.hashed.map(partial(_sums_by_position, model.without_names(), place, finished)).collect())
-            model = _refitted(model, rows, np.asarray(sums)[:, rows])
+            task = partial(_sums_by_position, model.without_names(), model.ids[rows], finished)
+            model = _refitted(model, rows, data.hashed.map(task).summed())
     return model
 
 
@@ -57,14 +58,15 @@ def _refitted(model: Artifact, rows: NDArray[np.int64], sums: NDArray[np.float64
 
 
 def _sums_by_position(
-    model: Artifact, place: int, finished: bool, _: int, blocks: Iterable[HashedBlock]
+    model: Artifact, positions: NDArray[np.int64], finished: bool, _: int, blocks: Iterable[HashedBlock]
 ) -> Iterator[NDArray[np.float64]]:
-    """(2 + shifts, the model's rows): the clicks, the predicted clicks, and the relevance at each shift."""
-    sums = np.zeros((2 + len(_SHIFTS), len(model.ids)))
+    """(2 + shifts, positions), by their ids: the clicks, the predicted clicks, and the relevance at each shift."""
+    index = FeatureIndex(positions)
+    sums = np.zeros((2 + len(_SHIFTS), len(positions)))
     for hashed in (each for each in blocks if finished or not each.block.validation):
-        block, known = hashed.block, model.index.rows_of(hashed.ids)
+        block, known = hashed.block, index.rows_of(hashed.ids)
         found = model.predict(block.features, hashed.ids)
-        impressions, features = hashed.uses((hashed.columns == place) & (known >= 0))
+        impressions, features = hashed.uses(known >= 0)
         for line, values in enumerate(np.stack([block.clicked, found.probability, *map(found.relevance, _SHIFTS)])):
-            sums[line] += np.bincount(known[features], (block.row_weights * values)[impressions], len(model.ids))
+            sums[line] += np.bincount(known[features], (block.row_weights * values)[impressions], len(positions))
     yield sums
