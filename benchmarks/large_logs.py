@@ -1,13 +1,14 @@
-"""Three synthetic logs of 2M rows, on which training is timed. Each has 200,000 further rows to test on."""
+"""Four synthetic logs on which training is timed. Each has a tenth as many further rows to test on."""
 
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from feed import COLUMNS, feed_rows
 from numpy.typing import NDArray
 from scipy.special import expit
 from standard_log import FOLDER, next_day, standard_config
@@ -40,6 +41,11 @@ def long_tailed() -> LargeLog:
 def flat() -> LargeLog:
     """Like Criteo's: 26 text ids with 5 to 500,000 values, 13 counts, three low-rank interactions, and no sessions."""
     return _written("flat", _flat_rows, {"own": FLAT_IDS + FLAT_COUNTS})
+
+
+def feed() -> LargeLog:
+    """16M rows, where the others have 2M."""
+    return _written("feed", partial(feed_rows, rows=8 * _ROWS_A_FILE), {"own": COLUMNS})
 
 
 LOGS = {"standard": standard, "long-tail": long_tailed, "flat": flat}
