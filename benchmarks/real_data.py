@@ -3,8 +3,6 @@
 import os
 import sys
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +13,9 @@ from standard_log import FOLDER
 from lsplm_spark.config.file import Config, load_config
 from lsplm_spark.core.kernel.blocks import LabelledBlock
 from lsplm_spark.core.optimiser.fit import fit
-from lsplm_spark.core.optimiser.objective import Evaluation, Query, evaluate_blocks
+from lsplm_spark.core.optimiser.objective import Request
 from lsplm_spark.core.optimiser.stage import Watcher
+from lsplm_spark.core.optimiser.sums import Sums, add_up
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.engines.local.engine import LocalEngine
 from lsplm_spark.features.hashed import HashedBlock
@@ -42,9 +41,9 @@ class Problem:
     partitions: list[list[LabelledBlock]]
     test: HashedBlock
 
-    def objective(self, query: Query) -> Evaluation:
+    def objective(self, request: Request) -> Sums:
         size = len(self.data.selection.vocabulary.ids)
-        return reduce(add, (evaluate_blocks(blocks, query, size) for blocks in self.partitions))
+        return add_up(request.run(blocks, size) for blocks in self.partitions)
 
     def fit(self, watch: Watcher = lambda _: None, **named: object) -> Fit:
         settings = Settings(**named)

@@ -16,7 +16,8 @@ from lsplm_spark import LSPLMClassifier, synthetic
 from lsplm_spark.config.file import Config
 from lsplm_spark.core.kernel.numbering import SplitBlock
 from lsplm_spark.core.optimiser.fit import fit
-from lsplm_spark.core.optimiser.objective import Evaluation, Query, evaluate_numbered
+from lsplm_spark.core.optimiser.objective import Gradient, Request
+from lsplm_spark.core.optimiser.sums import Sums
 from lsplm_spark.ml.params import settings_of
 from lsplm_spark.pipeline.optimise.objective import evaluate
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
@@ -68,14 +69,14 @@ def time_iterations(stage: LSPLMClassifier, data: TrainingSet) -> dict[str, floa
     vocabulary, settings, passes = data.selection.vocabulary, settings_of(stage), []
     objective = partial(evaluate, data)
 
-    def clocked(query: Query) -> Evaluation:
+    def clocked(query: Request) -> Sums:
         began, found = time.perf_counter(), objective(query)
         passes.append((time.perf_counter() - began, query.weights.nbytes / 1e6, found.gradient.nbytes / 1e6))
         return found
 
     fit(objective, vocabulary, settings.model_copy(update={"max_iter": 1}))  # compiles on the workers
     solution = fit(clocked, vocabulary, settings)
-    query, last = Query.of(solution.layout, solution.best.rows, solution.best.weights), solution.iterations[-1]
+    query, last = Gradient.of(solution.layout, solution.best.rows, solution.best.weights), solution.iterations[-1]
 
     def in_a_task(blocks: Iterable[SplitBlock]) -> list[tuple[float, float]]:
         began, computing = time.perf_counter(), []
@@ -86,7 +87,7 @@ def time_iterations(stage: LSPLMClassifier, data: TrainingSet) -> dict[str, floa
                 yield block
                 computing.append(time.perf_counter() - handed_over)
 
-        evaluate_numbered(watched(), query)
+        query.run_numbered(watched())
         return [(time.perf_counter() - began - sum(computing), sum(computing))]
 
     whole, out, back = np.median(passes, axis=0)

@@ -79,6 +79,11 @@ class Packing:
         wide, narrow = self.split(by_row)
         return self.joined(wide[:, None], narrow[:, None])
 
+    def outer(self, by_row: NDArray, by_column: NDArray) -> Packed:
+        """Return their outer product, packed."""
+        (wide, narrow), columns = self.split(by_row.astype(np.float32)), by_column.astype(np.float32)
+        return self.joined(wide[:, None] * columns, narrow[:, None] * columns[self.layout.linear])
+
     def look_up(self, table: NDArray, kinds: NDArray[np.integer]) -> NDArray:
         """`table[kinds]`, packed."""
         wide, narrow = self.split(kinds)

@@ -97,12 +97,12 @@ class Partitions(Protocol):
     def collect(self) -> list[Any]:
         """In the order of the partitions."""
 
-    def summed(self) -> Any:
-        """Of all objects, in that order."""
+    def in_order(self) -> Iterator[Any]:
+        """Yield the same objects."""
 
     @property
     def are_on_the_driver(self) -> bool:
-        """Whether `summed` can add each as it comes, however many there are."""
+        """Whether `in_order` holds only a few at a time, however many there are."""
 
     def __add__(self, later: Self) -> Self: ...
 

@@ -1,7 +1,6 @@
 """Training on an array or a SciPy matrix, whose columns are the features."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from lsplm_spark.core.kernel.blocks import LabelledBlock, SessionBlock, SparseRo
 from lsplm_spark.core.layout import Role, Weights
 from lsplm_spark.core.optimiser.fit import fit
 from lsplm_spark.core.optimiser.hold_out import STEERING_SHARE, are_too_few_to_steer
-from lsplm_spark.core.optimiser.objective import evaluate_blocks
+from lsplm_spark.core.optimiser.objective import objective_of
 from lsplm_spark.core.optimiser.progress import Solution
 from lsplm_spark.core.optimiser.units import about_their_means, feature_units, size_of, weight_unit
 from lsplm_spark.core.optimiser.vocabulary import Totals, Vocabulary
@@ -36,7 +35,7 @@ def train(
     blocks = [block for block in blocks if len(block.clicked)]
     vocabulary = _take_vocabulary(whole, blocks, X.shape[1], finish)
     blocks = [block.renumber(np.argsort(vocabulary.ids).astype(np.int32)).shuffled() for block in blocks]
-    solution = fit(partial(evaluate_blocks, blocks, size=len(vocabulary.ids)), vocabulary, settings)
+    solution = fit(objective_of(blocks, len(vocabulary.ids)), vocabulary, settings)
     found = np.zeros((len(vocabulary.ids), solution.layout.width), np.float32)
     found[vocabulary.ids[solution.best.rows]] = solution.best.weights
     return solution, found

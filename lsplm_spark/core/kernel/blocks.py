@@ -34,7 +34,15 @@ class SparseRows:
 
     def renumber(self, slots: NDArray[np.int32]) -> "SparseRows":
         """Index `i` becomes `slots[i]`. Entries whose slot is negative are dropped."""
-        return SparseRows(*_renumber(*self.arrays, slots))
+        return SparseRows(self.starts, slots.take(self.indices), self.values).columns(0, np.iinfo(np.int32).max)
+
+    def columns(self, first: int, stop: int) -> "SparseRows":
+        """Return the entries whose index lies in this range, counted from `first`."""
+        return SparseRows(*_columns(*self.arrays, first, stop))
+
+    def between(self, first: int, stop: int) -> "SparseRows":
+        entries = slice(self.starts[first], self.starts[stop])
+        return SparseRows(self.starts[first : stop + 1] - entries.start, self.indices[entries], self.values[entries])
 
     def take(self, rows: NDArray[np.integer]) -> "SparseRows":
         return SparseRows(*_take(*self.arrays, rows.astype(np.int64, copy=False)))
@@ -68,6 +76,10 @@ class SessionBlock:
     @property
     def impressions(self) -> int:
         return int(self.offsets[-1])
+
+    @property
+    def entries(self) -> int:
+        return len(self.common.indices) + len(self.own.indices)
 
     @property
     def arrays(self) -> tuple[NDArray, ...]:
@@ -112,6 +124,16 @@ class LabelledBlock:
     def take(self, sessions: NDArray[np.integer]) -> "LabelledBlock":
         return self._made_of(sessions, *_take_ranges(self.features.offsets, sessions))
 
+    def part(self, begin: float, end: float) -> "LabelledBlock":
+        """Return the sessions between these shares of them all, without copying their features."""
+        features = self.features
+        first, stop = round(begin * features.sessions), round(end * features.sessions)
+        rows = slice(features.offsets[first], features.offsets[stop])
+        common, own = features.common.between(first, stop), features.own.between(rows.start, rows.stop)
+        features = SessionBlock(common, own, features.offsets[first : stop + 1] - rows.start)
+        repeats = None if self.repeats is None else self.repeats[rows]
+        return LabelledBlock(features, self.clicked[rows], self.row_weights[rows], self.validation, repeats)
+
     def only(self, chosen: NDArray[np.bool_]) -> "LabelledBlock":
         """The chosen rows, in those sessions that have any."""
         lengths = np.add.reduceat(chosen, self.features.offsets[:-1], dtype=np.int32)
@@ -143,9 +165,6 @@ class LabelledBlock:
 
     def in_units(self, units: NDArray[np.float32], origins: NDArray[np.float32] | None = None) -> "LabelledBlock":
         """Measure the values of index `i` from `origins[i]` in `units[i]`, and divide the row weights by `units[0]`."""
-        origins = origins if origins is not None and origins.any() else None
-        if (units == 1).all() and origins is None:
-            return self
 
         def measured(side: SparseRows) -> SparseRows:
             values = side.values if origins is None else side.values - origins[side.indices]
@@ -193,16 +212,22 @@ def _take(starts: NDArray, indices: NDArray, values: NDArray, rows: NDArray) -> 
 
 
 @compiled
-def _renumber(starts: NDArray, indices: NDArray, values: NDArray, slots: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+def _columns(starts: NDArray, indices: NDArray, values: NDArray, first: int, stop: int) -> tuple:
+    count = 0
+    for index in indices:
+        count += (index >= first) & (index < stop)
+    if count == 0:
+        return np.zeros_like(starts), indices[:0].copy(), values[:0].copy()
+    if count == len(indices):
+        return starts, indices - np.int32(first), values
     new_starts = np.zeros_like(starts)
-    new_indices = np.empty_like(indices)
-    new_values = np.empty_like(values)
+    new_indices, new_values = np.empty(count + 1, np.int32), np.empty(count + 1, np.float32)
     kept = np.uint64(0)  # unsigned subscripts spare Numba its test for negative ones
     for row in range(len(starts) - 1):
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            slot = slots[np.uint32(indices[entry])]
-            new_indices[kept] = slot
+            index = indices[entry]
+            new_indices[kept] = index - first
             new_values[kept] = values[entry]
-            kept += np.uint64(slot >= 0)  # a branch here would be mispredicted half the time
+            kept += np.uint64((index >= first) & (index < stop))  # a branch here would be mispredicted half the time
         new_starts[row + 1] = kept
-    return new_starts, new_indices[:kept], new_values[:kept]
+    return new_starts, new_indices[:count], new_values[:count]

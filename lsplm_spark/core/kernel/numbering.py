@@ -37,10 +37,12 @@ class Numbering:
     narrow: Rows
     units: NDArray[np.float32] | None  # (size,) see `LabelledBlock.in_units`
     origins: NDArray[np.float32] | None
+    validation_share: float  # of each validation block's sessions, which are kept
 
     def split(self, blocks: Iterable[LabelledBlock]) -> Iterator[SplitBlock]:
         wide, narrow = self._slots(self.wide), self._slots(self.narrow)
         for block in blocks:
+            block = block.part(0, self.validation_share) if block.validation else block
             block = block if self.units is None else block.in_units(self.units, self.origins)
             features = block.features
             yield SplitBlock(
@@ -50,7 +52,7 @@ class Numbering:
 
     def is_like(self, other: "Numbering") -> bool:
         has_its_rows = np.array_equal(self.wide, other.wide) and np.array_equal(self.narrow, other.narrow)
-        return has_its_rows and self.units is other.units
+        return has_its_rows and self.units is other.units and self.validation_share == other.validation_share
 
     def _slots(self, rows: Rows) -> NDArray[np.int32]:
         slots = np.full(self.size, -1, np.int32)

@@ -29,8 +29,7 @@ class Centring:
         layout = self.packing.layout
         by_column = by_intercepts.copy()
         by_column[layout.shared_term] = by_intercepts[layout.experts].sum()
-        wide, narrow = self.packing.split(self.means)
-        shift = self.packing.joined(wide[:, None] * by_column, narrow[:, None] * by_column[layout.linear])
+        shift = self.packing.outer(self.means, by_column)
         return np.subtract(gradient, shift, out=shift)
 
     def compensate(self, weights: Packed, step: Packed) -> None:

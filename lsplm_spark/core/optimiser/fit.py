@@ -7,16 +7,18 @@ from dataclasses import dataclass, field, replace
 
 from lsplm_spark.core.kernel.tally import CLEARLY
 from lsplm_spark.core.layout import Layout
-from lsplm_spark.core.optimiser.objective import Objective, Query
+from lsplm_spark.core.optimiser.objective import Gradient, Objective
 from lsplm_spark.core.optimiser.problem import Passes, Problem
 from lsplm_spark.core.optimiser.progress import Iterate, Progress, Solution, StopReason
+from lsplm_spark.core.optimiser.schedule import Schedule, schedule_for
 from lsplm_spark.core.optimiser.stage import OPTIMISM, Stage, Watcher
 from lsplm_spark.core.optimiser.start import Parent, cold_start, grown_from, warm_start
 from lsplm_spark.core.optimiser.strengths import Strengths, odds_of_new_values
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.settings import Settings
 
-_GENTLE = 2  # halvings of a warm start's steps; longer ones would undo what it knows of days that have left the window
+_CONTINUED_RATE = 1.0  # the most for a stage that goes on from the weights of the one before
+_WARM_START_RATE = 0.5  # longer steps would undo what the live model knows of days that have left the window
 
 
 def fit(
@@ -26,10 +28,14 @@ def fit(
     parent: Parent | None = None,
     checkpoint: Progress | None = None,
     watch: Watcher = lambda _: None,
+    tasks: int = 1,
 ) -> Solution:
-    """Minimise the penalised loss, from seeded noise or from an earlier model. `watch` sees each iteration."""
+    """Minimise the penalised loss, from seeded noise or from an earlier model.
+
+    `watch` sees each iteration. The objective runs as this many `tasks`.
+    """
     spent = (checkpoint.iterations[-1].passes, checkpoint.iterations[-1].seconds) if checkpoint else (0, 0.0)
-    run = _Run(Passes(objective, vocabulary, *spent), settings, parent, checkpoint, watch)
+    run = _Run(Passes(objective, vocabulary, tasks, *spent), settings, parent, checkpoint, watch)
     return run.with_learnt_penalties() if settings.automatic else run.with_fixed_penalties()
 
 
@@ -70,15 +76,17 @@ class _Run:
         problem = self._problem(1, pooled)
         strengths = Strengths.first(problem.vocabulary)
         start = Iterate(0, *cold_start(problem.vocabulary, problem.layout, 0), strengths=strengths)
-        plain = self._run_or_resume(Stage("Logistic regression", problem, self.watch), start)
+        schedule = self._schedule(problem)
+        if self.settings.regions > 1 and not pooled:
+            schedule = schedule.for_baseline()
+        plain = self._run_or_resume(Stage("Logistic regression", problem, self.watch, schedule), start)
         odds = odds_of_new_values(problem.vocabulary)
         if not odds.any() or self._is_out_of_time:
             return plain
         assert plain.best.strengths is not None
         start = replace(plain.best, strengths=replace(plain.best.strengths.l2_alone(), dropout=odds))
-        dropping = self._run_or_resume(
-            Stage("Logistic regression with dropout", problem, self.watch, halvings=1), start
-        )
+        schedule = replace(schedule, max_rate=_CONTINUED_RATE)
+        dropping = self._run_or_resume(Stage("Logistic regression with dropout", problem, self.watch, schedule), start)
         return min(plain, dropping, key=lambda solution: solution.best.validation.loss)
 
     def _or_regions(self, linear: Solution) -> Solution:
@@ -97,7 +105,8 @@ class _Run:
         learnt = linear.best
         origin = problem.vocabulary, problem.layout, self.settings.seed
         start = Iterate(0, *grown_from(*origin, learnt.rows, learnt.weights, strengths), strengths=strengths)
-        mixture = self._run_or_resume(Stage("LS-PLM", problem, self.watch, rival=learnt.validation), start)
+        stage = Stage("LS-PLM", problem, self.watch, self._schedule(problem), learnt.validation)
+        mixture = self._run_or_resume(stage, start)
         return mixture if mixture.best.validation.beats(learnt.validation, OPTIMISM) else linear
 
     def _or_inherited_regions(
@@ -112,7 +121,8 @@ class _Run:
             problem.vocabulary, problem.layout, self.settings.seed, parent.in_units(problem.vocabulary)
         )
         start = Iterate(0, *weights, strengths=parent.with_its_l2(strengths))
-        mixture = self._run_or_resume(Stage("LS-PLM", problem, self.watch, _GENTLE, rival=rival, inherits=True), start)
+        schedule = replace(self._schedule(problem), max_rate=_WARM_START_RATE)
+        mixture = self._run_or_resume(Stage("LS-PLM", problem, self.watch, schedule, rival), start)
         return linear if rival.levelled().beats(mixture.best.validation.levelled(), errors=CLEARLY) else mixture
 
     def _or_constant(self, model: Solution) -> Solution:
@@ -121,7 +131,7 @@ class _Run:
             return model
         problem = self._problem(1)
         rows, weights = cold_start(problem.vocabulary, problem.layout, 0)
-        validation = problem.evaluate(Query.of(problem.layout, rows, weights)).validation
+        validation = problem.evaluate(Gradient.of(problem.layout, rows, weights)).validation
         if not validation.beats(model.best.validation, errors=CLEARLY):
             return model
         constant = Iterate(0, rows, weights, validation, Strengths.first(problem.vocabulary))
@@ -132,14 +142,18 @@ class _Run:
         if len(forecast.best.rows) == 1:
             return replace(forecast, forecast=forecast)
         problem = self._problem(forecast.layout.regions, pooled=True)
-        halvings = _GENTLE if self.parent else 1
-        finished = self._run_or_resume(Stage("Finish", problem, self.watch, halvings, steered=False), forecast.best)
+        max_rate = _WARM_START_RATE if self.parent else _CONTINUED_RATE
+        schedule = replace(self._schedule(problem).with_penalties_held(), max_rate=max_rate)
+        finished = self._run_or_resume(Stage("Finish", problem, self.watch, schedule), forecast.best)
         return replace(finished, forecast=forecast, stop_reason=forecast.stop_reason)
 
     def _problem(self, regions: int, pooled: bool = False) -> Problem:
         position = self.passes.vocabulary.position
         layout = self.settings.layout(position) if regions > 1 else Layout(1, position=position)
         return Problem(self.passes, layout, self.settings, pooled)
+
+    def _schedule(self, problem: Problem) -> Schedule:
+        return schedule_for(problem.vocabulary, bool(self.settings.max_kept))
 
     def _run_or_resume(self, stage: Stage, start: Iterate) -> Solution:
         """A stage that the checkpoint has been through is not run again."""

@@ -1,112 +1,139 @@
-"""What the solver sees of the data: a function from weights to loss and gradient."""
+"""What the optimiser sees of the data: a function from a request to sums over all rows.
+
+There are three requests: for the gradient, for an optimality check, and for an epoch of SGD.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from itertools import tee
+from itertools import pairwise, starmap, tee
+from math import ceil
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.core.kernel.blocks import LabelledBlock
-from lsplm_spark.core.kernel.compiled import compiled
 from lsplm_spark.core.kernel.gradient import Tables, evaluate
-from lsplm_spark.core.kernel.learner import Learner, Round
+from lsplm_spark.core.kernel.learner import Learner
 from lsplm_spark.core.kernel.numbering import Numbering, SplitBlock
 from lsplm_spark.core.kernel.tally import Tally
 from lsplm_spark.core.layout import Layout, Rows, Weights
-from lsplm_spark.core.optimiser.vocabulary import Vocabulary
+from lsplm_spark.core.optimiser.sample import Sample
+from lsplm_spark.core.optimiser.sums import Sums, add_up
 from lsplm_spark.core.optimiser.working_set import Admission
 from lsplm_spark.core.packing import Packed, Packing
 
 _ROWS_A_SUM = 2**21  # rounding in a float32 sum grows with its length, so a longer one is made of several
+_ENTRIES_A_PIECE = 2**18  # that a task renumbers at once; so few stay in the processor's cache
 
 
 @dataclass(frozen=True)
-class Query:
-    """The weights to evaluate. All rows but `rows` are zero."""
+class _Request:
+    """The weights that a pass is made at, and how it is to read the blocks."""
 
     packing: Packing
-    rows: Rows
+    rows: Rows  # all other rows of weights are zero
     weights: Packed
-    review: Packing | None = None  # of all rows, where their gradient is wanted and not only that of `rows`
-    round: Round | None = None  # learn row by row, in place of a gradient
     pooled: bool = False  # whether validation rows count as training rows
+    validation_share: float = 1.0  # of each validation block's sessions; the others are passed over
     units: NDArray[np.float32] | None = None  # (all rows,) see `LabelledBlock.in_units`
     origins: NDArray[np.float32] | None = None  # the same; a partial vocabulary has none
-    # With a partial vocabulary, a review gives the gradient of `rows` and of the features that pass this test.
-    admission: Admission | None = None
 
     @classmethod
-    def of(cls, layout: Layout, rows: Rows, weights: Weights) -> "Query":
-        """For the gradient by every weight of these rows."""
+    def of(cls, layout: Layout, rows: Rows, weights: Weights) -> Self:
+        """Make a request from weights that are not packed."""
         return cls(Packing.all_wide(layout, len(rows)), rows, weights)
 
     def numbering(self, size: int) -> Numbering:
-        """For blocks whose indices lie below `size`."""
-        return Numbering(size, *self.packing.split(self.rows), self.units, self.origins)
+        return Numbering(size, *self.packing.split(self.rows), self.units, self.origins, self.validation_share)
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """Sums over some blocks."""
+class Gradient(_Request):
+    """A request for the loss, and for its gradient by these weights, packed as they are."""
 
-    training: Tally
-    validation: Tally
-    gradient: NDArray[np.float32]  # packed like the weights, or like the review; of a round, its `Lesson` as a matrix
-    tasks: int = 1
-    rows: Rows | None = None  # that the gradient is of, where an `Admission` has left some out
-    vocabulary: Vocabulary | None = None  # where a review has added features to a partial one
+    def run(self, blocks: Iterable[LabelledBlock], size: int, task: int = 0) -> Sums:
+        """Make one task's pass over blocks whose indices lie below `size`."""
+        return self.run_numbered(self.numbering(size).split(blocks))
 
-    def __add__(self, other: "Evaluation") -> "Evaluation":
-        tallies = self.training + other.training, self.validation + other.validation
-        return Evaluation(*tallies, self.gradient + other.gradient, self.tasks + other.tasks)
-
-    def of_all_rows(self, review: Packing, size: int) -> Weights:
-        """A review's gradient, with zeros for what it did not look at or left out."""
-        if self.rows is None:
-            return review.unpack(self.gradient)
-        gradient = np.zeros((size, review.layout.width), np.float32)
-        gradient[self.rows] = self.gradient
-        return gradient
+    def run_numbered(self, blocks: Iterable[SplitBlock]) -> Sums:
+        """Make it over blocks that have this request's numbering already."""
+        return _gradient(self, ((block, block) for block in blocks), self.packing)
 
 
-Objective = Callable[[Query], Evaluation]
+@dataclass(frozen=True, kw_only=True)
+class OptimalityCheck(_Request):
+    """A request for the gradient by the weights that are zero too, which shows those that should not be."""
+
+    of_all_rows: Packing  # of the gradient
+    # With a partial vocabulary, the gradient is that of `rows` and of the features that pass this test.
+    admission: Admission | None = None
+
+    def run(self, blocks: Iterable[LabelledBlock], size: int, task: int = 0) -> Sums:
+        """Make one task's pass over blocks whose indices lie below `size`."""
+        numbering = self.numbering(size)
+        wide, narrow = self.of_all_rows.split(np.arange(size, dtype=np.int32))
+        of_all_rows = replace(numbering, wide=wide, narrow=narrow)
+        for_logits, for_gradient = tee(blocks)
+        pairs = zip(numbering.split(for_logits), of_all_rows.split(for_gradient), strict=True)
+        return _gradient(self, pairs, self.of_all_rows)
 
 
-def evaluate_blocks(blocks: Iterable[LabelledBlock], query: Query, size: int) -> Evaluation:
-    """One pass over blocks whose indices lie below `size`."""
-    numbering = query.numbering(size)
-    if query.review is None:
-        return evaluate_numbered(numbering.split(blocks), query)
-    wide, narrow = query.review.split(np.arange(size, dtype=np.int32))
-    of_all_rows = replace(numbering, wide=wide, narrow=narrow)
-    for_logits, for_gradient = tee(blocks)
-    return _evaluate(zip(numbering.split(for_logits), of_all_rows.split(for_gradient), strict=True), query)
+@dataclass(frozen=True, kw_only=True)
+class Epoch(_Request):
+    """A request that each task learn from its rows by SGD. `Learner.sums` says what comes back."""
+
+    steps: Packed
+    l2: Packed
+    seed: tuple[int, ...]
+    sample: Sample
+
+    def run(self, blocks: Iterable[LabelledBlock], size: int, task: int = 0) -> Sums:
+        """Make one task's pass over blocks whose indices lie below `size`, and whose sessions are shuffled."""
+        learner = Learner(size, self.rows, self.packing, self.weights, self.steps, self.l2)
+        random = np.random.default_rng(self.seed)
+        training = validation = Tally()
+        for block in blocks:
+            if block.validation and not self.pooled:
+                validation += learner.validate(self._in_units(block.part(0, self.validation_share)))
+            else:
+                for piece in _pieces(block, *self.sample.range_of(task), random):
+                    training += learner.learn(self._in_units(piece), random)
+        return Sums(training, validation, *learner.sums(), self.packing.height)
+
+    def _in_units(self, block: LabelledBlock) -> LabelledBlock:
+        return block if self.units is None else block.in_units(self.units, self.origins)
 
 
-def evaluate_numbered(blocks: Iterable[SplitBlock], query: Query) -> Evaluation:
-    """One pass over blocks that have the query's numbering already."""
-    return _evaluate(((block, block) for block in blocks), query)
+Request = Gradient | OptimalityCheck | Epoch
+Objective = Callable[[Request], Sums]
 
 
-def _evaluate(blocks: Iterable[tuple[SplitBlock, SplitBlock]], query: Query) -> Evaluation:
-    """Each block comes numbered for the weights, and for the gradient."""
-    weights = Tables.of(query.packing, query.weights)
-    learner = Learner(query.packing, query.weights, query.round) if query.round else None
-    gradient = _Sum(query.review or query.packing)  # of the training loss, or in a round of the validation loss
-    tallies = [Tally(), Tally()]
+def objective_of(blocks: list[LabelledBlock], size: int) -> Objective:
+    """Return the objective of blocks that one task holds."""
+    return lambda request: add_up([request.run(blocks, size)])
+
+
+def _pieces(block: LabelledBlock, begin: float, end: float, random: np.random.Generator) -> list[LabelledBlock]:
+    """Cut the sessions between these shares of a block into pieces, and return those in a random order."""
+    bounds = np.linspace(begin, end, 1 + ceil((block.features.entries + 1) * (end - begin) / _ENTRIES_A_PIECE))
+    pieces = [piece for piece in starmap(block.part, pairwise(bounds)) if len(piece.clicked)]
+    return [pieces[place] for place in random.permutation(len(pieces))]
+
+
+def _gradient(request: _Request, blocks: Iterable[tuple[SplitBlock, SplitBlock]], packing: Packing) -> Sums:
+    """Each block comes numbered for the weights, and for the gradient, which has this `packing`."""
+    weights, gradient = Tables.of(request.packing, request.weights), _LongSum(packing)
+    training = validation = Tally()
     for block, by in blocks:
-        held_out = block.wide.validation and not query.pooled
-        if learner and not held_out:
-            tallies[held_out] += learner.learn(block)
+        if block.wide.validation and not request.pooled:
+            validation += evaluate(weights, block, None, by)
         else:
-            is_wanted = learner or not held_out
-            tallies[held_out] += evaluate(weights, block, gradient.with_room_for(block) if is_wanted else None, by)
-    sums = learner.lesson(gradient.total()).as_matrix() if learner else gradient.total()
-    return Evaluation(tallies[0], tallies[1], sums)
+            training += evaluate(weights, block, gradient.with_room_for(block), by)
+    return Sums(training, validation, np.arange(packing.height, dtype=np.int32), gradient.total(), packing.height)
 
 
-class _Sum:
+class _LongSum:
     def __init__(self, packing: Packing) -> None:
         self._tables, self._rows = Tables.zeros(packing), 0
         self._earlier: Packed | None = None
@@ -121,10 +148,3 @@ class _Sum:
     def total(self) -> Packed:
         latest = self._tables.packed()
         return latest if self._earlier is None else self._earlier + latest
-
-
-@compiled
-def add_rows(target: NDArray, rows: NDArray, source: NDArray) -> None:
-    for i, row in enumerate(rows):
-        for j in range(source.shape[1]):
-            target[row, j] += source[i, j]

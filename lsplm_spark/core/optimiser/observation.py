@@ -1,4 +1,4 @@
-"""What a round has found out about its weights, from which the penalties are learnt."""
+"""What an epoch has found out about its weights, from which the penalties are learnt."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsplm_spark.core.layout import Layout, Rows
-from lsplm_spark.core.optimiser.objective import add_rows
 from lsplm_spark.core.optimiser.strengths import PARTS, Strengths, parts_of
+from lsplm_spark.core.optimiser.sums import add_rows
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.packing import Packed, Packing
 
@@ -24,6 +24,7 @@ class Observation:
     weights: Packed
     curvature: Packed  # of the training loss
     slope: Packed  # of the validation loss, without what a shift of the intercepts would mend
+    held_out: float  # the share of the validation rows in `slope`, over that of the training rows in `curvature`
 
     @property
     def layout(self) -> Layout:
@@ -37,7 +38,9 @@ class Observation:
 
     @cached_property
     def validation_curvature(self) -> Packed:
-        return self.curvature * self.packing.spread(self.vocabulary.held_out_shares[self.rows])
+        return self.curvature * self.packing.spread(
+            self.vocabulary.held_out_shares[self.rows] * np.float32(self.held_out)
+        )
 
     def total(self, values: Packed) -> NDArray[np.float64]:
         """(columns + 1, parts) the sum over each input column's weights in each part."""

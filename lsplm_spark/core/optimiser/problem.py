@@ -6,11 +6,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from lsplm_spark.core.layout import Layout, Role
-from lsplm_spark.core.optimiser.objective import Evaluation, Objective, Query
+from lsplm_spark.core.optimiser.objective import Objective, Request
 from lsplm_spark.core.optimiser.penalty import Penalty
 from lsplm_spark.core.optimiser.strengths import Strengths
+from lsplm_spark.core.optimiser.sums import Sums
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.settings import Settings
+
+_ENOUGH_CLICKS = 20_000  # among the validation rows, to learn the penalties from
 
 
 @dataclass
@@ -19,12 +22,13 @@ class Passes:
 
     objective: Objective
     vocabulary: Vocabulary  # in raw units; reviews add to a partial one
+    tasks: int  # in each pass
     count: int = 0
     earlier_seconds: float = 0.0  # of a run that is resumed
     _began: float = field(default_factory=time.perf_counter)
 
-    def __call__(self, query: Query) -> Evaluation:
-        found = self.objective(query)
+    def __call__(self, request: Request) -> Sums:
+        found = self.objective(request)
         self.count += 1
         self.vocabulary = found.vocabulary or self.vocabulary
         return found
@@ -45,13 +49,22 @@ class Problem:
     def __post_init__(self) -> None:
         self.vocabulary = self._view()
 
-    def evaluate(self, query: Query) -> Evaluation:
+    def evaluate(self, request: Request) -> Sums:
         if self.settings.automatic:
-            query = replace(query, pooled=self.pooled, units=self.vocabulary.units, origins=self.vocabulary.origins)
-        found = self.passes(query)
+            request = replace(request, pooled=self.pooled, validation_share=self.validation_share)
+        if self.settings.automatic and self.vocabulary.is_rescaled:
+            request = replace(request, units=self.vocabulary.units, origins=self.vocabulary.origins)
+        found = self.passes(request)
         if found.vocabulary:
             self.vocabulary = self._view()
         return found
+
+    @property
+    def validation_share(self) -> float:
+        """Of the validation rows, those that all passes look at. A check of a partial vocabulary takes no sample."""
+        held = self.vocabulary.validation
+        rarer_class = min(held.clicks, held.energy[0] - held.clicks)
+        return 1.0 if self.vocabulary.partial else float(_ENOUGH_CLICKS / max(rarer_class, _ENOUGH_CLICKS))
 
     def penalty(self, strengths: Strengths | None) -> Penalty:
         if strengths is None:

@@ -1,5 +1,6 @@
 """The record of a run: its iterations, its best weights, and why it stopped."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -18,6 +19,7 @@ from lsplm_spark.core.packing import Packed, Packing
 class StopReason(StrEnum):
     CONVERGED = "converged"
     EARLY_STOPPED = "validation_stopped_improving"
+    END_OF_SCHEDULE = "end_of_schedule"
     ITERATION_LIMIT = "iteration_limit"
     TIME_LIMIT = "time_limit"
     LINE_SEARCH_FAILED = "line_search_failed"
@@ -39,12 +41,22 @@ class Iteration:
     nonzero_weights: int
 
     @classmethod
-    def of(cls, measured: "Measured", passes: int, seconds: float) -> "Iteration":
-        iterate, training = measured.iterate, measured.training
-        nonzero = iterate.weights[1:] != 0
-        quality = training.logloss, training.auc, iterate.validation.logloss, iterate.validation.auc
-        size = int(np.count_nonzero(nonzero.any(axis=1))), int(np.count_nonzero(nonzero))
-        return cls(iterate.number, passes, seconds, measured.objective, *quality, *size)
+    def of(
+        cls,
+        number: int,
+        passes: int,
+        seconds: float,
+        objective: float,
+        training: Tally,
+        validation: Tally,
+        weights: Sequence[NDArray],
+    ) -> "Iteration":
+        """`weights` are tables with a row for each feature, of which the first begins with the intercepts."""
+        nonzero = [weights[0][1:] != 0, *(table != 0 for table in weights[1:])]
+        features = sum(int(np.count_nonzero(table.any(axis=1))) for table in nonzero)
+        count = sum(int(np.count_nonzero(table)) for table in nonzero)
+        quality = training.logloss, training.auc, validation.logloss, validation.auc
+        return cls(number, passes, seconds, objective, *quality, features, count)
 
 
 @dataclass(frozen=True)
@@ -97,12 +109,23 @@ class Solution:
 
 
 @dataclass(frozen=True)
-class Stride:
-    """What one round tells the next about the length of its steps."""
+class SgdState:
+    """What one epoch hands to the next. All rows of weights but `rows` are zero."""
 
-    curvature: Packed  # of the training loss
-    tasks: int  # that learnt
-    halvings: int  # of the first steps
+    rows: Rows
+    packing: Packing
+    weights: Packed
+    curvature: Packed  # of the loss of all training rows, as estimated so far
+    strengths: Strengths
+    seen: float  # the share of the training rows that the weights have learnt from
+
+    @classmethod
+    def at(cls, iterate: Iterate, layout: Layout) -> "SgdState":
+        """Return a state for an epoch that only measures these weights."""
+        assert iterate.strengths is not None
+        packing = iterate.packing(layout)
+        weights = packing.pack(iterate.weights)
+        return cls(iterate.rows, packing, weights, np.zeros_like(weights), iterate.strengths, seen=1.0)
 
 
 @dataclass
@@ -112,8 +135,9 @@ class Progress:
     stage: str
     latest: Iterate
     best: Iterate  # by validation loss; without validation rows, the latest
-    stride: Stride | None  # during the rounds
-    rounds: int = 0  # that are done; the paper's optimiser numbers its iterations on from there
+    sgd: SgdState | None  # during the epochs, which leave `latest` at their start
+    epochs: int = 0  # that are done; OWL-QN numbers its iterations on from there
+    decay_epochs: int = 0  # those of them that came after the search
     history: History = field(default_factory=History)
     iterations: list[Iteration] = field(default_factory=list)
     earlier: list[Solution] = field(default_factory=list)  # the stages before this one

@@ -10,10 +10,11 @@ from lsplm_spark.core.layout import Rows, Weights
 from lsplm_spark.core.optimiser.budget import within_budget
 from lsplm_spark.core.optimiser.centring import Centring
 from lsplm_spark.core.optimiser.lbfgs import History, dot
-from lsplm_spark.core.optimiser.objective import Query
+from lsplm_spark.core.optimiser.objective import Gradient, OptimalityCheck
 from lsplm_spark.core.optimiser.packed_penalty import PackedPenalty
 from lsplm_spark.core.optimiser.problem import Problem
 from lsplm_spark.core.optimiser.progress import Iterate, Measured, StopReason
+from lsplm_spark.core.optimiser.sums import Sums
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.optimiser.working_set import (
     MIN_NEWCOMERS,
@@ -29,7 +30,7 @@ from lsplm_spark.core.packing import Packed, Packing
 
 _SUFFICIENT_DECREASE = 1e-4
 _MAX_TRIALS = 20
-_FIRST_GAIN, _FIRST_GAIN_AFTER_ROUNDS = 0.05, 5e-4  # the share of the objective that a step without history aims at
+_FIRST_GAIN, _FIRST_GAIN_AFTER_SGD = 0.05, 5e-4  # the share of the objective that a step without history aims at
 _BUDGET_EVERY = 3  # iterations between two choices of the features that fit `max_kept`
 
 
@@ -51,18 +52,18 @@ class Point:
 class Solver:
     """It takes one step at a time, under penalties that stay as they are. It knows nothing of Spark."""
 
-    def __init__(self, problem: Problem, start: Iterate, history: History, rounds: int, is_bold: bool) -> None:
-        """`history` is brought up to date in place. `rounds` came before its first iteration.
+    def __init__(self, problem: Problem, start: Iterate, history: History, epochs: int, is_bold: bool) -> None:
+        """`history` is brought up to date in place. `epochs` came before its first iteration.
 
         A bold one moves rare features as fast as their curvature allows. That needs settled regions and a learnt L2.
         """
         self._is_bold = is_bold
-        self._problem, self._history, self._rounds = problem, history, rounds
+        self._problem, self._history, self._epochs = problem, history, epochs
         self._layout, self._settings = problem.layout, problem.settings
         self._strengths, self._extra = start.strengths, start.extra_l21
         self._penalty = problem.penalty(self._strengths).sparser(self._extra, self._layout)
         self._tolerance = self._settings.tolerance * np.sqrt(self._vocabulary.total_weight)
-        self._iteration = start.number - rounds  # the number of the one that is under way
+        self._iteration = start.number - epochs  # the number of the one that is under way
         self._start = start
         self._point: Point | None = None
 
@@ -87,7 +88,7 @@ class Solver:
 
     def _arrive(self, point: Point) -> Measured:
         point = self._point = self._review(point)
-        number = self._rounds + self._iteration
+        number = self._epochs + self._iteration
         weights, is_wide = point.packing.unpack(point.weights), point.packing.is_wide
         iterate = Iterate(number, point.rows, weights, point.validation, self._strengths, self._extra, is_wide)
         return Measured(iterate, point.objective, point.training)
@@ -104,13 +105,13 @@ class Solver:
     def _is_review_due(self) -> bool:
         if self._settings.max_kept:
             return self._iteration % _BUDGET_EVERY == 1
-        return is_review_due(self._iteration, bool(self._rounds))
+        return is_review_due(self._iteration, bool(self._epochs))
 
     @property
     def _is_full_review_due(self) -> bool:
         if not (self._vocabulary.partial and self._is_review_due):
             return False
-        return bool(self._settings.max_kept) or is_full_review_due(self._iteration, bool(self._rounds))
+        return bool(self._settings.max_kept) or is_full_review_due(self._iteration, bool(self._epochs))
 
     def _step(self, point: Point) -> Point | None:
         history, penalty = self._history, point.penalty
@@ -132,7 +133,7 @@ class Solver:
         review = self._is_review_due and not self._is_full_review_due
         length = 1.0
         if not self._history.pairs:  # a row's features all move at once, which the diagonal cannot know
-            hoped = _FIRST_GAIN_AFTER_ROUNDS if self._rounds else _FIRST_GAIN
+            hoped = _FIRST_GAIN_AFTER_SGD if self._epochs else _FIRST_GAIN
             length = min(1.0, hoped * point.objective / max(dot(step, direction), 1e-30))
         for _ in range(_MAX_TRIALS):
             weights = point.penalty.project(point.weights, step, length)
@@ -161,27 +162,34 @@ class Solver:
         return self._evaluate(self._start.rows, packing, packing.pack(self._start.weights), review)
 
     def _evaluate(self, rows: Rows, packing: Packing, weights: Packed, review: bool, full: bool = False) -> Point:
-        query = Query(packing, rows, weights)
-        if review:
-            query = self._as_review(query, full or self._is_full_review_due)
-        found = self._problem.evaluate(query)
+        check = self._check(rows, packing, weights, full or self._is_full_review_due) if review else None
+        found = self._problem.evaluate(check or Gradient(packing, rows, weights))
         if found.vocabulary:
             self._penalty = self._problem.penalty(self._strengths).sparser(self._extra, self._layout)
         penalty = PackedPenalty.of(self._penalty.on(rows), packing)
-        of_all_rows = found.of_all_rows(query.review, len(self._vocabulary.ids)) if query.review else None
-        gradient = found.gradient if of_all_rows is None else packing.pack(of_all_rows[rows])
+        of_all_rows = self._of_all_rows(check, found) if check else None
+        gradient = found.values if of_all_rows is None else packing.pack(of_all_rows[rows])
         objective = found.training.loss + penalty.value(weights)
         return Point(
             rows, packing, weights, penalty, gradient, objective, found.training, found.validation, of_all_rows
         )
 
-    def _as_review(self, query: Query, beyond_vocabulary: bool) -> Query:
+    def _check(self, rows: Rows, packing: Packing, weights: Packed, beyond_vocabulary: bool) -> OptimalityCheck:
         if self._vocabulary.partial:
-            admission = self._admission(query.packing.unpack(query.weights), beyond_vocabulary)
-            return replace(query, review=Packing.all_wide(self._layout, len(self._vocabulary.ids)), admission=admission)
+            admission = self._admission(packing.unpack(weights), beyond_vocabulary)
+            of_all_rows = Packing.all_wide(self._layout, len(self._vocabulary.ids))
+            return OptimalityCheck(packing, rows, weights, of_all_rows=of_all_rows, admission=admission)
         is_wide = may_be_wide(self._vocabulary, self._layout, self._strengths)
-        is_wide[query.rows] |= query.packing.is_wide
-        return replace(query, review=Packing(self._layout, is_wide))
+        is_wide[rows] |= packing.is_wide
+        return OptimalityCheck(packing, rows, weights, of_all_rows=Packing(self._layout, is_wide))
+
+    def _of_all_rows(self, check: OptimalityCheck, found: Sums) -> Weights:
+        """Return the check's gradient, with zeros for what it did not look at or left out."""
+        if check.admission is None:
+            return check.of_all_rows.unpack(found.values)
+        gradient = np.zeros((len(self._vocabulary.ids), self._layout.width), np.float32)
+        gradient[found.rows] = found.values
+        return gradient
 
     def _admission(self, weights: Weights, beyond_vocabulary: bool) -> Admission:
         """At zero L2 has no say, so any of a column's features can stand for all. The vocabulary always holds one."""

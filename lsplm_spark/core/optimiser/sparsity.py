@@ -1,17 +1,36 @@
-"""The L1 and L2,1 that the weights of the rounds can afford, and the zeros that they make."""
+"""The L1 and L2,1 that the weights of the epochs can afford, and the zeros that they make."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from lsplm_spark.core.kernel.tally import CLEARLY
+from lsplm_spark.core.optimiser.centring import Centring
+from lsplm_spark.core.optimiser.epochs import Outcome
 from lsplm_spark.core.optimiser.observation import Observation
 from lsplm_spark.core.optimiser.packed_penalty import PackedPenalty
+from lsplm_spark.core.optimiser.progress import Iterate
+from lsplm_spark.core.optimiser.schedule import Schedule
 from lsplm_spark.core.optimiser.strengths import Strengths
 from lsplm_spark.core.packing import Packed
 
 _AFFORDABLE = 2e-4  # the share of the loss that they may cost
 _MULTIPLES = 2.0 ** np.arange(1, -6.5, -0.5)  # that are tried, in this order
+
+
+def pruned(last: Outcome, schedule: Schedule, number: int) -> Iterate:
+    """Return the weights after the last epoch, with L1 and L2,1 and the zeros that those make."""
+    before, weights = last.observation, last.state.weights
+    at = replace(before, weights=weights, slope=before.slope + before.validation_curvature * (weights - before.weights))
+    strengths = at.strengths
+    if schedule.search_epochs:
+        loss = (last.training.logloss or 0.0) * at.vocabulary.total_weight * last.state.seen
+        strengths = affordable(at, loss, schedule.is_warm_start or not schedule.iterations)
+    packed = thinned(at, strengths)
+    Centring(at.packing, at.vocabulary.means[at.rows]).compensate(packed, packed - at.weights)
+    unpacked = at.packing.unpack(packed)
+    kept = unpacked.any(axis=1) | (at.rows == 0)
+    return Iterate(number, at.rows[kept], unpacked[kept], strengths=strengths)
 
 
 def affordable(at: Observation, training_loss: float, inherits: bool) -> Strengths:
@@ -41,7 +60,7 @@ def thinned(at: Observation, strengths: Strengths) -> Packed:
 
 def _most_in_validation(at: Observation, change: Packed, scale: Packed) -> float:
     """A bound on the rise in the loss of as many new rows as there are training rows."""
-    held_out = at.vocabulary.validation.energy[0] / at.vocabulary.total_weight
+    held_out = at.held_out * at.vocabulary.validation.energy[0] / at.vocabulary.total_weight
     if not held_out:
         return np.inf
     rise = (scale * change * (at.slope + at.validation_curvature * change / 2)).sum()

@@ -1,25 +1,30 @@
-"""The loop of one stage: rounds if its penalties are learnt, and then the paper's optimiser.
+"""The loop of one stage: the steps of its schedule if its penalties are learnt, and otherwise OWL-QN alone.
 
-It owns `Progress`, and lends the solver its history. It stops by its own rule, or when the solver can go no further.
+It owns `Progress`, and lends the solver its history.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from math import ceil
+
+from numpy.typing import NDArray
 
 from lsplm_spark.core.kernel.tally import Tally
+from lsplm_spark.core.optimiser.epochs import Outcome, first_state, run_epoch
 from lsplm_spark.core.optimiser.problem import Problem
-from lsplm_spark.core.optimiser.progress import Iterate, Iteration, Measured, Progress, Solution, StopReason, Stride
-from lsplm_spark.core.optimiser.rounds import begin_rounds, most_rounds, one_round
+from lsplm_spark.core.optimiser.progress import Iterate, Iteration, Measured, Progress, SgdState, Solution, StopReason
+from lsplm_spark.core.optimiser.schedule import SEARCH_RATE, Schedule
 from lsplm_spark.core.optimiser.solver import Solver
+from lsplm_spark.core.optimiser.sparsity import pruned
+from lsplm_spark.core.optimiser.steering import steer
 
 Watcher = Callable[[Progress], None]  # called after each iteration
 
-OPTIMISM = 3.0  # nats that the regions gain on the validation rows only because those steered their penalties
-_NEGLIGIBLE = 1e-4  # the share of the validation loss that the paper's optimiser must gain within its patience
-_WORTHWHILE = 5e-4  # the same after rounds, when all that is left to gain is a few tenths of a per cent
-_ROUNDS_GAIN = 3e-3  # the same for rounds, which are noisier, and halve their steps when they stall
-_ROUNDS_PATIENCE = 3
-_HALVINGS = 4  # the rounds end with this one; shorter steps do no better than the paper's optimiser
+OPTIMISM = 3.0  # nats that the regions gain on the validation rows only because those chose their penalties
+_SEARCH_GAIN, _SEARCH_PATIENCE = 3e-3, 3  # the share of the validation loss that so many epochs must gain
+_GAIN_AFTER_SGD = 5e-4  # the same for OWL-QN, within the user's patience, when a few tenths of a per cent are left
+_GAIN = 1e-4  # and under fixed penalties
+_FIRST_UPDATE = 2  # before this epoch, the weights are too far from learnt to say anything of their penalties
 
 
 def has_stalled(losses: list[float], patience: int, gain: float) -> bool:
@@ -33,44 +38,59 @@ class Stage:
     name: str
     problem: Problem
     watch: Watcher
-    halvings: int = 0  # of its first steps, where it starts from trained weights
-    steered: bool = True  # whether learnt penalties move
-    rival: Tally | None = None  # of the regions: logistic regression on the validation rows
-    inherits: bool = False  # whether it starts from an earlier model
+    schedule: Schedule | None = None  # where the penalties are learnt
+    baseline: Tally | None = None  # for the regions: logistic regression on the validation rows
 
     def begin(self, start: Iterate, earlier: list[Solution]) -> Progress:
-        stride = None
-        if start.strengths:
-            start, stride = begin_rounds(self.problem, start, self.halvings)
-        return Progress(self.name, start, start, stride, earlier=earlier)
+        sgd = first_state(self.problem, start, self.schedule.is_warm_start) if self.schedule else None
+        return Progress(self.name, start, start, sgd, earlier=earlier)
 
     def run(self, progress: Progress) -> Solution:
-        """From the beginning, or from a checkpoint."""
-        while progress.stride:
-            self._round(progress, progress.stride)
+        """Run it from the beginning, or from a checkpoint."""
+        schedule = self.schedule
+        while schedule and progress.sgd:
+            self._epoch(schedule, progress, progress.sgd)
             self.watch(progress)
-        reason = self._descend(progress)
+        reason = self._measure(schedule, progress) if schedule and not schedule.iterations else self._descend(progress)
         return Solution(self.problem.layout, progress.best, progress.iterations, reason, self.problem.passes.count)
 
-    def _round(self, progress: Progress, stride: Stride) -> None:
-        outcome = one_round(self.problem, progress.latest, stride)
-        self._record(progress, outcome.measured)
-        progress.rounds += 1
-        losses = self._losses(progress.iterations[1:])  # the first is from before any round
-        halvings = stride.halvings + (not self.steered or has_stalled(losses, _ROUNDS_PATIENCE, _ROUNDS_GAIN))
-        if halvings == _HALVINGS or progress.rounds >= most_rounds(self.problem) or self._is_out_of_time:
-            progress.latest, progress.stride = outcome.handed_over(self.steered, self.inherits), None
-        else:
-            have_formed = self.rival is not None and outcome.measured.iterate.validation.beats(self.rival, OPTIMISM)
-            progress.latest = outcome.onwards(self.steered, have_formed)
-            progress.stride = replace(outcome.stride, halvings=halvings)
+    def _epoch(self, schedule: Schedule, progress: Progress, state: SgdState) -> None:
+        """Run the next epoch of the search or of the decay. The last one ends with the pruning."""
+        number, most = progress.epochs, ceil(self.problem.settings.max_iter / 2)
+        is_search = self._is_searching(schedule, progress, most)
+        rate = SEARCH_RATE if is_search else schedule.decay_rates[progress.decay_epochs]
+        share = schedule.search_share if is_search else schedule.decay_share
+        outcome = run_epoch(self.problem, state, number, min(rate, schedule.max_rate), share)
+        self._record_epoch(progress, state, outcome)
+        progress.epochs += 1
+        progress.decay_epochs += not is_search
+        progress.sgd = outcome.state
+        if progress.decay_epochs == len(schedule.decay_rates) or progress.epochs == most or self._is_out_of_time:
+            progress.latest, progress.sgd = pruned(outcome, schedule, progress.epochs), None
+        elif number >= _FIRST_UPDATE and (is_search or schedule.decay_learns_penalties):
+            beats_baseline = self.baseline is not None and outcome.validation.beats(self.baseline, OPTIMISM)
+            progress.sgd = replace(outcome.state, strengths=steer(outcome.observation, beats_baseline))
+
+    def _is_searching(self, schedule: Schedule, progress: Progress, most_epochs: int) -> bool:
+        limit = min(schedule.search_epochs, most_epochs - len(schedule.decay_rates))
+        if progress.decay_epochs or progress.epochs >= limit:
+            return False
+        losses = self._losses(progress.iterations[1:])  # the first is from before any epoch
+        return not has_stalled(losses, _SEARCH_PATIENCE, _SEARCH_GAIN)
+
+    def _measure(self, schedule: Schedule, progress: Progress) -> StopReason:
+        """End without OWL-QN. An epoch at a rate of zero gives the losses of the pruned weights."""
+        state = SgdState.at(progress.latest, self.problem.layout)
+        outcome = run_epoch(self.problem, state, progress.epochs, 0.0, schedule.search_share)
+        self._record_epoch(progress, state, outcome)
+        progress.best = replace(progress.latest, validation=outcome.validation)
+        return StopReason.TIME_LIMIT if self._is_out_of_time else StopReason.END_OF_SCHEDULE
 
     def _descend(self, progress: Progress) -> StopReason:
-        starts_trained = self.halvings > 0  # bold steps would make it forget what these rows do not show
-        is_bold = progress.rounds > 0 and not starts_trained
-        solver = Solver(self.problem, progress.latest, progress.history, progress.rounds, is_bold)
-        if len(progress.iterations) == progress.rounds:
-            self._record(progress, solver.begin())
+        is_bold = bool(self.schedule and not self.schedule.is_warm_start)  # or it forgets what these rows do not show
+        solver = Solver(self.problem, progress.latest, progress.history, progress.epochs, is_bold)
+        if len(progress.iterations) == progress.epochs:
+            self._record_iteration(progress, solver.begin())
             progress.best = progress.latest
         while (reason := self._limit_reached(progress)) is None:
             found = solver.advance()
@@ -78,37 +98,48 @@ class Stage:
                 return self._on_convergence(progress)
             if isinstance(found, StopReason):
                 return found
-            self._record(progress, found)
+            self._record_iteration(progress, found)
             if not self._is_worse(progress.latest, progress.best):
                 progress.best = progress.latest
             self.watch(progress)
         return reason
 
-    def _record(self, progress: Progress, measured: Measured) -> None:
+    def _record_epoch(self, progress: Progress, start: SgdState, outcome: Outcome) -> None:
+        losses = outcome.objective, outcome.training, outcome.validation
+        self._record(progress, losses, start.packing.tables(start.weights))
+
+    def _record_iteration(self, progress: Progress, measured: Measured) -> None:
+        iterate = progress.latest = measured.iterate
+        self._record(progress, (measured.objective, measured.training, iterate.validation), [iterate.weights])
+
+    def _record(self, progress: Progress, losses: tuple[float, Tally, Tally], weights: Sequence[NDArray]) -> None:
         passes = self.problem.passes
-        progress.latest = measured.iterate
-        progress.iterations.append(Iteration.of(measured, passes.count, passes.seconds))
+        progress.iterations.append(
+            Iteration.of(len(progress.iterations), passes.count, passes.seconds, *losses, weights)
+        )
         progress.ids = passes.vocabulary.ids if passes.vocabulary.partial else None
 
     def _is_worse(self, latest: Iterate, best: Iterate) -> bool:
         """Learnt penalties are made for their optimum, so an earlier iterate must be better by more than chance."""
-        if latest.strengths:
+        if self.schedule:
             return best.validation.beats(latest.validation)
         return latest.validation.loss > best.validation.loss
 
     def _on_convergence(self, progress: Progress) -> StopReason:
-        if progress.latest.validation.loss * (1 - _NEGLIGIBLE) > progress.best.validation.loss:
+        if progress.latest.validation.loss * (1 - _GAIN) > progress.best.validation.loss:
             return StopReason.EARLY_STOPPED
         progress.best = progress.latest
         return StopReason.CONVERGED
 
     def _limit_reached(self, progress: Progress) -> StopReason | None:
-        settings = self.problem.settings
-        gain = _WORTHWHILE if progress.rounds else _NEGLIGIBLE
-        if has_stalled(self._losses(progress.iterations[progress.rounds :]), settings.patience, gain):
+        settings, schedule = self.problem.settings, self.schedule
+        losses = self._losses(progress.iterations[progress.epochs :])
+        if has_stalled(losses, settings.patience, _GAIN_AFTER_SGD if schedule else _GAIN):
             return StopReason.EARLY_STOPPED
         if progress.latest.number >= settings.max_iter:
             return StopReason.ITERATION_LIMIT
+        if schedule and progress.latest.number - progress.epochs >= schedule.iterations:
+            return StopReason.END_OF_SCHEDULE
         return StopReason.TIME_LIMIT if self._is_out_of_time else None
 
     def _losses(self, records: list[Iteration]) -> list[float]:

@@ -42,6 +42,7 @@ class Vocabulary:
     finish: bool = False  # whether training is to end on the validation rows too
     # Whether there are more features than these. Reviews then add, at the end, those that want to leave zero.
     partial: bool = False
+    impressions_a_row: float = 1.0  # more where rows are aggregated
     position_clicks: dict[int, tuple[float, float]] = field(default_factory=dict)  # by row, and the weight of all rows
 
     def extended(self, more: "Vocabulary") -> "Vocabulary":
@@ -83,8 +84,18 @@ class Vocabulary:
         return float(self.training.energy[0])
 
     @property
+    def rows(self) -> float:
+        """The number of training rows. In its units, uneven weights count as the fewer rows that they are worth."""
+        return self.total_weight / self.impressions_a_row
+
+    @property
     def click_rate(self) -> float:
         return self.training.clicks / self.total_weight
+
+    @cached_property
+    def is_rescaled(self) -> bool:
+        """Whether `in_units` changes anything."""
+        return bool((self.units != 1).any() or self.origins.any())
 
     @cached_property
     def means(self) -> NDArray[np.float32]:

@@ -52,17 +52,17 @@ def urge_to_leave_zero(gradient: Weights, penalty: Penalty) -> NDArray[np.float3
     return urge
 
 
-def is_review_due(iteration: int, after_rounds: bool) -> bool:
+def is_review_due(iteration: int, after_sgd: bool) -> bool:
     """Reviews need the gradient of all rows. They come often at first, while the set changes fastest."""
-    return iteration % 10 == 0 or (iteration in (2, 5) and not after_rounds)
+    return iteration % 10 == 0 or (iteration in (2, 5) and not after_sgd)
 
 
-def is_full_review_due(iteration: int, after_rounds: bool) -> bool:
+def is_full_review_due(iteration: int, after_sgd: bool) -> bool:
     """Of a partial vocabulary's reviews, those at 10, 30, 70 and so on look at all features, which costs ten passes.
 
-    Rare features tell little until the frequent ones have their weights, as they do after the rounds.
+    Rare features tell little until the frequent ones have their weights, as they do after the epochs.
     """
-    return iteration % 10 == 0 and (iteration // 10 + 1).bit_count() == 1 and (iteration > 0 or after_rounds)
+    return iteration % 10 == 0 and (iteration // 10 + 1).bit_count() == 1 and (iteration > 0 or after_sgd)
 
 
 def choose_rows(rows: Rows, weights: Weights, gradient: Weights, penalty: Penalty) -> Rows:

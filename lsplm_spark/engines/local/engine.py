@@ -24,7 +24,7 @@ FORMATS = {"parquet", "libsvm", *DELIMITED}
 _OPTIONS = {"sep", "delimiter", "header", "quote", "escape", "comment", "linesep", "encoding", "charset", "nullvalue"}
 _OPTIONS |= {"multiline", "mergeschema", "zerobased", "decimal", "pathglobfilter", "recursivefilelookup"}
 # The model depends on how the rows are cut, so that follows their number and not the machine.
-_SORTED_ROWS, _TRAINING_ROWS = 100_000, 1_000_000
+_SORTED_ROWS, _TRAINING_ROWS = 100_000, 4_000_000
 _MOST_PARTITIONS = 16
 
 

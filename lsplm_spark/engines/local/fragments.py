@@ -1,12 +1,10 @@
 """Runs of rows that can be read by themselves, and how they make partitions."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
-
-from lsplm_spark.engines.interface import BATCH_ROWS
 
 FRAGMENT_ROWS = 50_000
 _MOST_PARTITIONS = 64  # each sends the driver its summaries
@@ -37,7 +35,7 @@ def in_partitions(fragments: Sequence[Fragment]) -> list[Fragment]:
             filled = 0
         groups[-1].append(fragment)
         filled += fragment.rows
-    return [_in_full_batches(joined(group)) for group in groups]
+    return [joined(group) for group in groups]
 
 
 def joined(fragments: Sequence[Fragment]) -> Fragment:
@@ -47,27 +45,6 @@ def joined(fragments: Sequence[Fragment]) -> Fragment:
 
     files = [file for fragment in fragments for file in fragment.files]
     return Fragment(read, sum(fragment.rows for fragment in fragments), files)
-
-
-def _in_full_batches(fragment: Fragment) -> Fragment:
-    """Each batch costs about as much as a thousand rows, so those of small files are joined."""
-
-    def read(places: Sequence[int]) -> Iterator[Columns]:
-        pending, rows = list[Columns](), 0
-        for columns in fragment.read(places):
-            if pending and rows + len(columns[0]) > BATCH_ROWS:
-                yield _concatenated(pending)
-                pending, rows = [], 0
-            pending.append(columns)
-            rows += len(columns[0])
-        if pending:
-            yield _concatenated(pending)
-
-    return replace(fragment, read=read)
-
-
-def _concatenated(batches: list[Columns]) -> Columns:
-    return batches[0] if len(batches) == 1 else [pa.concat_arrays(column) for column in zip(*batches, strict=True)]
 
 
 def _columns_of(batches: Callable[[], Iterable[pa.RecordBatch]], places: Sequence[int]) -> Iterator[Columns]:

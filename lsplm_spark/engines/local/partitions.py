@@ -1,16 +1,15 @@
 """Python objects in partitions that threads compute. Each method is described in `engines/interface.py`."""
 
-import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from itertools import chain
 from typing import Any
 
 from lsplm_spark.engines.interface import Parcel, Partitions
 from lsplm_spark.engines.local.scratch import Stored, store
-from lsplm_spark.engines.local.threads import in_order, in_parallel
+from lsplm_spark.engines.local.threads import in_order
 
 Task = Callable[[], Iterable[Any]]  # gives one partition's objects
 
@@ -45,10 +44,10 @@ class LocalPartitions:
         return LocalPartitions([[each.load() for each in partition].copy for partition in stored])
 
     def collect(self) -> list[Any]:
-        return [each for objects in in_parallel(lambda task: list(task()), self.tasks) for each in objects]
+        return list(self.in_order())
 
-    def summed(self) -> Any:
-        return reduce(operator.add, chain.from_iterable(in_order(lambda task: list(task()), self.tasks)))
+    def in_order(self) -> Iterator[Any]:
+        return chain.from_iterable(in_order(lambda task: list(task()), self.tasks))
 
     def __add__(self, later: "LocalPartitions") -> "LocalPartitions":
         return LocalPartitions([*self.tasks, *later.tasks])

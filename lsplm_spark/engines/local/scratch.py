@@ -1,13 +1,13 @@
 """Objects in mapped scratch files, so that the operating system decides how much of them stays in memory."""
 
 import mmap
+import os
 import pickle
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import IO, Any
+from typing import Any
 
 from lsplm_spark.engines.local.threads import in_parallel
 from lsplm_spark.errors import full_disk_named
@@ -32,21 +32,33 @@ def store(tasks: Sequence[Callable[[], Iterable[tuple[Any, Any]]]]) -> list[list
     All go into one file. It has no name, so it is gone with its last reader, even after a kill.
     """
     with full_disk_named(), tempfile.TemporaryFile(prefix="lsplm-") as file:
-        append = partial(_append, file, threading.Lock())
-        written = in_parallel(lambda task: [(key, append(content)) for key, content in task()], tasks)
-        file.flush()
+        writer = _Writer(file.fileno())
+        written = in_parallel(lambda task: [(key, writer.append(content)) for key, content in task()], tasks)
         # Numba would compile its functions once more for arrays that are not writable.
-        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_WRITE) if file.tell() else b"")
+        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_WRITE) if writer.size else b"")
     return [[(key, Stored(mapped, spans)) for key, spans in pairs] for pairs in written]
 
 
-def _append(file: IO[bytes], lock: threading.Lock, content: Any) -> list[slice]:
-    arrays: list[pickle.PickleBuffer] = []
-    pickled = pickle.dumps(content, protocol=5, buffer_callback=arrays.append)
-    spans = []
-    with lock:
-        for part in (memoryview(pickled), *(array.raw() for array in arrays)):
-            file.write(bytes(-file.tell() % _ALIGNMENT))
-            start = file.tell()
-            spans.append(slice(start, start + file.write(part)))
-    return spans
+class _Writer:
+    """Threads only take turns to reserve their room, and then write at the same time."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._lock = threading.Lock()
+        self.size = 0
+
+    def append(self, content: Any) -> list[slice]:
+        arrays: list[pickle.PickleBuffer] = []
+        pickled = pickle.dumps(content, protocol=5, buffer_callback=arrays.append)
+        parts = [memoryview(pickled), *(array.raw() for array in arrays)]
+        spans = []
+        with self._lock:
+            for part in parts:
+                start = self.size + -self.size % _ALIGNMENT if len(part) else self.size
+                self.size = start + len(part)
+                spans.append(slice(start, self.size))
+        for part, span in zip(parts, spans, strict=True):
+            done = 0
+            while done < len(part):
+                done += os.pwrite(self._descriptor, part[done:], span.start + done)
+        return spans

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from lsplm_spark.engines.batches import joined_batches
 from lsplm_spark.engines.interface import Batches, Engine, Parcel, Pruning
 from lsplm_spark.engines.local import file_writing
 from lsplm_spark.engines.local.fragments import FRAGMENT_ROWS, Columns, Fragment, Reader, in_partitions, joined
@@ -81,7 +82,8 @@ class LocalTable:
         return replace(self, fragments=[Fragment(read, min(rows, whole.rows), whole.files)])
 
     def share_of_repeats(self, keys: Sequence[str], tasks: int) -> float:
-        hashes = self.results(lambda _, batches: (hash_columns([batch[name] for name in keys]) for batch in batches))
+        narrow = self.pick([self.schema.get_field_index(name) for name in keys], keys)
+        hashes = narrow.results(lambda _, batches: (hash_columns(batch.columns) for batch in batches))
         return share_of_repeats(hashes, tasks)
 
     def with_equal_rows_together(self, keys: Sequence[str], order: Sequence[str], tasks: int) -> "LocalTable":
@@ -193,9 +195,8 @@ class LocalTable:
         file_writing.write_files(self.schema, self._partitions(), str(folder), format, packed)
 
     def _batches(self, fragment: Fragment) -> Batches:
-        for columns in fragment.read(range(len(self.schema))):
-            if len(columns[0]):
-                yield pa.RecordBatch.from_arrays(columns, schema=self.schema)
+        found = (columns for columns in fragment.read(range(len(self.schema))) if len(columns[0]))
+        return joined_batches(pa.RecordBatch.from_arrays(columns, schema=self.schema) for columns in found)
 
     def _partitions(self) -> LocalPartitions:
         return LocalPartitions([partial(self._batches, partition) for partition in in_partitions(self.fragments)])

@@ -1,12 +1,11 @@
 """Python objects in an RDD."""
 
 import gc
-import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache
 from typing import Any
 from zipimport import zipimporter
 
@@ -41,8 +40,8 @@ class SparkPartitions:
     def collect(self) -> list[Any]:
         return self.rdd.mapPartitions(and_trim_overhead).collect()
 
-    def summed(self) -> Any:
-        return reduce(operator.add, self.collect())
+    def in_order(self) -> Iterator[Any]:
+        return iter(self.collect())
 
     @property
     def are_on_the_driver(self) -> bool:

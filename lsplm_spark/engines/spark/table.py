@@ -130,7 +130,7 @@ class SparkTable:
         return self._map(partial(parcels.as_contents, function), parcels.CONTENT)
 
     def pack(self, function: Callable[[int, Batches], Iterable[Parcel]], targets: Mapping[int, int]) -> SparkParcels:
-        return SparkParcels(self._map(partial(parcels.as_rows, function, targets), parcels.SCHEMA), targets)
+        return SparkParcels(self._map(partial(parcels.as_rows, function), parcels.SCHEMA), targets)
 
     def map_rows(self, function: Callable[[int, Batches], Batches], kept: Sequence[int], added: pa.Schema) -> Self:
         own = self.frame.schema.fields

@@ -10,7 +10,7 @@ from lsplm_spark.core.kernel.compiled import compiled
 from lsplm_spark.features.column import Column, Form, Kind
 from lsplm_spark.features.terms import ranks_within
 from lsplm_spark.features.values.casts import spelt_out
-from lsplm_spark.features.values.hashing import SEED, bytes_of, hash_texts, xxh64
+from lsplm_spark.features.values.hashing import SEED, bytes_of, hash_texts, read_only, xxh64
 from lsplm_spark.features.values.ids import ids_of
 
 _ANY_ID = Column("data.session or data.user", Kind.CATEGORY, form=Form.NUMBER)
@@ -33,15 +33,12 @@ def hash_columns(columns: Sequence[pa.Array]) -> NDArray[np.int64]:
 
 def mixed(first: NDArray, second: NDArray) -> NDArray[np.int64]:
     """A hash of two integers, by SplitMix64's last steps."""
-    bits = first.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + second.astype(np.uint64) + np.uint64(1)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return (bits ^ (bits >> np.uint64(31))).view(np.int64)
+    return _mixed(*(read_only(each.astype(np.int64, copy=False).view()) for each in (first, second)))
 
 
 def uniform(hashes: NDArray[np.int64]) -> NDArray[np.float64]:
     """In [0, 1)."""
-    return hashes % 2**40 / 2**40
+    return (hashes & (2**40 - 1)) / 2**40
 
 
 def _hash_values(values: pa.Array) -> NDArray[np.int64]:
@@ -55,6 +52,9 @@ def _hash_values(values: pa.Array) -> NDArray[np.int64]:
         elements = mixed(ranks_within(lengths), _hash_values(values.flatten()))
         sums = np.concatenate([[0], np.cumsum(elements)])
         return np.diff(sums[np.cumsum(lengths)], prepend=0) + np.array(values.is_valid())
+    if pa.types.is_signed_integer(kind):
+        hashes = _hash_digits(read_only(values.fill_null(0).to_numpy().astype(np.int64, copy=False)))
+        return hashes * np.array(values.is_valid()) if values.null_count else hashes
     if pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64()):  # spelling a number out is what costs
         coded = values.dictionary_encode(null_encoding="encode")
         return _hash_spelt_out(coded.dictionary)[coded.indices.to_numpy()]
@@ -65,6 +65,35 @@ def _hash_spelt_out(values: pa.Array) -> NDArray[np.int64]:
     """Zero for null."""
     texts = spelt_out(values)
     return _hash_without_zero_fractions(*bytes_of(texts)) * np.array(texts.is_valid())
+
+
+@compiled
+def _hash_digits(numbers: NDArray) -> NDArray:
+    """Hash each number's decimal text, without making an array of texts."""
+    hashes = np.empty(len(numbers), np.int64)
+    text, ten = np.empty(20, np.uint8), np.uint64(10)
+    for i, number in enumerate(numbers):
+        start, rest = len(text), np.uint64(abs(number))
+        while rest or start == len(text):
+            start -= 1
+            text[np.uint64(start)] = np.uint64(ord("0")) + rest % ten
+            rest //= ten
+        if number < 0:
+            start -= 1
+            text[start] = ord("-")
+        hashes[i] = xxh64(text, start, len(text), np.uint64(SEED))
+    return hashes
+
+
+@compiled
+def _mixed(first: NDArray, second: NDArray) -> NDArray:
+    hashes = np.empty(len(first), np.int64)
+    for i in range(len(first)):
+        bits = np.uint64(first[i]) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(second[i]) + np.uint64(1)
+        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        hashes[i] = bits ^ (bits >> np.uint64(31))
+    return hashes
 
 
 @compiled

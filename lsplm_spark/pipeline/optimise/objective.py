@@ -1,84 +1,94 @@
-"""The objective on an engine: share the weights, map over the partitions, add up, destroy."""
+"""The objective on an engine: share the request, map over the partitions, add up, destroy."""
 
-import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
+from itertools import chain, pairwise
 from math import ceil
 
 import numpy as np
 
 from lsplm_spark.core.kernel.tally import Tally
-from lsplm_spark.core.optimiser.objective import Evaluation, Query, evaluate_blocks, evaluate_numbered
+from lsplm_spark.core.optimiser.objective import Epoch, Gradient, OptimalityCheck, Request
+from lsplm_spark.core.optimiser.sums import Sums, add_up
 from lsplm_spark.core.optimiser.working_set import urge_to_leave_zero
 from lsplm_spark.engines.interface import Partitions, Shared
 from lsplm_spark.pipeline.optimise.review import review
 from lsplm_spark.pipeline.prepare.training_set import TrainingSet
 
-FAN_IN = 4  # the driver adds up this many tasks' gradients; with more, a shuffle does, and the driver gets one
+FAN_IN = 4  # the driver adds up this many tasks' results; with more, a shuffle does, and the driver gets one
 _BYTES_A_REDUCER = 2**25  # a small sum needs few tasks, and then few pieces
 
+Sift = Callable[[Sums], Sums]  # drops rows of a sum before it goes to the driver
 
-def evaluate(data: TrainingSet, query: Query) -> Evaluation:
-    """One pass, which gives the validation loss too."""
-    if query.admission and query.admission.beyond_vocabulary:
-        return review(data, query)
+
+def evaluate(data: TrainingSet, request: Request) -> Sums:
+    """Make one pass."""
+    admission = request.admission if isinstance(request, OptimalityCheck) else None
+    if isinstance(request, OptimalityCheck) and admission and admission.beyond_vocabulary:
+        return review(data, request)
     size = len(data.selection.vocabulary.ids)
-    evaluate_them: Callable[[Iterable, Query], Evaluation]
-    if query.review:
-        blocks, evaluate_them = data.blocks, partial(evaluate_blocks, size=size)
+    if isinstance(request, Gradient):  # many of them follow each other, so the blocks are kept with their numbering
+        blocks, task = data.numbered(request.numbering(size)), _run_numbered
+        request = replace(request, units=None, origins=None)
     else:
-        blocks, evaluate_them = data.numbered(query.numbering(size)), evaluate_numbered
-        query = replace(query, units=None, origins=None)
-    shared = data.engine.share(query)
+        blocks, task = data.blocks, partial(_run, size)
+    shared = data.engine.share(request)
     try:
-        parts = blocks.map(lambda _, own: [evaluate_them(own, shared.value)])
-        floats = size * query.packing.layout.width if query.review else query.weights.size * (3 if query.round else 1)
-        return _add_up(parts, 4 * floats, partial(_admitted, shared) if query.admission else None)
+        parts = blocks.map(partial(task, shared))
+        if admission is None and (parts.count <= FAN_IN or parts.are_on_the_driver):
+            return add_up(parts.in_order())
+        return _add_up_in_tasks(parts, _bytes_returned(request), partial(_admitted, shared) if admission else None)
     finally:
         shared.destroy()  # on Spark, the driver's copy would stay on disk
 
 
-def _admitted(query: Shared, summed: Evaluation) -> Evaluation:
-    """The working set's rows, and those that want to leave zero."""
-    assert summed.rows is not None
-    urge = urge_to_leave_zero(summed.gradient, query.value.admission.penalty.on(summed.rows))
-    kept = (urge > 0) | np.isin(summed.rows, query.value.rows)
-    return replace(summed, rows=summed.rows[kept], gradient=summed.gradient[kept])
+def _run(size: int, request: Shared, task: int, blocks: Iterable) -> list[Sums]:
+    return [request.value.run(blocks, size, task)]
 
 
-def _add_up(parts: Partitions, size: int, sift: Callable[[Evaluation], Evaluation] | None = None) -> Evaluation:
-    """Always in the order of the partitions, so that the order in which results arrive changes no bit.
+def _run_numbered(request: Shared, _: int, blocks: Iterable) -> list[Sums]:
+    return [request.value.run_numbered(blocks)]
 
-    `size` is about the bytes of one task's gradient.
-    """
-    if (parts.count <= FAN_IN or parts.are_on_the_driver) and sift is None:
-        return parts.summed()
+
+def _bytes_returned(request: Request) -> int:
+    """By a task, at most."""
+    if isinstance(request, OptimalityCheck):
+        return 4 * request.of_all_rows.height * request.packing.layout.width
+    return request.weights.nbytes * (3 if isinstance(request, Epoch) else 1)
+
+
+def _admitted(check: Shared, summed: Sums) -> Sums:
+    """Keep the working set's rows, and those that want to leave zero."""
+    urge = urge_to_leave_zero(summed.values, check.value.admission.penalty.on(summed.rows))
+    kept = (urge > 0) | np.isin(summed.rows, check.value.rows)
+    return replace(summed, rows=summed.rows[kept], values=summed.values[kept])
+
+
+def _add_up_in_tasks(parts: Partitions, size: int, sift: Sift | None) -> Sums:
+    """Each reducer adds up a range of the rows, in the order of the partitions. A part has about `size` bytes."""
     ranges = min(ceil(parts.count / FAN_IN), ceil(parts.count * size / _BYTES_A_REDUCER))
     with ExitStack() as cleanup:
         shuffled = parts.map(partial(_scatter, ranges)).shuffled(ranges, cleanup)
         sums = shuffled.map(partial(_gather, sift)).collect()
-    rows = np.concatenate([each.rows for each in sums]) if sift else None
-    return replace(sums[0], gradient=np.vstack([each.gradient for each in sums]), rows=rows)
+    rows, values = np.concatenate([each.rows for each in sums]), np.vstack([each.values for each in sums])
+    return replace(sums[0], rows=rows, values=values, height=sum(each.height for each in sums))
 
 
-def _scatter(ranges: int, _: int, parts: Iterable[Evaluation]) -> Iterator[tuple[int, tuple[int, Evaluation]]]:
-    """Each range of the gradient's rows, with the number of its first. The first range gets the tallies too."""
+def _scatter(ranges: int, _: int, parts: Iterable[Sums]) -> Iterator[tuple[int, tuple[int, Sums]]]:
+    """Yield each range as a matrix of its own, with the number of its first row. The first gets the losses too."""
     (part,), nothing = parts, Tally(0.0, np.zeros(()), np.zeros(()))
-    first = 0
-    for target, gradient in enumerate(np.array_split(part.gradient, ranges)):
-        tallies = (nothing, nothing) if target else (part.training, part.validation)
-        yield target, (first, Evaluation(*tallies, gradient))
-        first += len(gradient)
+    bounds = np.arange(ranges + 1) * part.height // ranges
+    for target, (first, stop) in enumerate(pairwise(bounds.tolist())):
+        losses = (nothing, nothing) if target else (part.training, part.validation)
+        within = (first <= part.rows) & (part.rows < stop)
+        yield target, (first, Sums(*losses, part.rows[within] - first, part.values[within], stop - first))
 
 
-def _gather(
-    sift: Callable[[Evaluation], Evaluation] | None, _: int, received: Iterable[tuple[int, Evaluation]]
-) -> list[Evaluation]:
-    firsts, pieces = zip(*received, strict=True)
-    summed = reduce(operator.add, pieces)
-    if sift is None:
-        return [summed]
-    rows = firsts[0] + np.arange(len(summed.gradient), dtype=np.int32)
-    return [sift(replace(summed, rows=rows))]
+def _gather(sift: Sift | None, _: int, received: Iterable[tuple[int, Sums]]) -> list[Sums]:
+    pieces = iter(received)
+    first, piece = next(pieces)
+    summed = add_up(chain([piece], (each for _, each in pieces)))
+    summed = replace(summed, rows=summed.rows + first)
+    return [sift(summed) if sift else summed]

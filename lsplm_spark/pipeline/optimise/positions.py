@@ -6,7 +6,7 @@ until the best one is near 1 and can rise no more. So relevance first goes up by
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +38,7 @@ def _fitted(model: Artifact, data: TrainingSet, finished: bool) -> Artifact:
         rows = 1 + np.flatnonzero(model.columns[1:] == place)
         if column.role is Role.POSITION and column.kind in (Kind.CATEGORY, Kind.BINNED) and len(rows):
             task = partial(_sums_by_position, model.without_names(), model.ids[rows], finished)
-            model = _refitted(model, rows, data.hashed.map(task).summed())
+            model = _refitted(model, rows, reduce(np.add, data.hashed.map(task).in_order()))
     return model
 
 

@@ -15,7 +15,8 @@ from lsplm_spark.core.kernel.gradient import Tables, evaluate
 from lsplm_spark.core.kernel.numbering import SplitBlock
 from lsplm_spark.core.kernel.tally import Tally
 from lsplm_spark.core.layout import Weights
-from lsplm_spark.core.optimiser.objective import Evaluation, Query, add_rows
+from lsplm_spark.core.optimiser.objective import OptimalityCheck
+from lsplm_spark.core.optimiser.sums import Sums, add_rows
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.optimiser.working_set import urge_to_leave_zero
 from lsplm_spark.core.packing import Packing
@@ -31,7 +32,7 @@ _SPARE = 1.1  # ids fall on the shards at random, so each offers a little more t
 
 @dataclass(frozen=True)
 class _Request:
-    query: Query  # with all its rows wide, and with `units` for them alone
+    query: OptimalityCheck  # with all its rows wide, and with `units` for them alone
     ids: NDArray[np.int64]  # of the query's rows
     shards: int
     screened: Seen  # the features that the shards hold; most ids in the blocks are too rare for that
@@ -62,7 +63,7 @@ class _Offer:
     tallies: list[tuple[Tally, Tally]]
 
 
-def review(data: TrainingSet, query: Query) -> Evaluation:
+def review(data: TrainingSet, query: OptimalityCheck) -> Sums:
     """Adds the features that it returns to the vocabulary. Among them is the one with the largest entry of `D`."""
     assert query.admission is not None
     before, shards = data.selection.vocabulary, data.selection.shards
@@ -85,9 +86,8 @@ def review(data: TrainingSet, query: Query) -> Evaluation:
     tallies = zip(*offers[0].tallies, strict=True)
     training, validation = (sum(part, Tally()) for part in tallies)
     rows = FeatureIndex(vocabulary.ids).rows_of(ids[best])
-    return Evaluation(
-        training, validation, gradient[best], rows=rows, vocabulary=None if vocabulary is before else vocabulary
-    )
+    grown = None if vocabulary is before else vocabulary
+    return Sums(training, validation, rows, gradient[best], len(vocabulary.ids), vocabulary=grown)
 
 
 def _describe(

@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from lsplm_spark.core.kernel.learner import ENOUGH_ROWS
 from lsplm_spark.core.optimiser.fit import fit
 from lsplm_spark.core.optimiser.progress import Progress, Solution
+from lsplm_spark.core.optimiser.sample import ROWS_A_TASK
 from lsplm_spark.core.optimiser.stage import Watcher
 from lsplm_spark.core.optimiser.start import Parent
 from lsplm_spark.core.settings import Settings
@@ -23,7 +23,7 @@ def needs_of(rows: Rows, settings: Settings, partitions: int | None = None) -> N
     """Blocks prepared for these settings also serve any with stronger penalties or fewer regions."""
     count = partitions or rows.engine.training_partitions(rows.survey.rows)
     if settings.automatic:
-        count = min(count, max(rows.survey.rows // ENOUGH_ROWS, 2))
+        count = min(count, max(rows.survey.rows // ROWS_A_TASK, 2))
     layout = settings.layout(bool(rows.features.position))
     return Needs(
         count,
@@ -53,7 +53,8 @@ def optimise(
     ):
         checkpoint = None
     limited = settings.model_copy(update={"max_minutes": minutes or settings.max_minutes})
-    return as_fit(data, settings, fit(partial(evaluate, data), vocabulary, limited, parent, checkpoint, watch))
+    solution = fit(partial(evaluate, data), vocabulary, limited, parent, checkpoint, watch, data.hashed.count)
+    return as_fit(data, settings, solution)
 
 
 def as_fit(data: TrainingSet, settings: Settings, solution: Solution) -> Fit:

@@ -99,7 +99,7 @@ class Encoding:
     @property
     def targets(self) -> dict[int, int]:
         """The number of partitions for each kind of content."""
-        return dict.fromkeys(Content, self.partitions) | {Content.COUNTS: self.shards, Content.EXTENT: 1}
+        return dict.fromkeys(Content, self.partitions) | {Content.COUNTS: self.shards}
 
 
 def contents(encoding: Encoding, source: int, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[Content, int, Any]]:
@@ -166,7 +166,7 @@ def _by_part(encoder: Encoder, batch: pa.RecordBatch) -> Iterator[tuple[int, Has
     """Each part's block, its features' texts, and which rows are its. Encoded rows are far cheaper to take apart."""
     whole, text = hash_batch(encoder, batch)
     parts = batch[PART].to_numpy()
-    for part in np.unique(parts).tolist():
+    for part in np.flatnonzero(np.bincount(parts)).tolist():
         hashed, used = whole.with_rows(whole.block.only(parts == part))
         yield part, hashed, text.take(used), parts == part
 
@@ -205,5 +205,7 @@ def _score_sample(
 
 def _shards(counts: pa.Table, partitions: int) -> Iterator[tuple[Content, int, pa.Table]]:
     targets = counts["id"].to_numpy() % partitions
-    for target in np.unique(targets).tolist():
-        yield Content.COUNTS, target, counts.filter(targets == target)
+    order = np.argsort(targets.astype(np.min_scalar_type(partitions)), kind="stable")
+    for target, rows in enumerate(np.split(order, np.cumsum(np.bincount(targets))[:-1])):
+        if len(rows):
+            yield Content.COUNTS, target, counts.take(rows)

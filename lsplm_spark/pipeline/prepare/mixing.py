@@ -1,6 +1,6 @@
 """Mixing the sessions, so that every block is like a random sample of the log, whatever the order of its rows.
 
-The rounds learn row by row, so a run of clicks, of one day or of equal rows would mislead them. Each encoded batch is
+SGD learns row by row, so a run of clicks, of one day or of equal rows would mislead it. Each encoded batch is
 cut at random into slices. The slices are spread evenly over the partitions, and within each, and then joined.
 Last, each block is shuffled.
 """
@@ -14,17 +14,19 @@ from lsplm_spark.core.kernel.blocks import LabelledBlock
 from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.features.terms import ranks_within
 
-_SLICES_A_BATCH, _SLICES_A_BLOCK = 8, 64
+_FEWEST_SLICES, _ENTRIES_A_SLICE = 8, 2**15  # of a batch
+_SLICES_A_BLOCK = 64
 _TARGETS = 2**30
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples lie more evenly around a circle than random points do
-_FEWEST_STEPS = 100_000  # in which a round can learn a log
+_FEWEST_STEPS = 100_000  # in which an epoch can learn a log
 
 
 def slices(hashed: HashedBlock, turn: int, partitions: int, impressions: float) -> Iterator[tuple[int, HashedBlock]]:
     """Each with its target. `turn` numbers the batch, and `impressions` are those of the whole log."""
     block = _lightened(hashed.block, impressions / _FEWEST_STEPS)
     sessions = np.random.default_rng(turn).permutation(block.features.sessions)
-    for number, chosen in enumerate(np.array_split(sessions, _SLICES_A_BATCH), turn * _SLICES_A_BATCH):
+    count = max(block.features.entries // _ENTRIES_A_SLICE, _FEWEST_SLICES)
+    for number, chosen in enumerate(np.array_split(sessions, count), turn * count):
         if len(chosen):
             rank = int(number * _GOLDEN % 1 * (_TARGETS // partitions))
             yield rank * partitions + number % partitions, hashed.with_rows(block.take(np.sort(chosen)))[0]

@@ -79,6 +79,7 @@ def vocabulary_of(
         position=Role.POSITION in roles,
         finish=finish,
         partial=is_partial,
+        impressions_a_row=max(extent.rows.sum() / extent.encoded, 1.0),
         position_clicks={
             row + 1: (table["clicks"][row].as_py(), weight[row])
             for row in np.flatnonzero(roles[columns] == Role.POSITION).tolist()

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from lsplm_spark.core.kernel.blocks import LabelledBlock
 from lsplm_spark.core.kernel.numbering import Numbering
-from lsplm_spark.engines.interface import Batches, Engine, Parcel, Parcels, Partitions, Shared
+from lsplm_spark.engines.batches import joined_batches
+from lsplm_spark.engines.interface import BATCH_ROWS, Batches, Engine, Parcel, Parcels, Partitions, Shared
 from lsplm_spark.errors import InputError
 from lsplm_spark.features.batch_size import batch_pieces
 from lsplm_spark.features.column import Column, Kind
@@ -42,6 +43,7 @@ from lsplm_spark.pipeline.read.stream import Interpreter
 
 log = logging.getLogger(__name__)
 
+_FEWEST_BATCHES, _MOST_BATCH_ROWS = 40, 200_000
 _ROWS_FOR_A_LIMIT = 2_000
 _SCORED_CLICKS = 20_000  # of a day; a sample with so many tells how well the live model predicts it
 
@@ -195,16 +197,21 @@ def _pack(rows: Rows, encoding: Encoding, is_wanted: Choice, most_rows: float = 
     for stream in rows.streams:
         stream = stream.arranged(bool(rows.features.common))
         is_chosen = partial(_is_in_sample, is_wanted, most_rows / max(stream.survey.rows, 1))
-        pack = partial(_pack_partition, encoding, stream.interpret, is_chosen)
+        pack = partial(_pack_partition, encoding, stream.interpret, is_chosen, _batch_rows(stream.survey.rows))
         packed.append(stream.table.pack(pack, encoding.targets))
     return reduce(operator.add, packed)
 
 
+def _batch_rows(rows: int) -> int:
+    """A feature is hashed and counted once a batch, so large ones save work. But mixing the log needs many."""
+    return min(max(rows // _FEWEST_BATCHES, BATCH_ROWS), _MOST_BATCH_ROWS)
+
+
 def _pack_partition(
-    encoding: Encoding, interpret: Interpreter, is_wanted: Choice, place: int, batches: Batches
+    encoding: Encoding, interpret: Interpreter, is_wanted: Choice, batch_rows: int, place: int, batches: Batches
 ) -> Iterator[Parcel]:
     encoder = encoding.encoder
-    wanted = (only(batch, pa.array(is_wanted(batch))) for batch in interpret(batches))
+    wanted = (only(batch, pa.array(is_wanted(batch))) for batch in interpret(joined_batches(batches, batch_rows)))
     pieces = (
         piece for batch in wanted for piece in batch_pieces(encoder, batch, encoder.input_names(batch.schema.names))
     )

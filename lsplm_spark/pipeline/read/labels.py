@@ -15,6 +15,9 @@ _MAX_WEIGHT = 1e30
 
 
 def label_texts(labels: pa.Array) -> pa.StringArray:
+    if pa.types.is_integer(labels.type):  # spelling a number out is what costs
+        coded = labels.dictionary_encode()
+        return spelt_out(coded.dictionary).take(coded.indices)
     return pc.utf8_trim(spelt_out(labels), " ")
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lsplm_spark.engines.batches import joined_batches
 from lsplm_spark.engines.interface import Batches
 from lsplm_spark.features.summaries.merging import total
 from lsplm_spark.features.summaries.survey import Example, Numbers, Sessions, Survey, Values
@@ -18,6 +19,8 @@ from lsplm_spark.pipeline.read.day_spellings import days_of
 from lsplm_spark.pipeline.read.days import DayFilter
 from lsplm_spark.pipeline.read.labels import is_weight, label_texts, numbers_or_nan
 
+_SURVEYED_ROWS = 100_000  # at once, since each batch's summary must be merged with the others
+
 
 @dataclass(frozen=True)
 class RowReader:
@@ -28,7 +31,7 @@ class RowReader:
 
     def survey(self, numeric: Sequence[str], batches: Batches) -> Iterator[Survey | None]:
         """The batches may also say which rows are WANTED. Only the days are counted of the others."""
-        yield total(part for batch in batches for part in self._survey(numeric, batch))
+        yield total(part for batch in joined_batches(batches, _SURVEYED_ROWS) for part in self._survey(numeric, batch))
 
     def read(self, batches: Batches) -> Batches:
         """The window's rows, with a boolean LABEL, a WEIGHT, and a SESSION and a USER that may be null."""

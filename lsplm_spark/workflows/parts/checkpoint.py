@@ -47,7 +47,9 @@ class Checkpoints:
             except (BadZipFile, ValueError, KeyError, EOFError, OSError):
                 log.warning("The checkpoint %s is damaged and is not used.", self._folder / name)
                 continue
-            log.info("Resuming from the checkpoint of iteration %d (%s).", progress.latest.number, progress.stage)
+            log.info(
+                "Resuming from the checkpoint of iteration %d (%s).", progress.iterations[-1].number, progress.stage
+            )
             return progress
         return None
 

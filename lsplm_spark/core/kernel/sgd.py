@@ -1,6 +1,6 @@
-"""The compiled loop that learns row by row. docs/model.md has the formulas.
+"""The compiled loop of stochastic gradient descent. docs/model.md has the formulas.
 
-A **state** has four rows for each feature, side by side so that they share cache lines. Like a block's sparse rows,
+The **state** has four rows for each feature, side by side so that they share cache lines. Like a block's sparse rows,
 it comes as a pair: of the wide features, and of the narrow ones.
 """
 
@@ -14,28 +14,30 @@ from lsplm_spark.core.kernel.logits import upcoming
 from lsplm_spark.core.kernel.mixture import differentiate
 from lsplm_spark.core.kernel.simd import load, narrowed, prefetch, store, total, widened, zeros
 
-WEIGHT, STEP, CURVATURE, L2 = range(4)  # the last is the penalty for each unit of the feature's energy
-CHUNK = 12  # a session's common weights get one update from this many of its rows
+WEIGHT, STEP, CURVATURE, L2 = range(4)  # the last is the penalty for each unit of the feature's Σ weight·value²
+FIELDS = 4
+BATCH = 12  # rows that are scored together; their common weights get one update from them all
 TINY = np.float32(1e-12)  # the square of a smaller derivative would be subnormal, which is slow
 
 
 def new_scratch(padded_width: int) -> tuple[NDArray, ...]:
-    """For each row of a chunk: its logits, its own features' reach, the loss's slopes, and their curvatures."""
-    return np.zeros((CHUNK, padded_width)), *np.zeros((3, CHUNK, padded_width), np.float32)
+    """Return room for a batch's logits, own features' reaches, slopes and curvatures."""
+    return np.zeros((BATCH, padded_width)), *np.zeros((3, BATCH, padded_width), np.float32)
 
 
 @compiled_step
-def learn(state: tuple, rows: tuple, chunks: NDArray, scratch: tuple, out: tuple, shape: tuple) -> None:
-    """`chunks` is (chunks, 3): a session, and a range of its rows. `out` gets their probabilities and likelihoods.
+def learn(state: tuple, rows: tuple, batches: NDArray, scratch: tuple, out: tuple, shape: tuple) -> None:
+    """Learn from each batch in turn, and write its rows' probabilities and likelihoods to `out`.
 
-    `shape` holds the `terms`, a row of a matrix that is 1 in the linear term's column alone, and the `lanes` of a row.
+    `batches` is (batches, 3): a session, and a range of rows that have its common features. `shape` holds the `terms`,
+    a row of a matrix that is 1 in the linear term's column alone, and the `lanes` of a row.
     """
     common, own, clicked, row_weights = rows
     tile, reaches, slopes, curvatures = scratch
     probabilities, likelihoods = out
     terms, _, lanes = shape
-    for chunk in range(len(chunks)):
-        session, start, stop = chunks[chunk, 0], chunks[chunk, 1], chunks[chunk, 2]
+    for batch in range(len(batches)):
+        session, start, stop = batches[batch, 0], batches[batch, 1], batches[batch, 2]
         by_common, common_reach = _read(state, common, session, shape)
         by_common = by_common + load(state[0], WEIGHT, 0, lanes)
         common_reach = common_reach + load(state[0], STEP, 0, lanes)
@@ -44,34 +46,37 @@ def learn(state: tuple, rows: tuple, chunks: NDArray, scratch: tuple, out: tuple
             store(tile, place, 0, widened(by_common + by_own))
             store(reaches, place, 0, own_reach)
 
-        chunk_curvature = zeros(lanes)
         for place in range(stop - start):
             row = start + place
-            probability, likelihood = differentiate(tile, place, terms, clicked[row], row_weights[row])
-            probabilities[row], likelihoods[row] = probability, likelihood
+            probabilities[row], likelihoods[row] = differentiate(tile, place, terms, clicked[row], row_weights[row])
+
+        batch_curvature = zeros(lanes)
+        for place in range(stop - start):
+            row = start + place
             slope = narrowed(load(tile, place, 0, lanes), TINY)
             # Fisher's curvature: the squared derivative, as its mean over both labels.
-            curvature = slope * (likelihood / (row_weights[row] * (1 - likelihood) + TINY)) * slope
+            curvature = slope * (likelihoods[row] / (row_weights[row] * (1 - likelihoods[row]) + TINY)) * slope
             store(slopes, place, 0, slope)
             store(curvatures, place, 0, curvature)
-            chunk_curvature = chunk_curvature + curvature
+            batch_curvature = batch_curvature + curvature
 
-        overshoot = total(common_reach * chunk_curvature)
-        chunk_slope, chunk_weight = zeros(lanes), np.float32(0)
+        overshoot = total(common_reach * batch_curvature)
+        batch_slope, batch_weight = zeros(lanes), np.float32(0)
         for place in range(stop - start):
             curvature = load(curvatures, place, 0, lanes)
             # The trapezoid rule's factor. With it, many features or a heavy row cannot overshoot.
             damping = np.float32(2) / (np.float32(2) + overshoot + total(load(reaches, place, 0, lanes) * curvature))
             slope, weight = damping * load(slopes, place, 0, lanes), damping * row_weights[start + place]
-            _update(state, own, start + place, slope, curvature, weight, shape)
-            chunk_slope, chunk_weight = chunk_slope + slope, chunk_weight + weight
-        _update_wide(state[0], 0, np.float32(1), chunk_slope, chunk_curvature, chunk_weight, lanes)
-        _update(state, common, session, chunk_slope, chunk_curvature, chunk_weight, shape)
+            _update(state, own, start + place, (slope, curvature, weight), shape)
+            batch_slope, batch_weight = batch_slope + slope, batch_weight + weight
+        change = batch_slope, batch_curvature, batch_weight
+        _update_wide(state[0], 0, np.float32(1), change, lanes)
+        _update(state, common, session, change, shape)
 
 
 @compiled_step
 def _read(state: tuple, side: tuple, row: int, shape: tuple) -> tuple[Any, Any]:
-    """A row's part of the logits, and its **reach**: how far its features' steps move them for a derivative of 1."""
+    """Return a row's part of the logits, and its **reach**: how far its steps move them for a derivative of 1."""
     (wide, narrow), (_, linear, lanes) = state, shape
     starts, indices, values = side[1]
     logit = linear_reach = np.float32(0)
@@ -84,40 +89,43 @@ def _read(state: tuple, side: tuple, row: int, shape: tuple) -> tuple[Any, Any]:
     logits, reach = logit * along, linear_reach * along
     starts, indices, values = side[0]
     for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-        prefetch(wide, 4 * upcoming(indices, entry), lanes + lanes + lanes + lanes)
-        at, value = 4 * indices[entry], values[entry]
+        prefetch(wide, FIELDS * upcoming(indices, entry), lanes + lanes + lanes + lanes)
+        at, value = FIELDS * indices[entry], values[entry]
         logits = logits + value * load(wide, at + WEIGHT, 0, lanes)
         reach = reach + value * value * load(wide, at + STEP, 0, lanes)
     return logits, reach
 
 
 @compiled_step
-def _update(state: tuple, side: tuple, row: int, slope: Any, curvature: Any, weight: np.float32, shape: tuple) -> None:
+def _update(state: tuple, side: tuple, row: int, change: tuple, shape: tuple) -> None:
+    """`change` holds the slope, the curvature and the weight of one row, or of a batch."""
     (wide, narrow), (_, linear, lanes) = state, shape
     starts, indices, values = side[0]
     for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-        _update_wide(wide, 4 * indices[entry], values[entry], slope, curvature, weight, lanes)
+        _update_wide(wide, FIELDS * indices[entry], values[entry], change, lanes)
+    starts, indices, values = side[1]
+    if starts[row] == starts[row + 1]:
+        return
+    slope, curvature, row_weight = change
     along = load(linear, 0, 0, lanes)
     linear_slope, linear_curvature = total(slope * along), total(curvature * along)
-    starts, indices, values = side[1]
     for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
         at, value = np.uint32(indices[entry]), values[entry]
-        ridge = weight * value * value * narrow[at, L2]
+        ridge = row_weight * value * value * narrow[at, L2]
         narrow[at, WEIGHT] = _stepped(narrow[at, WEIGHT], narrow[at, STEP], value * linear_slope, ridge)
         narrow[at, CURVATURE] += value * value * linear_curvature
 
 
 @compiled_step
-def _update_wide(
-    wide: NDArray, at: int, value: np.float32, slope: Any, curvature: Any, weight: np.float32, lanes: tuple
-) -> None:
+def _update_wide(wide: NDArray, at: int, value: np.float32, change: tuple, lanes: tuple) -> None:
+    slope, curvature, row_weight = change
     weights, steps = load(wide, at + WEIGHT, 0, lanes), load(wide, at + STEP, 0, lanes)
-    ridge = weight * value * value * load(wide, at + L2, 0, lanes)
+    ridge = row_weight * value * value * load(wide, at + L2, 0, lanes)
     store(wide, at + WEIGHT, 0, _stepped(weights, steps, value * slope, ridge))
     store(wide, at + CURVATURE, 0, load(wide, at + CURVATURE, 0, lanes) + value * value * curvature)
 
 
 @compiled_step
 def _stepped(weight: Any, step: Any, slope: Any, ridge: Any) -> Any:
-    """Of a vector or a number. The penalty is taken at the step's end, so it cannot overshoot either."""
-    return weight - step * (slope + ridge * weight) / (np.float32(1) + step * ridge)
+    """Return a vector or a number after its step. The L2 is taken at the step's end, so it cannot overshoot either."""
+    return (weight - step * slope) / (np.float32(1) + step * ridge)
