@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from statistics import median
 
 import pyarrow.parquet as pq
 import tomlkit
-from large_logs import LOGS
+from large_logs import LOGS, feed
 from real_data import real_config
 from sklearn.metrics import log_loss
 from standard_log import FOLDER, show
@@ -22,20 +23,22 @@ from lsplm_spark import Scorer
 from lsplm_spark.config.file import Config
 
 HERE, OUT = Path(__file__).parent, FOLDER / "out"
+LSPLM = Path(sys.executable).parent / "lsplm"
 TURNS = 3
 Figures = dict[str, float]
 
 
-def ours(config: Config, test: str, *overrides: str, engine: str = "spark") -> Figures:
-    """The whole command with its report, until the process has ended."""
+def ours(config: Config, test: str, *overrides: str, engine: str = "spark", program: Path = LSPLM) -> Figures:
+    """The whole command with its report, until the process has ended. Spark's processor time is not counted."""
     shutil.rmtree(OUT / "models", ignore_errors=True)
     document = config.model_dump(include={"data", "features"}, exclude_unset=True)
     (OUT / "train.toml").write_text(tomlkit.dumps(document | {"output": {"models": str(OUT / "models")}}))
-    began = time.time()
-    command = [Path(sys.executable).parent / "lsplm", "train", OUT / "train.toml", "--json", f"--engine={engine}"]
+    began, used = time.time(), sum(os.times()[2:4])
+    command = [program, "train", OUT / "train.toml", "--json", f"--engine={engine}"]
     result = json.loads(subprocess.check_output([*command, *(f"--set={override}" for override in overrides)]))
     seconds, rows = time.time() - began, pq.read_table(test)
     figures = {"seconds": seconds, **result["seconds"], "passes": result["passes"], "kept": result["features_kept"]}
+    figures["processor seconds"] = sum(os.times()[2:4]) - used
     return figures | {"test log loss": log_loss(rows["clicked"], Scorer.load(result["model"]).score(rows))}
 
 
@@ -84,15 +87,32 @@ def vowpal_wabbit() -> None:
     log = LOGS["standard"]()
     ways = {
         "LS-PLM, local, max_iter = 4": lambda _: ours(log.config, log.test, "model.max_iter=4", engine="local"),
-        "Vowpal Wabbit": lambda _: theirs("vowpal_wabbit", log.config.data.train, log.test),
+        "Vowpal Wabbit": lambda _: theirs("vowpal_wabbit", "standard", log.config.data.train, log.test),
     }
     in_turns("The standard log", ways)
+
+
+def large_feed(other: Path | None) -> None:
+    """On the local engine, with the default number of tasks and with others."""
+    log = feed()
+    local = partial(ours, log.config, log.test, engine="local")
+    local("model.max_iter=8", f"data.train={log.test}")  # compiles
+    ways = {"LS-PLM": lambda _: local()}
+    for tasks in (2, 16, 64):
+        ways[f"LS-PLM, {tasks} tasks"] = lambda _, tasks=tasks: local(f"training.partitions={tasks}")
+    ways["Vowpal Wabbit"] = lambda _: theirs("vowpal_wabbit", "feed", log.config.data.train, log.test)
+    if other:
+        ways[str(other)] = lambda _: local(program=other)
+    in_turns("The feed", ways)
 
 
 if __name__ == "__main__":
     parts = {name: partial(large, name) for name in LOGS} | {"vowpal-wabbit": vowpal_wabbit, "ranklens": ranklens}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
+    parser.add_argument("--only", nargs="+", choices=[*parts, "feed"], default=[*parts, "feed"])
+    parser.add_argument("--other", type=Path, help="the lsplm of another installation, to time on the feed too")
+    arguments = parser.parse_args()
+    parts["feed"] = partial(large_feed, arguments.other)
     OUT.mkdir(parents=True, exist_ok=True)
-    for part in parser.parse_args().only:
+    for part in arguments.only:
         parts[part]()

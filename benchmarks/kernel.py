@@ -12,7 +12,7 @@ from lsplm_spark.core.kernel.blocks import LabelledBlock, SessionBlock, SparseRo
 from lsplm_spark.core.kernel.gradient import Tables, evaluate
 from lsplm_spark.core.kernel.numbering import SplitBlock
 from lsplm_spark.core.layout import Layout
-from lsplm_spark.core.optimiser.objective import Query, evaluate_numbered
+from lsplm_spark.core.optimiser.objective import Gradient
 from lsplm_spark.core.packing import Packing
 
 REGIONS = 12
@@ -98,8 +98,8 @@ def narrow_against_wide() -> None:
     block = as_block(sparse.csr_matrix(own.shape, dtype=np.float32), own, random.random(own.shape[0]) < 0.1)
     rows, seconds = np.arange(size, dtype=np.int32), []
     for packing in (Packing.all_wide(layout, size), Packing(layout, rows < 8_000)):
-        query = Query(packing, rows, packing.pack(random.normal(0, 0.1, (size, layout.width)).astype(np.float32)))
-        seconds.append(fastest(partial(evaluate_numbered, list(query.numbering(size).split([block])), query)))
+        query = Gradient(packing, rows, packing.pack(random.normal(0, 0.1, (size, layout.width)).astype(np.float32)))
+        seconds.append(fastest(partial(query.run_numbered, list(query.numbering(size).split([block])))))
     print(f"all rows wide {seconds[0]:.3f} s, most narrow {seconds[1]:.3f} s, {seconds[0] / seconds[1]:.2f}x as fast")
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.optimiser.lbfgs import History, dot
-from lsplm_spark.core.optimiser.objective import Objective, Query
+from lsplm_spark.core.optimiser.objective import Gradient, Objective
 from lsplm_spark.core.optimiser.penalty import Penalty
 from lsplm_spark.core.optimiser.solver import keep_signs_of
 from lsplm_spark.core.optimiser.start import cold_start
@@ -22,8 +22,8 @@ def run_plain(
     weights[seeded] = noise
 
     def evaluate(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        found = objective(Query.of(layout, rows, weights))
-        direction = penalty.steepest_descent(weights, found.gradient)
+        found = objective(Gradient.of(layout, rows, weights))
+        direction = penalty.steepest_descent(weights, found.values)
         return found.training.loss + penalty.value(weights), direction
 
     history, ones, passes, trace = History(), np.ones_like(weights), 1, []

@@ -17,7 +17,8 @@ from standard_log import classifier, log_path, show, standard_log, time_iteratio
 
 from lsplm_spark import LSPLMClassifier, synthetic
 from lsplm_spark.core.optimiser.fit import fit
-from lsplm_spark.core.optimiser.objective import Evaluation, Query
+from lsplm_spark.core.optimiser.objective import OptimalityCheck, Request
+from lsplm_spark.core.optimiser.sums import Sums
 from lsplm_spark.engines.spark.launch import start_spark
 from lsplm_spark.ml.classifier import prepare_dataset
 from lsplm_spark.ml.params import settings_of
@@ -59,16 +60,12 @@ def with_traffic(title: str, rows: DataFrame, stage: LSPLMClassifier) -> None:
     passes = []
     with prepare_dataset(stage, rows) as data:
 
-        def counted(query: Query) -> Evaluation:
+        def counted(query: Request) -> Sums:
             began, found = time.perf_counter(), []
             megabytes = traffic(rows.sparkSession, lambda: found.append(evaluate(data, query)))
-            kind = (
-                "full review"
-                if query.admission and query.admission.beyond_vocabulary
-                else "review"
-                if query.review
-                else "pass"
-            )
+            kind = "pass"
+            if isinstance(query, OptimalityCheck):
+                kind = "full review" if query.admission and query.admission.beyond_vocabulary else "review"
             passes.append((kind, time.perf_counter() - began, megabytes))
             return found[0]
 

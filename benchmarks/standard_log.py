@@ -71,7 +71,7 @@ def time_iterations(stage: LSPLMClassifier, data: TrainingSet) -> dict[str, floa
 
     def clocked(query: Request) -> Sums:
         began, found = time.perf_counter(), objective(query)
-        passes.append((time.perf_counter() - began, query.weights.nbytes / 1e6, found.gradient.nbytes / 1e6))
+        passes.append((time.perf_counter() - began, query.weights.nbytes / 1e6, found.values.nbytes / 1e6))
         return found
 
     fit(objective, vocabulary, settings.model_copy(update={"max_iter": 1}))  # compiles on the workers

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from lsplm_spark import LocalClassifier
+from lsplm_spark import LocalClassifier, Scorer
 from lsplm_spark.config.data import Reading
-from lsplm_spark.core.optimiser import working_set
+from lsplm_spark.core.optimiser import schedule, working_set
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.pipeline.estimator import Roles, rows_to_fit
@@ -101,3 +101,16 @@ def test_too_few_validation_rows_are_reported_on_and_never_trained_on():
     run = model._model.training.run
     assert (run.rows, run.validation.rows) == (5_000, 30)
     np.testing.assert_array_equal(model._model.weights, control.fit().model.weights)
+
+
+@pytest.mark.parametrize("trap", [traps.sorted_with_sessions, traps.parity_among_others, traps.heavy_weights])
+@pytest.mark.parametrize("samples", [4, 30])
+def test_the_schedules_of_larger_logs_come_close_to_the_small_logs(trap, samples, monkeypatch):
+    log, _ = trap(np.random.default_rng(0), rows=300_000)
+    thorough = log.fit()
+    with log.prepared(Settings()) as data:
+        monkeypatch.setattr(schedule, "_SAMPLE_ROWS", data.selection.vocabulary.in_units().rows / samples)
+    short = log.fit()
+    assert short.solution.passes < thorough.solution.passes
+    assert log.loss_of(short.model) < 1.01 * log.loss_of(thorough.model)
+    assert Scorer(short.model).score(log.test).mean() == pytest.approx(log.test["truth"].to_numpy().mean(), rel=0.05)

@@ -31,8 +31,11 @@ class Repeats:
 
     @classmethod
     def of(cls, hashes: NDArray[np.int64], counts: NDArray | None = None) -> "Repeats":
-        distinct, places = np.unique(hashes, return_inverse=True)
-        return cls(distinct[:_SAMPLED_ROWS].copy(), np.bincount(places, counts)[:_SAMPLED_ROWS].astype(np.float64))
+        ordered = np.sort(hashes)
+        lowest = ordered[np.insert(ordered[1:] != ordered[:-1], 0, True)][:_SAMPLED_ROWS].copy()
+        chosen = hashes <= lowest[-1]
+        totals = np.bincount(np.searchsorted(lowest, hashes[chosen]), None if counts is None else counts[chosen])
+        return cls(lowest, totals.astype(np.float64))
 
     def __add__(self, other: "Repeats") -> "Repeats":
         return Repeats.of(np.concatenate([self.hashes, other.hashes]), np.concatenate([self.counts, other.counts]))

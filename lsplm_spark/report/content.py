@@ -151,7 +151,9 @@ def _regions(model: Artifact, vocabulary: Vocabulary, found: ValidationResult | 
 
     def telling(part: str, strength: NDArray, weight: NDArray) -> dict[str, list]:
         """With their rows in the weights, by which `inspect` finds the names that a report leaves out."""
-        order = np.argsort(-strength * deviation, kind="stable")[:_TELLING]
+        effects = strength * deviation
+        strongest = np.flatnonzero(effects >= np.sort(effects)[-_TELLING:].min(initial=np.inf))
+        order = strongest[np.argsort(-effects[strongest], kind="stable")[:_TELLING]]
         rows = [row + 1 for row in order.tolist() if strength[row] > 1e-6]
         return {part: [(model.feature_name(row), float(weight[row - 1])) for row in rows], f"{part}_rows": rows}
 

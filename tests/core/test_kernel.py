@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from lsplm_spark.core.kernel import learner
 from lsplm_spark.core.kernel.blocks import LabelledBlock, SessionBlock, SparseRows
-from lsplm_spark.core.kernel.learner import Lesson, Round
 from lsplm_spark.core.kernel.logits import Kernel
 from lsplm_spark.core.kernel.tally import Tally
 from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.optimiser import objective
-from lsplm_spark.core.optimiser.objective import Query, evaluate_blocks
+from lsplm_spark.core.optimiser.objective import Epoch, Gradient, OptimalityCheck
+from lsplm_spark.core.optimiser.sample import Sample
+from lsplm_spark.core.optimiser.sums import add_up
 from lsplm_spark.core.packing import Packing
 from tests import reference
 
@@ -42,8 +42,8 @@ def problem(layout):
 
 
 def run(layout, weights, block):
-    found = evaluate_blocks([block], Query.of(layout, ROWS, weights), len(ROWS))
-    return found.training.loss, found.gradient
+    found = Gradient.of(layout, ROWS, weights).run([block], len(ROWS))
+    return found.training.loss, found.values
 
 
 @pytest.mark.parametrize("regions", [1, 2, 3, 9, 12, 64])
@@ -96,9 +96,11 @@ def test_a_working_set_is_the_whole_model_with_zeros_elsewhere(is_review):
     whole = np.zeros(weights.shape)
     whole[rows] = weights[rows]
     review = Packing.all_wide(Layout(3), len(ROWS)) if is_review else None
-    found = evaluate_blocks([block], replace(Query.of(Layout(3), rows, weights[rows]), review=review), len(ROWS))
+    found = OptimalityCheck(Packing.all_wide(Layout(3), len(rows)), rows, weights[rows], of_all_rows=review).run(
+        [block], len(ROWS)
+    )
     expected = reference.gradient(whole, X, block.clicked, block.row_weights.astype(float), 3)
-    np.testing.assert_allclose(found.gradient, expected if is_review else expected[rows], **FLOAT32)
+    np.testing.assert_allclose(found.values, expected if is_review else expected[rows], **FLOAT32)
 
 
 @pytest.mark.parametrize("layout", [Layout(1), Layout(3, shared=True), Layout(3, True, True)])
@@ -106,20 +108,20 @@ def test_a_narrow_row_is_a_wide_one_with_only_its_linear_weight(layout):
     block, _, weights = problem(layout)
     packing = Packing(layout, ROWS % 3 == 0)
     weights[~packing.is_wide] *= np.arange(layout.width) == layout.linear
-    found = evaluate_blocks([block], Query(packing, ROWS, packing.pack(weights)), len(ROWS))
+    found = Gradient(packing, ROWS, packing.pack(weights)).run([block], len(ROWS))
     loss, gradient = run(layout, weights, block)
     assert Packing.fitting(layout, weights).is_wide.tolist() == packing.is_wide.tolist()
     assert found.training.loss == pytest.approx(loss, rel=1e-12)
-    assert found.gradient.size < 5 * layout.width + 6
+    assert found.values.size < 5 * layout.width + 6
     np.testing.assert_array_equal(packing.unpack(packing.pack(weights)), weights)
-    np.testing.assert_allclose(found.gradient, packing.pack(gradient), **FLOAT32)
+    np.testing.assert_allclose(found.values, packing.pack(gradient), **FLOAT32)
 
 
 def test_a_long_sum_is_made_of_shorter_ones(monkeypatch):
     block, _, weights = problem(Layout(3))
     monkeypatch.setattr(objective, "_ROWS_A_SUM", 300)
-    found = evaluate_blocks([block] * 5, Query.of(Layout(3), ROWS, weights), len(ROWS))
-    np.testing.assert_allclose(found.gradient / 5, run(Layout(3), weights, block)[1], **FLOAT32)
+    found = Gradient.of(Layout(3), ROWS, weights).run([block] * 5, len(ROWS))
+    np.testing.assert_allclose(found.values / 5, run(Layout(3), weights, block)[1], **FLOAT32)
 
 
 def test_values_that_are_all_one_are_not_pickled():
@@ -129,58 +131,70 @@ def test_values_that_are_all_one_are_not_pickled():
         np.testing.assert_equal(pickle.loads(pickle.dumps(rows)).arrays, rows.arrays)
 
 
-RATE, STEP = 1e-3, 1e-3 / np.sqrt((0.01 + 0.25) * 1e4)
+STEP = 2e-5
 
 
-def tiny_round(packing, weights, block, turn=None):
-    """Its curvature so far is so large that the steps stay as they are."""
-    known = packing.pack(np.full(weights.shape, 1e4, np.float32))
-    l2 = np.full((1, weights.shape[1]), 0.01, np.float32)
-    energy = np.where(ROWS, 1e9, block.row_weights.sum()).astype(np.float32)
-    plan = Round(known, energy, l2, np.zeros_like(ROWS), RATE, 1, (0,), turn)
-    return evaluate_blocks([block], Query(packing, ROWS, packing.pack(weights), round=plan), len(ROWS))
+def tiny_epoch(packing, weights, blocks, sample=None, task=0):
+    """Each weight's change, its curvature and its validation gradient, after steps too small to alter any slope."""
+    packed = packing.pack(weights)
+    steps, sample = np.full_like(packed, STEP), sample or Sample(1, 1, 0)
+    epoch = Epoch(packing, ROWS, packed, steps=steps, l2=np.zeros_like(packed), seed=(0,), sample=sample)
+    moments, curvature, slope = np.hsplit(add_up([epoch.run(blocks, len(ROWS), task)]).values, 3)
+    return moments / np.maximum(curvature, 1e-30), curvature, slope
 
 
-def test_the_samples_of_successive_rounds_cover_all_rows_and_each_stands_for_all(monkeypatch):
-    monkeypatch.setattr(learner, "ENOUGH_ROWS", 1_000)
-    random, layout = np.random.default_rng(0), Layout(3)
-    features = SessionBlock.ungrouped(rows_of(random.random((3_500, FEATURES)) < 0.5))
-    block = LabelledBlock(features, random.random(3_500) < 0.3, np.ones(3_500, np.float32))
-    packing, weights = Packing.all_wide(layout, len(ROWS)), problem(layout)[2]
-    whole, *samples = (tiny_round(packing, weights, block, turn) for turn in (None, 1, 2, 3))
-    assert len({sample.training.loss for sample in samples}) == 3
-    assert np.mean([sample.training.loss for sample in samples]) == pytest.approx(whole.training.loss, rel=0.01)
-    for sample in samples:
-        np.testing.assert_allclose(*(Lesson.from_matrix(each.gradient).curvature for each in (sample, whole)), rtol=0.3)
+@pytest.mark.parametrize(("share", "tasks"), [(1, 2), (1 / 3, 2), (1 / 3, 64), (1 / 30, 7), (1 / 30, 64)])
+def test_successive_samples_cover_each_tasks_rows_once(share, tasks):
+    samples = [
+        Sample.of(share, 15e6, tasks, epoch) for epoch in range(round(1 / Sample.of(share, 15e6, tasks, 0).share))
+    ]
+    for task in range(tasks):
+        ranges = sorted(each for sample in samples if (each := sample.range_of(task))[1])
+        assert [begin for begin, _ in ranges] + [1] == [0] + [end for _, end in ranges]
+    assert share <= samples[0].share < 2 * share
 
 
-def test_a_sample_has_as_many_late_rows_of_sessions_as_early_ones():
-    offsets = np.arange(0, 20 * 640 + 1, 20, dtype=np.int32)
-    session, start, stop = learner._chunks(offsets, np.random.default_rng(0), 0, 2).T
-    assert (stop - start).sum() == offsets[-1] / 2
-    assert np.mean(start == offsets[session]) == 0.5
+def test_an_epoch_learns_from_its_sample_alone(monkeypatch):
+    monkeypatch.setattr(objective, "_ENTRIES_A_PIECE", 50)
+    layout = Layout(3)
+    block, _, weights = problem(layout)
+    packing = Packing.all_wide(layout, len(ROWS))
+    parts = [tiny_epoch(packing, weights, [block], Sample(1, 3, epoch))[1] for epoch in range(3)]
+    np.testing.assert_allclose(sum(parts), tiny_epoch(packing, weights, [block])[1], rtol=1e-3)
+    assert not tiny_epoch(packing, weights, [block], Sample(2, 1, 0), task=1)[1].any()
 
 
-def test_a_round_moves_a_narrow_weight_as_it_would_that_of_a_wide_row():
+def test_a_task_returns_only_the_wide_features_that_it_met():
+    packing, rows = Packing.all_wide(Layout(3), 1_000), np.arange(1_000, dtype=np.int32)
+    own = SparseRows(np.int32([0, 2, 3]), np.int32([700, 5, 700]), np.ones(3, np.float32))
+    block = LabelledBlock(SessionBlock.ungrouped(own), np.array([True, False]), np.ones(2, np.float32))
+    zeros = np.zeros((1_000, 6), np.float32)
+    epoch = Epoch(packing, rows, zeros, steps=zeros, l2=zeros, seed=(0,), sample=Sample(1, 1, 0))
+    assert epoch.run([block], 1_000).rows.tolist() == [0, 700, 5]
+
+
+def test_an_epoch_moves_a_narrow_weight_as_it_would_that_of_a_wide_row():
     layout = Layout(3, shared=True)
     block, _, weights = problem(layout)
     narrow = Packing(layout, ROWS % 3 == 0)
     weights = narrow.unpack(narrow.pack(weights))
+    blocks = [block, replace(block, validation=True)]
     found, expected = (
-        Lesson.from_matrix(tiny_round(packing, weights, block).gradient)
-        for packing in (narrow, Packing.all_wide(layout, len(ROWS)))
+        tiny_epoch(packing, weights, blocks) for packing in (narrow, Packing.all_wide(layout, len(ROWS)))
     )
-    np.testing.assert_allclose(found.change / STEP, narrow.pack(expected.change) / STEP, atol=0.1, rtol=0.02)
-    np.testing.assert_allclose(found.curvature, narrow.pack(expected.curvature), rtol=1e-3)
+    np.testing.assert_allclose(found[0] / STEP, narrow.pack(expected[0]) / STEP, atol=0.1, rtol=0.02)
+    np.testing.assert_allclose(found[1], narrow.pack(expected[1]), rtol=1e-3)
+    np.testing.assert_allclose(found[2], narrow.pack(expected[2]), **FLOAT32)
 
 
-def test_a_round_with_tiny_steps_finds_the_gradient_and_fishers_curvature(monkeypatch):
-    monkeypatch.setattr(learner, "_PAUSES", 1)  # so the mean of the weights is the last of them
+def test_an_epoch_with_tiny_steps_finds_the_gradients_and_fishers_curvature():
     layout = Layout(3)
     block, X, weights = problem(layout)
-    lesson = Lesson.from_matrix(tiny_round(Packing.all_wide(layout, len(ROWS)), weights, block).gradient)
+    blocks = [block, replace(block, validation=True)]
+    change, curvature, slope = tiny_epoch(Packing.all_wide(layout, len(ROWS)), weights, blocks)
     plain = weights.astype(float), X, block.clicked, block.row_weights.astype(float), 3
-    np.testing.assert_allclose(-lesson.change / STEP, reference.gradient(*plain), atol=0.1)
+    np.testing.assert_allclose(-change / STEP, reference.gradient(*plain), atol=0.1)
+    np.testing.assert_allclose(slope, reference.gradient(*plain), **FLOAT32)
 
     def squared_gradient(row, label):
         return reference.gradient(plain[0], X[[row]], np.array([label]), np.ones(1), 3) ** 2
@@ -189,7 +203,7 @@ def test_a_round_with_tiny_steps_finds_the_gradient_and_fishers_curvature(monkey
         block.row_weights[row] * (click * squared_gradient(row, True) + (1 - click) * squared_gradient(row, False))
         for row, click in enumerate(reference.probability(plain[0], X, 3))
     )
-    np.testing.assert_allclose(lesson.curvature, fisher, rtol=0.01)
+    np.testing.assert_allclose(curvature, fisher, rtol=0.01)
 
 
 def test_two_tallies_give_the_standard_error_of_their_difference_over_sessions():

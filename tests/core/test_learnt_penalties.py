@@ -2,7 +2,6 @@
 
 import io
 from dataclasses import replace
-from functools import partial
 from zipfile import BadZipFile
 
 import numpy as np
@@ -16,8 +15,9 @@ from sklearn.metrics import log_loss
 from lsplm_spark import InputError, LocalClassifier
 from lsplm_spark.core.kernel.blocks import LabelledBlock, SessionBlock, SparseRows
 from lsplm_spark.core.layout import Role
+from lsplm_spark.core.optimiser import schedule
 from lsplm_spark.core.optimiser.fit import fit
-from lsplm_spark.core.optimiser.objective import evaluate_blocks
+from lsplm_spark.core.optimiser.objective import objective_of
 from lsplm_spark.core.optimiser.strengths import SHARED
 from lsplm_spark.core.optimiser.vocabulary import Totals, Vocabulary
 from lsplm_spark.core.settings import Settings
@@ -60,7 +60,7 @@ def problem(rows, **log):
         *totals,
         3,
     )
-    return partial(evaluate_blocks, blocks, size=len(columns)), vocabulary
+    return objective_of(blocks, len(columns)), vocabulary
 
 
 @pytest.mark.parametrize("finish", [False, True])
@@ -134,8 +134,10 @@ def test_heavy_row_weights_do_not_drown_the_validation_rows(held_weight):
     assert LocalClassifier(4).fit(X, y, np.full(len(y), 1e4), held_out).gate_.shape[1] == 4
 
 
-def test_every_checkpoint_of_every_stage_resumes_to_the_same_model():
-    (objective, vocabulary), settings, saved = problem(5_000, tastes=1.0), Settings(regions=3, max_iter=8), []
+@pytest.mark.parametrize("sample_rows", [500_000, 1_500, 1])
+def test_every_checkpoint_of_every_stage_resumes_to_the_same_model(sample_rows, monkeypatch):
+    monkeypatch.setattr(schedule, "_SAMPLE_ROWS", sample_rows)  # so the log counts as small, medium or large
+    (objective, vocabulary), settings, saved = problem(9_000, tastes=1.0), Settings(regions=3, max_iter=12), []
     vocabulary = replace(vocabulary, finish=True)
     whole = fit(objective, vocabulary, settings, watch=lambda progress: saved.append(_pack(progress)))
     assert {_unpack(content).stage for content in saved} == {"Logistic regression", "LS-PLM", "Finish"}

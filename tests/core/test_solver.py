@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -6,7 +8,7 @@ from lsplm_spark import LocalClassifier
 from lsplm_spark.core.layout import Layout, Role
 from lsplm_spark.core.optimiser import working_set
 from lsplm_spark.core.optimiser.lbfgs import History
-from lsplm_spark.core.optimiser.objective import evaluate_blocks
+from lsplm_spark.core.optimiser.objective import objective_of
 from lsplm_spark.core.optimiser.penalty import Penalty
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.local import matrices
@@ -109,12 +111,12 @@ def test_the_iteration_limit_is_named(rows):
 
 
 def test_a_failed_line_search_is_not_called_convergence(rows, monkeypatch):
-    def uphill(*arguments, **keywords):
-        found = evaluate_blocks(*arguments, **keywords)
-        found.gradient[:] *= -1
+    def uphill(blocks, size, request):
+        found = objective_of(blocks, size)(request)
+        found.values[:] *= -1
         return found
 
-    monkeypatch.setattr(matrices, "evaluate_blocks", uphill)
+    monkeypatch.setattr(matrices, "objective_of", lambda *given: partial(uphill, *given))
     assert LocalClassifier(1, 0, 0).fit(*rows).stop_reason_ == "line_search_failed"
 
 

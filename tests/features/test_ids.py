@@ -15,6 +15,7 @@ from lsplm_spark.features.encoder import Encoder
 from lsplm_spark.features.values.ids import id_of, ids_of, with_form
 from lsplm_spark.features.values.listed import split
 from lsplm_spark.features.values.records import arrays_of
+from lsplm_spark.features.values.row_hashes import hash_columns
 from lsplm_spark.serving.plain_requests import plain_features
 
 TEXT = Column("x", Kind.CATEGORY)
@@ -115,3 +116,10 @@ def test_a_list_is_read_as_programs_print_it(text, expected):
 def test_a_list_that_was_cut_short_or_has_no_brackets_is_refused(text):
     with pytest.raises(InputError, match='Column "x" holds'):
         split(pa.array([text]), BRACKETS, "x")
+
+
+@pytest.mark.parametrize("kind", [pa.int8(), pa.int32(), pa.int64()])
+def test_a_row_hashes_alike_whether_its_ids_are_integers_or_texts(kind):
+    limit = 2 ** (kind.bit_width - 1)
+    numbers = pa.array([0, 7, -7, 10, 100, None, limit - 1, -limit], kind)
+    assert hash_columns([numbers]).tolist() == hash_columns([numbers.cast(pa.string())]).tolist()

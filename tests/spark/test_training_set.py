@@ -10,13 +10,16 @@ from pyspark.sql import functions as F
 
 from lsplm_spark import InputError, LSPLMClassifier
 from lsplm_spark.core.layout import Layout
-from lsplm_spark.core.optimiser.objective import Query
+from lsplm_spark.core.optimiser.objective import Epoch, Gradient
+from lsplm_spark.core.optimiser.sample import Sample
+from lsplm_spark.core.packing import Packing
 from lsplm_spark.engines.spark.choice import table_of
 from lsplm_spark.engines.spark.cluster import planned_tasks
 from lsplm_spark.engines.spark.partitions import SparkPartitions
 from lsplm_spark.features.values.row_hashes import hash_ids
 from lsplm_spark.ml.classifier import prepare_dataset
 from lsplm_spark.ml.params import settings_of
+from lsplm_spark.pipeline.optimise import objective
 from lsplm_spark.pipeline.optimise.memory import plan_memory
 from lsplm_spark.pipeline.optimise.objective import evaluate
 from lsplm_spark.pipeline.optimise.training import optimise
@@ -78,11 +81,11 @@ def test_loss_and_gradient_do_not_depend_on_grouping_or_partitions(spark, arrang
     with prepare_dataset(stage(l1=0, l21=0, **params), arrange(spark.createDataFrame(rows, SCHEMA))) as data:
         ids = data.selection.vocabulary.ids
         weights = np.random.default_rng(1).normal(size=(len(ids), 6)).astype(np.float32)
-        found = evaluate(data, Query.of(Layout(3), np.arange(len(ids), dtype=np.int32), weights))
+        found = evaluate(data, Gradient.of(Layout(3), np.arange(len(ids), dtype=np.int32), weights))
     plain = weights.astype(float), *dense(rows, ids), 3
     assert (data.extent.groups < data.rows) == grouped
     assert found.training.loss == pytest.approx(reference.loss(*plain), rel=1e-9)
-    np.testing.assert_allclose(found.gradient, reference.gradient(*plain), atol=1e-5)
+    np.testing.assert_allclose(found.values, reference.gradient(*plain), atol=1e-5)
 
 
 def test_screening_ends_at_a_point_that_is_optimal_over_all_features(spark):
@@ -126,8 +129,8 @@ def test_partial_gradients_add_up_to_the_same_bits_in_any_order_of_arrival(spark
         weights, blocks = np.random.default_rng(1).normal(size=(6, 6)).astype(np.float32), data.blocks
         for late in (0, 3):
             data.blocks = blocks.map(lambda at, each, late=late: time.sleep(at == late) or each)
-            found.append(evaluate(data, Query.of(Layout(3), np.arange(6, dtype=np.int32), weights)))
-    assert len({(each.training.loss, each.gradient.tobytes()) for each in found}) == 1
+            found.append(evaluate(data, Gradient.of(Layout(3), np.arange(6, dtype=np.int32), weights)))
+    assert len({(each.training.loss, each.values.tobytes()) for each in found}) == 1
 
 
 def test_rows_in_any_order_and_partitioning_have_one_checksum_and_a_shuffled_input_one_order(spark):
@@ -222,3 +225,30 @@ def test_discarding_a_shuffle_leaves_the_one_before_it(spark):
         assert runs.value == 1
     assert first.collect() == [0, 2, 1, 3]
     assert runs.value == 2
+
+
+def test_each_parcel_goes_to_the_partition_of_its_kind_and_target(spark):
+    def parcels(place, _):
+        return [(kind, target, (kind, target, place)) for target in range(30)[::-1] for kind in range(3)]
+
+    with ExitStack() as cleanup:
+        found = table_of(spark.range(2, numPartitions=2)).pack(parcels, {0: 3, 1: 3, 2: 7}).delivered(cleanup)
+        for kind, count in enumerate([3, 3, 7]):
+            expected = [
+                [(kind, at, place) for at in range(first, 30, count) for place in (0, 1)] for first in range(count)
+            ]
+            assert found[kind].map(lambda _, own: [list(own)]).collect() == expected
+
+
+def test_an_epochs_sums_are_the_same_when_a_shuffle_adds_them_up(spark, monkeypatch):
+    with prepare_dataset(stage(numPartitions=6), spark.createDataFrame(impressions(), SCHEMA)) as data:
+        rows = np.arange(len(data.selection.vocabulary.ids), dtype=np.int32)
+        packing = Packing(Layout(3, shared=True), rows % 2 == 0)
+        weights = packing.pack(np.random.default_rng(1).normal(size=(len(rows), 7)).astype(np.float32))
+        epoch = Epoch(packing, rows, weights, steps=weights**2, l2=weights**2, seed=(0,), sample=Sample(1, 1, 0))
+        monkeypatch.setattr(objective, "_BYTES_A_REDUCER", 1)
+        shuffled = evaluate(data, epoch)
+        monkeypatch.setattr(objective, "FAN_IN", 6)
+        collected = evaluate(data, epoch)
+    assert shuffled.training.loss == collected.training.loss > 0
+    np.testing.assert_array_equal(shuffled.values, collected.values)

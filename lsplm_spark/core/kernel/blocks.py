@@ -34,7 +34,7 @@ class SparseRows:
 
     def renumber(self, slots: NDArray[np.int32]) -> "SparseRows":
         """Index `i` becomes `slots[i]`. Entries whose slot is negative are dropped."""
-        return SparseRows(self.starts, slots.take(self.indices), self.values).columns(0, np.iinfo(np.int32).max)
+        return SparseRows(self.starts, _looked_up(slots, self.indices), self.values).columns(0, np.iinfo(np.int32).max)
 
     def columns(self, first: int, stop: int) -> "SparseRows":
         """Return the entries whose index lies in this range, counted from `first`."""
@@ -45,6 +45,8 @@ class SparseRows:
         return SparseRows(self.starts[first : stop + 1] - entries.start, self.indices[entries], self.values[entries])
 
     def take(self, rows: NDArray[np.integer]) -> "SparseRows":
+        if not len(self.indices):
+            return SparseRows.empty(len(rows))
         return SparseRows(*_take(*self.arrays, rows.astype(np.int64, copy=False)))
 
     @classmethod
@@ -122,6 +124,8 @@ class LabelledBlock:
         return replace(self, features=features)
 
     def take(self, sessions: NDArray[np.integer]) -> "LabelledBlock":
+        if self.features.sessions == self.features.impressions:  # each row is a session
+            return self._made_of(sessions, np.arange(len(sessions) + 1, dtype=np.int32), sessions)
         return self._made_of(sessions, *_take_ranges(self.features.offsets, sessions))
 
     def part(self, begin: float, end: float) -> "LabelledBlock":
@@ -212,6 +216,15 @@ def _take(starts: NDArray, indices: NDArray, values: NDArray, rows: NDArray) -> 
 
 
 @compiled
+def _looked_up(table: NDArray, indices: NDArray) -> NDArray:
+    """NumPy's `take` would first copy the indices to 64 bits."""
+    found = np.empty(len(indices), np.int32)
+    for entry, index in enumerate(indices):
+        found[entry] = table[np.uint32(index)]
+    return found
+
+
+@compiled
 def _columns(starts: NDArray, indices: NDArray, values: NDArray, first: int, stop: int) -> tuple:
     count = 0
     for index in indices:
@@ -219,7 +232,7 @@ def _columns(starts: NDArray, indices: NDArray, values: NDArray, first: int, sto
     if count == 0:
         return np.zeros_like(starts), indices[:0].copy(), values[:0].copy()
     if count == len(indices):
-        return starts, indices - np.int32(first), values
+        return starts, indices - np.int32(first) if first else indices, values
     new_starts = np.zeros_like(starts)
     new_indices, new_values = np.empty(count + 1, np.int32), np.empty(count + 1, np.float32)
     kept = np.uint64(0)  # unsigned subscripts spare Numba its test for negative ones

@@ -23,7 +23,7 @@ class Slots:
         rows = np.concatenate([wide, narrow])
         self._slots = np.full(size, _ABSENT, np.int32)
         self._slots[rows] = _UNMET - np.arange(len(rows), dtype=np.int32)
-        self._places = np.zeros(len(rows), np.int32)  # by slot
+        self._places = np.zeros(len(rows), np.int32)  # by slot, counted within each kind
         self._first_narrow = len(wide)
         self._next = np.array([1, len(wide)], np.int32)  # the free slot of each kind
 
@@ -31,7 +31,7 @@ class Slots:
     def met(self) -> tuple[Rows, Rows]:
         """By slot, the places of the wide features among the wide rows, and of the narrow ones among the narrow."""
         (wide, narrow), first = self._next, self._first_narrow
-        return self._places[:wide], self._places[first:narrow] - first
+        return self._places[:wide], self._places[first:narrow]
 
     def split(self, block: LabelledBlock) -> SplitBlock:
         """Return the block with the slots of each kind, counted from zero, as its indices."""
@@ -55,7 +55,7 @@ def _assign(indices: NDArray, slots: NDArray, places: NDArray, free: NDArray, fi
             place = _UNMET - slot
             kind = np.int64(place >= first_narrow)
             slot = slots[feature] = free[kind]
-            places[slot] = place
+            places[slot] = place - kind * first_narrow
             free[kind] += 1
         found[entry] = slot
     return found

@@ -39,13 +39,17 @@ class Tally:
         """Whether its loss on the same validation rows is lower, by more than the margin and these standard errors."""
         return bool(other.loss - self.loss > margin + errors * np.linalg.norm(self.sketch - other.sketch))
 
-    def levelled(self) -> "Tally":
-        """Less the loss that one shift of all logits would mend, by a Newton step."""
+    def best_shift(self) -> tuple[float, float]:
+        """Return the one shift of all logits that lowers the loss most, by a Newton step, and what it gains."""
         probability = 1 - 1 / (1 + _ODDS.astype(np.float64))
         weights = self.histogram.sum(axis=1)
         slope = weights @ probability - self.histogram[:, 1].sum()
         curvature = weights @ (probability * (1 - probability))
-        return replace(self, loss=self.loss - slope**2 / (2 * curvature)) if curvature else self
+        return (-slope / curvature, slope**2 / (2 * curvature)) if curvature else (0.0, 0.0)
+
+    def levelled(self) -> "Tally":
+        """Less the loss that the best shift would mend."""
+        return replace(self, loss=self.loss - self.best_shift()[1])
 
     @property
     def logloss(self) -> float | None:

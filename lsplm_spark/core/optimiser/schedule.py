@@ -16,7 +16,7 @@ from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 SEARCH_RATE = 2.0
 _SAMPLE_ROWS = 500_000  # a sample has at least so many, and one for each feature, or its rows cost less than its state
 _LEAST_SAMPLE = 1 / 32  # of a very large log
-_QUICK_SEARCH = 3  # epochs
+_QUICK_SEARCH = 5  # epochs
 
 
 @dataclass(frozen=True)

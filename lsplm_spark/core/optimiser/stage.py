@@ -79,11 +79,16 @@ class Stage:
         return not has_stalled(losses, _SEARCH_PATIENCE, _SEARCH_GAIN)
 
     def _measure(self, schedule: Schedule, progress: Progress) -> StopReason:
-        """End without OWL-QN. An epoch at a rate of zero gives the losses of the pruned weights."""
+        """End without OWL-QN. An epoch at a rate of zero gives the losses of the pruned weights.
+
+        SGD leaves the click rate at that of its last rows, so the intercepts are shifted to that of this sample.
+        """
         state = SgdState.at(progress.latest, self.problem.layout)
         outcome = run_epoch(self.problem, state, progress.epochs, 0.0, schedule.search_share)
         self._record_epoch(progress, state, outcome)
-        progress.best = replace(progress.latest, validation=outcome.validation)
+        weights = progress.latest.weights.copy()
+        weights[0, self.problem.layout.experts] += outcome.training.best_shift()[0]
+        progress.best = replace(progress.latest, weights=weights, validation=outcome.validation)
         return StopReason.TIME_LIMIT if self._is_out_of_time else StopReason.END_OF_SCHEDULE
 
     def _descend(self, progress: Progress) -> StopReason:

@@ -122,10 +122,11 @@ def _defaults(given: SparkConf, is_submitted: bool, training: bool) -> dict[str,
 def _for_our_own_driver(settings: dict[str, Setting]) -> SparkConf:
     _check_java()
     quiet = (Path(__file__).parent / "quiet.properties").as_uri()
+    huge_pages = " -XX:+UseTransparentHugePages" * (sys.platform == "linux")  # a growing heap then faults far less
     ours: dict[str, Setting] = {
         "spark.app.name": "lsplm",
         "spark.driver.memory": f"{max(machine_memory() // 3 // 2**20, 1024)}m",
-        "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={quiet}",
+        "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={quiet}{huge_pages}",
         "spark.ui.showConsoleProgress": False,
     }
     return SparkConf(loadDefaults=False).setAll(list(_as_text(ours | settings).items()))

@@ -14,7 +14,7 @@ from lsplm_spark.core.kernel.blocks import LabelledBlock
 from lsplm_spark.features.hashed import HashedBlock
 from lsplm_spark.features.terms import ranks_within
 
-_FEWEST_SLICES, _ENTRIES_A_SLICE = 8, 2**15  # of a batch
+_FEWEST_SLICES, _ENTRIES_A_SLICE = 8, 2**14  # of a batch
 _SLICES_A_BLOCK = 64
 _TARGETS = 2**30
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples lie more evenly around a circle than random points do
