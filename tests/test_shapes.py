@@ -33,7 +33,7 @@ SMALL = [
     partial(traps.parity, rows=30_000, values=60),
     partial(traps.parity, rows=24_000, values=40, others=5),
     partial(traps.few_validation_rows, rows=60_000),
-    partial(traps.many_partitions, rows=30_000),
+    partial(traps.many_partitions, rows=160_000),
     partial(traps.many_regions, rows=20_000),
 ]
 

@@ -95,10 +95,9 @@ def test_a_working_set_is_the_whole_model_with_zeros_elsewhere(is_review):
     rows = np.array([0, 2, 5, 9], np.int32)
     whole = np.zeros(weights.shape)
     whole[rows] = weights[rows]
-    review = Packing.all_wide(Layout(3), len(ROWS)) if is_review else None
-    found = OptimalityCheck(Packing.all_wide(Layout(3), len(rows)), rows, weights[rows], of_all_rows=review).run(
-        [block], len(ROWS)
-    )
+    at = Packing.all_wide(Layout(3), len(rows)), rows, weights[rows]
+    request = OptimalityCheck(*at, of_all_rows=Packing.all_wide(Layout(3), len(ROWS))) if is_review else Gradient(*at)
+    found = request.run([block], len(ROWS))
     expected = reference.gradient(whole, X, block.clicked, block.row_weights.astype(float), 3)
     np.testing.assert_allclose(found.values, expected if is_review else expected[rows], **FLOAT32)
 

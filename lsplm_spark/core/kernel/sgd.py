@@ -128,4 +128,4 @@ def _update_wide(wide: NDArray, at: int, value: np.float32, change: tuple, lanes
 @compiled_step
 def _stepped(weight: Any, step: Any, slope: Any, ridge: Any) -> Any:
     """Return a vector or a number after its step. The L2 is taken at the step's end, so it cannot overshoot either."""
-    return (weight - step * slope) / (np.float32(1) + step * ridge)
+    return weight - step * (slope + ridge * weight) / (np.float32(1) + step * ridge)

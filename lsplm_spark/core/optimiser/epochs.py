@@ -31,7 +31,7 @@ class Outcome:
     state: SgdState  # after the epoch
 
 
-def first_state(problem: Problem, start: Iterate, is_warm_start: bool) -> SgdState:
+def first_state(problem: Problem, start: Iterate, starts_trained: bool) -> SgdState:
     """Logistic regression learns all features. The regions learn those that may be wide, and those of the start."""
     vocabulary, layout = problem.vocabulary, problem.layout
     assert start.strengths is not None
@@ -44,9 +44,9 @@ def first_state(problem: Problem, start: Iterate, is_warm_start: bool) -> SgdSta
     weights = packing.pack(carry_over(start.weights, start.rows, rows))
     # A region's weights feel the square of its share of a row. Trained regions own rows, and new ones share them all.
     felt = np.ones(layout.width)
-    felt[: 2 * layout.regions] = layout.regions ** (-1 if is_warm_start else -2)
+    felt[: 2 * layout.regions] = layout.regions ** (-1 if starts_trained else -2)
     curvature = packing.outer(vocabulary.linear_curvature[rows], felt)
-    return SgdState(rows, packing, weights, curvature, start.strengths, seen=float(is_warm_start))
+    return SgdState(rows, packing, weights, curvature, start.strengths, seen=float(starts_trained))
 
 
 def run_epoch(problem: Problem, state: SgdState, number: int, rate: float, share: float) -> Outcome:

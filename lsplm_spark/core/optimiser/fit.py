@@ -17,9 +17,6 @@ from lsplm_spark.core.optimiser.strengths import Strengths, odds_of_new_values
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.settings import Settings
 
-_CONTINUED_RATE = 1.0  # the most for a stage that goes on from the weights of the one before
-_WARM_START_RATE = 0.5  # longer steps would undo what the live model knows of days that have left the window
-
 
 def fit(
     objective: Objective,
@@ -85,7 +82,7 @@ class _Run:
             return plain
         assert plain.best.strengths is not None
         start = replace(plain.best, strengths=replace(plain.best.strengths.l2_alone(), dropout=odds))
-        schedule = replace(schedule, max_rate=_CONTINUED_RATE)
+        schedule = schedule.for_dropout()
         dropping = self._run_or_resume(Stage("Logistic regression with dropout", problem, self.watch, schedule), start)
         return min(plain, dropping, key=lambda solution: solution.best.validation.loss)
 
@@ -121,7 +118,7 @@ class _Run:
             problem.vocabulary, problem.layout, self.settings.seed, parent.in_units(problem.vocabulary)
         )
         start = Iterate(0, *weights, strengths=parent.with_its_l2(strengths))
-        schedule = replace(self._schedule(problem), max_rate=_WARM_START_RATE)
+        schedule = self._schedule(problem).for_warm_start()
         mixture = self._run_or_resume(Stage("LS-PLM", problem, self.watch, schedule, rival), start)
         return linear if rival.levelled().beats(mixture.best.validation.levelled(), errors=CLEARLY) else mixture
 
@@ -142,8 +139,7 @@ class _Run:
         if len(forecast.best.rows) == 1:
             return replace(forecast, forecast=forecast)
         problem = self._problem(forecast.layout.regions, pooled=True)
-        max_rate = _WARM_START_RATE if self.parent else _CONTINUED_RATE
-        schedule = replace(self._schedule(problem).with_penalties_held(), max_rate=max_rate)
+        schedule = self._schedule(problem).for_finish(bool(self.parent))
         finished = self._run_or_resume(Stage("Finish", problem, self.watch, schedule), forecast.best)
         return replace(finished, forecast=forecast, stop_reason=forecast.stop_reason)
 

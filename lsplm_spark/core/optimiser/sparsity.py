@@ -25,7 +25,7 @@ def pruned(last: Outcome, schedule: Schedule, number: int) -> Iterate:
     strengths = at.strengths
     if schedule.search_epochs:
         loss = (last.training.logloss or 0.0) * at.vocabulary.total_weight * last.state.seen
-        strengths = affordable(at, loss, schedule.is_warm_start or not schedule.iterations)
+        strengths = affordable(at, loss, schedule.starts_trained or not schedule.iterations)
     packed = thinned(at, strengths)
     Centring(at.packing, at.vocabulary.means[at.rows]).compensate(packed, packed - at.weights)
     unpacked = at.packing.unpack(packed)

@@ -13,7 +13,7 @@ from lsplm_spark.core.kernel.tally import Tally
 from lsplm_spark.core.optimiser.epochs import Outcome, first_state, run_epoch
 from lsplm_spark.core.optimiser.problem import Problem
 from lsplm_spark.core.optimiser.progress import Iterate, Iteration, Measured, Progress, SgdState, Solution, StopReason
-from lsplm_spark.core.optimiser.schedule import SEARCH_RATE, Schedule
+from lsplm_spark.core.optimiser.schedule import FIRST_UPDATE, SEARCH_RATE, Schedule
 from lsplm_spark.core.optimiser.solver import Solver
 from lsplm_spark.core.optimiser.sparsity import pruned
 from lsplm_spark.core.optimiser.steering import steer
@@ -24,7 +24,6 @@ OPTIMISM = 3.0  # nats that the regions gain on the validation rows only because
 _SEARCH_GAIN, _SEARCH_PATIENCE = 3e-3, 3  # the share of the validation loss that so many epochs must gain
 _GAIN_AFTER_SGD = 5e-4  # the same for OWL-QN, within the user's patience, when a few tenths of a per cent are left
 _GAIN = 1e-4  # and under fixed penalties
-_FIRST_UPDATE = 2  # before this epoch, the weights are too far from learnt to say anything of their penalties
 
 
 def has_stalled(losses: list[float], patience: int, gain: float) -> bool:
@@ -42,7 +41,7 @@ class Stage:
     baseline: Tally | None = None  # for the regions: logistic regression on the validation rows
 
     def begin(self, start: Iterate, earlier: list[Solution]) -> Progress:
-        sgd = first_state(self.problem, start, self.schedule.is_warm_start) if self.schedule else None
+        sgd = first_state(self.problem, start, self.schedule.starts_trained) if self.schedule else None
         return Progress(self.name, start, start, sgd, earlier=earlier)
 
     def run(self, progress: Progress) -> Solution:
@@ -67,7 +66,7 @@ class Stage:
         progress.sgd = outcome.state
         if progress.decay_epochs == len(schedule.decay_rates) or progress.epochs == most or self._is_out_of_time:
             progress.latest, progress.sgd = pruned(outcome, schedule, progress.epochs), None
-        elif number >= _FIRST_UPDATE and (is_search or schedule.decay_learns_penalties):
+        elif number >= FIRST_UPDATE and (is_search or schedule.decay_learns_penalties):
             beats_baseline = self.baseline is not None and outcome.validation.beats(self.baseline, OPTIMISM)
             progress.sgd = replace(outcome.state, strengths=steer(outcome.observation, beats_baseline))
 
@@ -92,7 +91,7 @@ class Stage:
         return StopReason.TIME_LIMIT if self._is_out_of_time else StopReason.END_OF_SCHEDULE
 
     def _descend(self, progress: Progress) -> StopReason:
-        is_bold = bool(self.schedule and not self.schedule.is_warm_start)  # or it forgets what these rows do not show
+        is_bold = bool(self.schedule and not self.schedule.starts_trained)  # or it forgets what these rows do not show
         solver = Solver(self.problem, progress.latest, progress.history, progress.epochs, is_bold)
         if len(progress.iterations) == progress.epochs:
             self._record_iteration(progress, solver.begin())
