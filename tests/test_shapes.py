@@ -9,7 +9,7 @@ import pytest
 
 from lsplm_spark import LocalClassifier, Scorer
 from lsplm_spark.config.data import Reading
-from lsplm_spark.core.optimiser import schedule, working_set
+from lsplm_spark.core.optimiser import fit, schedule, working_set
 from lsplm_spark.core.settings import Settings
 from lsplm_spark.features.spec import FeatureSpec
 from lsplm_spark.pipeline.estimator import Roles, rows_to_fit
@@ -111,6 +111,15 @@ def test_the_schedules_of_larger_logs_come_close_to_the_small_logs(trap, samples
     with log.prepared(Settings()) as data:
         monkeypatch.setattr(schedule, "_SAMPLE_ROWS", data.selection.vocabulary.in_units().rows / samples)
     short = log.fit()
-    assert short.solution.passes < thorough.solution.passes
-    assert log.loss_of(short.model) < 1.01 * log.loss_of(thorough.model)
+    gains = [log.constant_loss - log.loss_of(each.model) for each in (short, thorough)]
+    assert gains[0] > (0.97 if samples == 4 else 0.8) * gains[1]  # a large log has 40 times these rows
     assert Scorer(short.model).score(log.test).mean() == pytest.approx(log.test["truth"].to_numpy().mean(), rel=0.05)
+
+
+def test_regions_that_do_not_form_on_samples_are_sought_on_all_rows(monkeypatch):
+    log = traps.tastes(np.random.default_rng(0), 400_000, users=5_000, items=1_500)
+    thorough = log.gain()
+    monkeypatch.setattr(schedule, "_SAMPLE_ROWS", 1)
+    assert log.gain() > 0.9 * thorough
+    monkeypatch.setattr(fit, "_CLEAR_GAIN", -1)
+    assert log.gain() < 0.7 * thorough

@@ -8,7 +8,7 @@ from lsplm_spark.core.layout import MAX_REGIONS, Layout
 from lsplm_spark.errors import InputError
 
 PENALTIES = "l1", "l21", "l2", "shared", "shared_l1", "shared_l2"  # naming one makes the penalties fixed
-_AUTO_PATIENCE = 5  # the first rounds have done most of the work
+_AUTO_PATIENCE = 5  # the epochs of SGD have done most of the work
 
 
 class Section(BaseModel):

@@ -10,12 +10,14 @@ from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.optimiser.objective import Gradient, Objective
 from lsplm_spark.core.optimiser.problem import Passes, Problem
 from lsplm_spark.core.optimiser.progress import Iterate, Progress, Solution, StopReason
-from lsplm_spark.core.optimiser.schedule import Schedule, schedule_for
+from lsplm_spark.core.optimiser.schedule import MEDIUM, Schedule, schedule_for
 from lsplm_spark.core.optimiser.stage import OPTIMISM, Stage, Watcher
 from lsplm_spark.core.optimiser.start import Parent, cold_start, grown_from, warm_start
 from lsplm_spark.core.optimiser.strengths import Strengths, odds_of_new_values
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.settings import Settings
+
+_CLEAR_GAIN = 5e-3  # over logistic regression; regions that gain less on a large log's short schedule get a longer one
 
 
 def fit(
@@ -73,9 +75,7 @@ class _Run:
         problem = self._problem(1, pooled)
         strengths = Strengths.first(problem.vocabulary)
         start = Iterate(0, *cold_start(problem.vocabulary, problem.layout, 0), strengths=strengths)
-        schedule = self._schedule(problem)
-        if self.settings.regions > 1 and not pooled:
-            schedule = schedule.for_baseline()
+        schedule = self._schedule(problem, is_baseline=self.settings.regions > 1 and not pooled)
         plain = self._run_or_resume(Stage("Logistic regression", problem, self.watch, schedule), start)
         odds = odds_of_new_values(problem.vocabulary)
         if not odds.any() or self._is_out_of_time:
@@ -102,9 +102,15 @@ class _Run:
         learnt = linear.best
         origin = problem.vocabulary, problem.layout, self.settings.seed
         start = Iterate(0, *grown_from(*origin, learnt.rows, learnt.weights, strengths), strengths=strengths)
-        stage = Stage("LS-PLM", problem, self.watch, self._schedule(problem), learnt.validation)
+        baseline = learnt.validation
+        stage = Stage("LS-PLM", problem, self.watch, self._schedule(problem), baseline)
         mixture = self._run_or_resume(stage, start)
-        return mixture if mixture.best.validation.beats(learnt.validation, OPTIMISM) else linear
+        has_gained = mixture.best.validation.beats(baseline, _CLEAR_GAIN * baseline.loss)
+        if mixture.stop_reason is StopReason.END_OF_SCHEDULE and not has_gained:
+            # Interactions of rare ids do not show in a sample. They take a search on all rows, which MEDIUM has here.
+            again = self._run_or_resume(replace(stage, name="LS-PLM on all rows", schedule=MEDIUM), start)
+            mixture = min(mixture, again, key=lambda solution: solution.best.validation.loss)
+        return mixture if mixture.best.validation.beats(baseline, OPTIMISM) else linear
 
     def _or_inherited_regions(
         self, linear: Solution, problem: Problem, parent: Parent, strengths: Strengths
@@ -148,8 +154,12 @@ class _Run:
         layout = self.settings.layout(position) if regions > 1 else Layout(1, position=position)
         return Problem(self.passes, layout, self.settings, pooled)
 
-    def _schedule(self, problem: Problem) -> Schedule:
-        return schedule_for(problem.vocabulary, bool(self.settings.max_kept))
+    def _schedule(self, problem: Problem, is_baseline: bool = False) -> Schedule:
+        """Only OWL-QN's optimality checks can meet a budget, or add features to a partial vocabulary."""
+        schedule = schedule_for(problem.vocabulary)
+        if self.settings.max_kept or problem.vocabulary.partial:
+            return replace(schedule, has_solver=True)
+        return schedule.for_baseline() if is_baseline else schedule
 
     def _run_or_resume(self, stage: Stage, start: Iterate) -> Solution:
         """A stage that the checkpoint has been through is not run again."""

@@ -23,9 +23,10 @@ def pruned(last: Outcome, schedule: Schedule, number: int) -> Iterate:
     before, weights = last.observation, last.state.weights
     at = replace(before, weights=weights, slope=before.slope + before.validation_curvature * (weights - before.weights))
     strengths = at.strengths
-    if schedule.search_epochs:
+    if schedule.search_epochs:  # the finish keeps those of the stage before
         loss = (last.training.logloss or 0.0) * at.vocabulary.total_weight * last.state.seen
-        strengths = affordable(at, loss, schedule.starts_trained or not schedule.iterations)
+        # One day's validation rows may be faulty, and without OWL-QN nothing would make up for a cut that is too deep.
+        strengths = _affordable(at, loss, trusts_validation=schedule.has_solver and not schedule.starts_trained)
     packed = thinned(at, strengths)
     Centring(at.packing, at.vocabulary.means[at.rows]).compensate(packed, packed - at.weights)
     unpacked = at.packing.unpack(packed)
@@ -33,18 +34,18 @@ def pruned(last: Outcome, schedule: Schedule, number: int) -> Iterate:
     return Iterate(number, at.rows[kept], unpacked[kept], strengths=strengths)
 
 
-def affordable(at: Observation, training_loss: float, inherits: bool) -> Strengths:
+def _affordable(at: Observation, training_loss: float, trusts_validation: bool) -> Strengths:
     """With the strongest L1 and L2,1 that cost little, or else with the weakest.
 
     The cost is the training loss's, unless the validation rows show clearly that it is less. They do where the weights
-    that go were only noise. But one day's rows may also just be faulty, so they cannot take weights that it `inherits`.
+    that go were only noise.
     """
     scale = _scale_to_whole_columns(at)
     for multiple in _MULTIPLES.tolist():
         strengths = replace(at.strengths, sparsity=multiple)
         change = thinned(at, strengths) - at.weights
         cost = float((scale * at.curvature * change**2).sum()) / 2
-        if not inherits:
+        if trusts_validation:
             cost = min(cost, _most_in_validation(at, change, scale))
         if cost <= _AFFORDABLE * training_loss:
             break

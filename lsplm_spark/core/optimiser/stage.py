@@ -13,7 +13,7 @@ from lsplm_spark.core.kernel.tally import Tally
 from lsplm_spark.core.optimiser.epochs import Outcome, first_state, run_epoch
 from lsplm_spark.core.optimiser.problem import Problem
 from lsplm_spark.core.optimiser.progress import Iterate, Iteration, Measured, Progress, SgdState, Solution, StopReason
-from lsplm_spark.core.optimiser.schedule import FIRST_UPDATE, SEARCH_RATE, Schedule
+from lsplm_spark.core.optimiser.schedule import FIRST_UPDATE, SEARCH_GAIN, SEARCH_PATIENCE, SEARCH_RATE, Schedule
 from lsplm_spark.core.optimiser.solver import Solver
 from lsplm_spark.core.optimiser.sparsity import pruned
 from lsplm_spark.core.optimiser.steering import steer
@@ -21,9 +21,8 @@ from lsplm_spark.core.optimiser.steering import steer
 Watcher = Callable[[Progress], None]  # called after each iteration
 
 OPTIMISM = 3.0  # nats that the regions gain on the validation rows only because those chose their penalties
-_SEARCH_GAIN, _SEARCH_PATIENCE = 3e-3, 3  # the share of the validation loss that so many epochs must gain
-_GAIN_AFTER_SGD = 5e-4  # the same for OWL-QN, within the user's patience, when a few tenths of a per cent are left
-_GAIN = 1e-4  # and under fixed penalties
+_GAIN = 1e-4  # the share of the validation loss that OWL-QN must gain within its patience
+_GAIN_AFTER_SGD = 5e-4  # the same when only a few tenths of a per cent are left to gain
 
 
 def has_stalled(losses: list[float], patience: int, gain: float) -> bool:
@@ -50,7 +49,7 @@ class Stage:
         while schedule and progress.sgd:
             self._epoch(schedule, progress, progress.sgd)
             self.watch(progress)
-        reason = self._measure(schedule, progress) if schedule and not schedule.iterations else self._descend(progress)
+        reason = self._measure(schedule, progress) if schedule and not schedule.has_solver else self._descend(progress)
         return Solution(self.problem.layout, progress.best, progress.iterations, reason, self.problem.passes.count)
 
     def _epoch(self, schedule: Schedule, progress: Progress, state: SgdState) -> None:
@@ -75,7 +74,7 @@ class Stage:
         if progress.decay_epochs or progress.epochs >= limit:
             return False
         losses = self._losses(progress.iterations[1:])  # the first is from before any epoch
-        return not has_stalled(losses, _SEARCH_PATIENCE, _SEARCH_GAIN)
+        return not has_stalled(losses, SEARCH_PATIENCE, SEARCH_GAIN)
 
     def _measure(self, schedule: Schedule, progress: Progress) -> StopReason:
         """End without OWL-QN. An epoch at a rate of zero gives the losses of the pruned weights.
@@ -136,14 +135,12 @@ class Stage:
         return StopReason.CONVERGED
 
     def _limit_reached(self, progress: Progress) -> StopReason | None:
-        settings, schedule = self.problem.settings, self.schedule
+        settings = self.problem.settings
         losses = self._losses(progress.iterations[progress.epochs :])
-        if has_stalled(losses, settings.patience, _GAIN_AFTER_SGD if schedule else _GAIN):
+        if has_stalled(losses, settings.patience, _GAIN_AFTER_SGD if self.schedule else _GAIN):
             return StopReason.EARLY_STOPPED
         if progress.latest.number >= settings.max_iter:
             return StopReason.ITERATION_LIMIT
-        if schedule and progress.latest.number - progress.epochs >= schedule.iterations:
-            return StopReason.END_OF_SCHEDULE
         return StopReason.TIME_LIMIT if self._is_out_of_time else None
 
     def _losses(self, records: list[Iteration]) -> list[float]:

@@ -7,7 +7,7 @@ import numpy as np
 from lsplm_spark.core.optimiser.observation import Observation
 from lsplm_spark.core.optimiser.strengths import Strengths
 
-_PACE = 0.6  # of a Newton step; the weights follow a round late, so whole steps would swing
+_PACE = 0.6  # of a Newton step; the weights follow an epoch late, so whole steps would swing
 _TRUST = 8.0  # the most nats that the evidence counts for, since it takes rows and features to be independent
 _DOUBT = 0.5  # weights that a column is charged for, so that the L2 of one that is noise rises quickly
 

@@ -55,7 +55,7 @@ def _hash_values(values: pa.Array) -> NDArray[np.int64]:
     if pa.types.is_signed_integer(kind):
         hashes = _hash_digits(read_only(values.fill_null(0).to_numpy().astype(np.int64, copy=False)))
         return hashes * np.array(values.is_valid()) if values.null_count else hashes
-    if pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64()):  # spelling a number out is what costs
+    if pa.types.is_integer(kind) or kind in (pa.bool_(), pa.float32(), pa.float64()):  # spelling out is what costs
         coded = values.dictionary_encode(null_encoding="encode")
         return _hash_spelt_out(coded.dictionary)[coded.indices.to_numpy()]
     return _hash_spelt_out(values)
