@@ -65,7 +65,7 @@ def test_uneven_weights_do_not_pass_for_more_evidence_than_they_are_worth():
 
 
 def test_dropout_teaches_the_other_columns_to_do_without_an_id_that_will_be_new():
-    """Users differ by their group alone, and nearly all of tomorrow's are new. So few rounds cannot find that out."""
+    """Users differ by their group alone, and nearly all of tomorrow's are new. So few epochs cannot find that out."""
     random = np.random.default_rng(0)
     user = np.concatenate([random.integers(100, size=10_000), random.integers(80, 2_000, size=traps.TEST_ROWS)])
     whole = traps.Log.of(random, {"user": user, "group": user % 50}, traps.effect(random, user % 50, 1.0) - 1)

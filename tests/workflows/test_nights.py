@@ -120,4 +120,4 @@ def test_the_reported_figures_are_the_next_days_and_a_warm_start_takes_over_the_
     assert results[0]["validation"]["auc"] == pytest.approx(roc_auc_score(rows["clicked"], scores), abs=0.02)
     assert second.run.promotion["live"].rows == second.run.promotion["candidate"].rows > 0
     assert not [warning for warning in results[1]["warnings"] if "unseen" in warning]
-    assert second.penalties.l2 == first.penalties.l2  # a single round does not move them
+    assert second.penalties.l2 == first.penalties.l2  # a single epoch does not move them
