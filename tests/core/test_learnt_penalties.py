@@ -191,3 +191,22 @@ def test_naming_a_penalty_fixes_them_all_and_settings_survive_being_saved():
         assert Settings(**settings.model_dump()) == settings
     with pytest.raises(InputError, match="l1 is set"):
         Settings.checked(penalties="auto", l1=2)
+
+
+def test_on_a_linear_truth_a_larger_logs_short_baseline_is_completed_and_wins(monkeypatch):
+    objective, vocabulary = problem(60_000)
+    converged = fit(objective, vocabulary, Settings())
+    monkeypatch.setattr(schedule, "_SAMPLE_ROWS", 6_000)
+    solution = fit(objective, vocabulary, Settings())
+    assert solution.layout.regions == 1
+    assert solution.chosen.validation_logloss == pytest.approx(converged.chosen.validation_logloss, rel=5e-4)
+
+
+@pytest.mark.parametrize("limit", [{"max_iter": 1}, {"max_minutes": 1e-9}])
+def test_a_fit_that_is_cut_short_still_predicts_the_click_rate(limit):
+    objective, vocabulary = problem(30_000)
+    solution = fit(objective, replace(vocabulary, finish=True), Settings(regions=1, **limit))
+    X, _, truth = one_hot_log(2, 30_000)
+    weights = np.zeros(len(vocabulary.ids))
+    weights[solution.best.rows] = solution.best.weights[:, 1]
+    assert expit(weights[0] + X @ weights[1:]).mean() == pytest.approx(truth.mean(), rel=0.06)

@@ -23,7 +23,7 @@ class SparseRows:
         return cls(np.zeros(rows + 1, np.int32), np.zeros(0, np.int32), np.zeros(0, np.float32))
 
     def __reduce__(self) -> tuple:
-        """The values of ids and bins are all 1. Without those, half as much is cached and sent to each pass."""
+        """Leave out the values where all are 1, as those of ids and bins are. That halves what each pass is sent."""
         if (self.values == 1).all():
             return _with_ones, (self.starts, self.indices)
         return SparseRows, self.arrays

@@ -9,7 +9,7 @@ from lsplm_spark.core.kernel.numbering import SplitBlock
 from lsplm_spark.core.layout import Rows
 
 _ABSENT = -1  # the slot of a feature that is not learnt
-_UNMET = -2  # less its place, the slot of one that is yet to come
+_UNMET = -2  # a feature that has not been met is stored as this, less its place
 
 
 class Slots:

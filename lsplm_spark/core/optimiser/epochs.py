@@ -83,7 +83,10 @@ def run_epoch(problem: Problem, state: SgdState, number: int, rate: float, share
 
 
 def _steps(rate: float, l2: Packed, curvature: Packed) -> Packed:
-    """Return Adagrad's steps, scaled by the size that its L2 expects of a weight. One without L2 may not be used."""
+    """Return Adagrad's steps, scaled by the size that its L2 expects of a weight.
+
+    An L2 of zero marks a weight that is switched off, and its step is zero.
+    """
     stiffness = np.sqrt((l2 + np.float32(_LEAST_L2)) * (l2 + curvature))
     return np.divide(np.float32(rate), stiffness, out=np.zeros_like(l2), where=l2 > 0)
 

@@ -10,14 +10,14 @@ from lsplm_spark.core.layout import Layout
 from lsplm_spark.core.optimiser.objective import Gradient, Objective
 from lsplm_spark.core.optimiser.problem import Passes, Problem
 from lsplm_spark.core.optimiser.progress import Iterate, Progress, Solution, StopReason
-from lsplm_spark.core.optimiser.schedule import MEDIUM, Schedule, schedule_for
+from lsplm_spark.core.optimiser.schedule import ON_ALL_ROWS, Schedule, schedule_for
 from lsplm_spark.core.optimiser.stage import OPTIMISM, Stage, Watcher
 from lsplm_spark.core.optimiser.start import Parent, cold_start, grown_from, warm_start
 from lsplm_spark.core.optimiser.strengths import Strengths, odds_of_new_values
 from lsplm_spark.core.optimiser.vocabulary import Vocabulary
 from lsplm_spark.core.settings import Settings
 
-_CLEAR_GAIN = 5e-3  # over logistic regression; regions that gain less on a large log's short schedule get a longer one
+_CLEAR_GAIN = 5e-3  # of the regions over logistic regression; a short schedule may be to blame for a smaller one
 
 
 def fit(
@@ -59,8 +59,12 @@ class _Run:
         parts = vocabulary.training, vocabulary.validation
         can_judge = not vocabulary.finish or all(part.has_both_classes for part in parts)
         best = linear = self._logistic_regression(pooled=not can_judge)
+        if can_judge and self.settings.regions > 1 and not self._is_out_of_time:
+            mixture = self._regions(linear)
+            if not _clearly_beats(mixture, linear):
+                linear = self._completed(linear)
+            best = mixture if self._are_regions_kept(mixture, linear) else linear
         if can_judge:
-            best = self._or_regions(linear)
             best = self._or_constant(best)
             best = self._finished(best) if vocabulary.finish else best
         return replace(
@@ -86,47 +90,57 @@ class _Run:
         dropping = self._run_or_resume(Stage("Logistic regression with dropout", problem, self.watch, schedule), start)
         return min(plain, dropping, key=lambda solution: solution.best.validation.loss)
 
-    def _or_regions(self, linear: Solution) -> Solution:
-        regions, parent, learnt = self.settings.regions, self.parent, linear.best
-        if regions == 1 or self._is_out_of_time:
+    def _completed(self, linear: Solution) -> Solution:
+        """Train a baseline whose schedule was short to its end, so that it is a fair rival in a close contest."""
+        if linear.stop_reason is not StopReason.END_OF_SCHEDULE or self._is_out_of_time:
             return linear
-        problem = self._problem(regions)
+        assert linear.best.strengths is not None
+        problem = self._problem(1)
+        schedule = replace(self._schedule(problem), has_solver=True)
+        start = replace(linear.best, strengths=linear.best.strengths.l2_alone())
+        return self._run_or_resume(Stage("Logistic regression to its end", problem, self.watch, schedule), start)
+
+    def _regions(self, linear: Solution) -> Solution:
+        problem, learnt = self._problem(self.settings.regions), linear.best
         assert learnt.strengths is not None
         strengths = learnt.strengths.for_regions(problem.vocabulary, learnt.rows, learnt.weights)
-        if parent and parent.layout.regions == regions:
-            return self._or_inherited_regions(linear, problem, parent, strengths)
-        return self._or_new_regions(linear, problem, strengths)
+        if parent := self._parent_of_regions:
+            return self._inherited_regions(linear, problem, parent, strengths)
+        return self._new_regions(linear, problem, strengths)
 
-    def _or_new_regions(self, linear: Solution, problem: Problem, strengths: Strengths) -> Solution:
-        """They grow from logistic regression, and must beat it by more than chance."""
+    def _new_regions(self, linear: Solution, problem: Problem, strengths: Strengths) -> Solution:
+        """Grow them from logistic regression. Interactions of rare ids do not show in samples, hence a second try."""
         learnt = linear.best
         origin = problem.vocabulary, problem.layout, self.settings.seed
         start = Iterate(0, *grown_from(*origin, learnt.rows, learnt.weights, strengths), strengths=strengths)
-        baseline = learnt.validation
-        stage = Stage("LS-PLM", problem, self.watch, self._schedule(problem), baseline)
+        stage = Stage("LS-PLM", problem, self.watch, self._schedule(problem), learnt.validation)
         mixture = self._run_or_resume(stage, start)
-        has_gained = mixture.best.validation.beats(baseline, _CLEAR_GAIN * baseline.loss)
-        if mixture.stop_reason is StopReason.END_OF_SCHEDULE and not has_gained:
-            # Interactions of rare ids do not show in a sample. They take a search on all rows, which MEDIUM has here.
-            again = self._run_or_resume(replace(stage, name="LS-PLM on all rows", schedule=MEDIUM), start)
-            mixture = min(mixture, again, key=lambda solution: solution.best.validation.loss)
-        return mixture if mixture.best.validation.beats(baseline, OPTIMISM) else linear
+        if mixture.stop_reason is not StopReason.END_OF_SCHEDULE or _clearly_beats(mixture, linear):
+            return mixture
+        again = self._run_or_resume(replace(stage, name="LS-PLM on all rows", schedule=ON_ALL_ROWS), start)
+        return min(mixture, again, key=lambda solution: solution.best.validation.loss)
 
-    def _or_inherited_regions(
-        self, linear: Solution, problem: Problem, parent: Parent, strengths: Strengths
-    ) -> Solution:
-        """They know of days that have left the window, so they stay unless logistic regression clearly beats them.
-
-        A day with unusually few or many clicks favours whichever model happens to lean that way, which does not count.
-        """
-        rival = linear.best.validation
-        weights = warm_start(
-            problem.vocabulary, problem.layout, self.settings.seed, parent.in_units(problem.vocabulary)
-        )
+    def _inherited_regions(self, linear: Solution, problem: Problem, parent: Parent, strengths: Strengths) -> Solution:
+        vocabulary = problem.vocabulary
+        weights = warm_start(vocabulary, problem.layout, self.settings.seed, parent.in_units(vocabulary))
         start = Iterate(0, *weights, strengths=parent.with_its_l2(strengths))
         schedule = self._schedule(problem).for_warm_start()
-        mixture = self._run_or_resume(Stage("LS-PLM", problem, self.watch, schedule, rival), start)
-        return linear if rival.levelled().beats(mixture.best.validation.levelled(), errors=CLEARLY) else mixture
+        return self._run_or_resume(Stage("LS-PLM", problem, self.watch, schedule, linear.best.validation), start)
+
+    def _are_regions_kept(self, mixture: Solution, linear: Solution) -> bool:
+        """New ones must beat logistic regression by more than chance.
+
+        Inherited ones know of days that have left the window, so they stay unless it clearly beats them. A day with
+        unusually few or many clicks favours whichever model happens to lean that way, which does not count.
+        """
+        regions, baseline = mixture.best.validation, linear.best.validation
+        if self._parent_of_regions:
+            return not baseline.levelled().beats(regions.levelled(), errors=CLEARLY)
+        return regions.beats(baseline, OPTIMISM)
+
+    @property
+    def _parent_of_regions(self) -> Parent | None:
+        return self.parent if self.parent and self.parent.layout.regions == self.settings.regions else None
 
     def _or_constant(self, model: Solution) -> Solution:
         """The floor: the point that logistic regression began at, if the model is clearly worse."""
@@ -176,3 +190,7 @@ class _Run:
     @property
     def _is_out_of_time(self) -> bool:
         return any(stage.stop_reason is StopReason.TIME_LIMIT for stage in self._done)
+
+
+def _clearly_beats(mixture: Solution, linear: Solution) -> bool:
+    return mixture.best.validation.beats(linear.best.validation, _CLEAR_GAIN * linear.best.validation.loss)

@@ -61,9 +61,9 @@ class Problem:
 
     @property
     def validation_share(self) -> float:
-        """Of the validation rows, those that all passes look at. A check of a partial vocabulary takes no sample."""
+        """Of the validation rows, those that all passes look at. A review of a partial vocabulary takes no sample."""
         held = self.vocabulary.validation
-        rarer_class = min(held.clicks, held.energy[0] - held.clicks)
+        rarer_class = min(held.clicks, held.energy[0] - held.clicks) / self.vocabulary.impressions_a_row
         return 1.0 if self.vocabulary.partial else float(_ENOUGH_CLICKS / max(rarer_class, _ENOUGH_CLICKS))
 
     def penalty(self, strengths: Strengths | None) -> Penalty:

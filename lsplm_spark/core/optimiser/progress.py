@@ -100,7 +100,7 @@ class Solution:
         return self.iterations[self.best.number]
 
     def in_raw_units(self, vocabulary: Vocabulary) -> "Solution":
-        """After it was learnt in the vocabulary's."""
+        """Convert the weights from the vocabulary's units to raw units."""
         rows, weights = self.best.rows, self.best.weights.copy()
         weights[1:] /= vocabulary.units[rows[1:], None]
         Centring.of(self.layout, vocabulary.origins[rows]).compensate(weights, weights)

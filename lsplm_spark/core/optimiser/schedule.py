@@ -31,11 +31,18 @@ class Schedule:
     has_solver: bool  # whether OWL-QN follows, until the validation loss stalls
     search_share: float = 1.0  # of the rows, in each epoch
     search_epochs: float = inf  # at most
+    keeps_penalties: bool = False  # whether even L1 and L2,1 stay as the start has them
     max_rate: float = inf  # it caps all rates, where the weights are trained already
 
     @property
     def starts_trained(self) -> bool:
         return self.max_rate < inf
+
+    def within(self, epochs: int) -> "Schedule":
+        """Shorten it to at most these epochs. The search gives way first, and the decay keeps its last rate."""
+        rates, kept = self.decay_rates, min(epochs, len(self.decay_rates))
+        spread_out = tuple(rates[(place + 1) * len(rates) // kept - 1] for place in range(kept))
+        return replace(self, search_epochs=min(self.search_epochs, epochs - kept), decay_rates=spread_out)
 
     def for_baseline(self) -> "Schedule":
         """Shorten it for the logistic regression that regions grow from, unless the log is small."""
@@ -53,7 +60,7 @@ class Schedule:
     def for_finish(self, after_warm_start: bool) -> "Schedule":
         """No rows are held out any more, so the penalties stay as they are."""
         max_rate = _WARM_START_RATE if after_warm_start else _CONTINUED_RATE
-        return replace(self, search_epochs=0, decay_learns_penalties=False, max_rate=max_rate)
+        return replace(self, search_epochs=0, decay_learns_penalties=False, keeps_penalties=True, max_rate=max_rate)
 
 
 # fmt: off
@@ -63,6 +70,7 @@ SMALL  = Schedule((1, 1, 0.5, 0.5, 0.25, 0.25, 0.125),   1,     True,           
 MEDIUM = Schedule((1, 0.5),                              1,     False,          True)
 LARGE  = Schedule((2, 1, 0.5, 0.125),                    1 / 3, False,          False)
 # fmt: on
+ON_ALL_ROWS = replace(MEDIUM, search_share=1.0)  # for a large log whose samples showed no regions
 _MEDIUM_FROM, _LARGE_FROM = 2, 24  # samples in the log; the more rows a feature has, the fewer passes it needs
 
 

@@ -23,7 +23,7 @@ def pruned(last: Outcome, schedule: Schedule, number: int) -> Iterate:
     before, weights = last.observation, last.state.weights
     at = replace(before, weights=weights, slope=before.slope + before.validation_curvature * (weights - before.weights))
     strengths = at.strengths
-    if schedule.search_epochs:  # the finish keeps those of the stage before
+    if not schedule.keeps_penalties:
         loss = (last.training.logloss or 0.0) * at.vocabulary.total_weight * last.state.seen
         # One day's validation rows may be faulty, and without OWL-QN nothing would make up for a cut that is too deep.
         strengths = _affordable(at, loss, trusts_validation=schedule.has_solver and not schedule.starts_trained)
@@ -46,7 +46,7 @@ def _affordable(at: Observation, training_loss: float, trusts_validation: bool) 
         change = thinned(at, strengths) - at.weights
         cost = float((scale * at.curvature * change**2).sum()) / 2
         if trusts_validation:
-            cost = min(cost, _most_in_validation(at, change, scale))
+            cost = min(cost, _validation_cost_bound(at, change, scale))
         if cost <= _AFFORDABLE * training_loss:
             break
     return strengths
@@ -59,7 +59,7 @@ def thinned(at: Observation, strengths: Strengths) -> Packed:
     return penalty.steepest_descent(np.zeros_like(stiffness), -stiffness * at.weights) / stiffness
 
 
-def _most_in_validation(at: Observation, change: Packed, scale: Packed) -> float:
+def _validation_cost_bound(at: Observation, change: Packed, scale: Packed) -> float:
     """A bound on the rise in the loss of as many new rows as there are training rows."""
     held_out = at.held_out * at.vocabulary.validation.energy[0] / at.vocabulary.total_weight
     if not held_out:

@@ -45,17 +45,21 @@ class Stage:
 
     def run(self, progress: Progress) -> Solution:
         """Run it from the beginning, or from a checkpoint."""
-        schedule = self.schedule
+        schedule = self.schedule and self.schedule.within(self._most_epochs)
         while schedule and progress.sgd:
             self._epoch(schedule, progress, progress.sgd)
             self.watch(progress)
-        reason = self._measure(schedule, progress) if schedule and not schedule.has_solver else self._descend(progress)
+        if schedule and not schedule.has_solver:
+            reason = self._end_without_solver(schedule, progress)
+        else:
+            reason = self._descend(progress)
         return Solution(self.problem.layout, progress.best, progress.iterations, reason, self.problem.passes.count)
 
     def _epoch(self, schedule: Schedule, progress: Progress, state: SgdState) -> None:
         """Run the next epoch of the search or of the decay. The last one ends with the pruning."""
-        number, most = progress.epochs, ceil(self.problem.settings.max_iter / 2)
-        is_search = self._is_searching(schedule, progress, most)
+        if self._is_out_of_time:  # one epoch at the last rate removes most of the noise
+            progress.decay_epochs = len(schedule.decay_rates) - 1
+        number, is_search = progress.epochs, self._is_searching(schedule, progress)
         rate = SEARCH_RATE if is_search else schedule.decay_rates[progress.decay_epochs]
         share = schedule.search_share if is_search else schedule.decay_share
         outcome = run_epoch(self.problem, state, number, min(rate, schedule.max_rate), share)
@@ -63,21 +67,20 @@ class Stage:
         progress.epochs += 1
         progress.decay_epochs += not is_search
         progress.sgd = outcome.state
-        if progress.decay_epochs == len(schedule.decay_rates) or progress.epochs == most or self._is_out_of_time:
+        if progress.decay_epochs == len(schedule.decay_rates):
             progress.latest, progress.sgd = pruned(outcome, schedule, progress.epochs), None
         elif number >= FIRST_UPDATE and (is_search or schedule.decay_learns_penalties):
             beats_baseline = self.baseline is not None and outcome.validation.beats(self.baseline, OPTIMISM)
             progress.sgd = replace(outcome.state, strengths=steer(outcome.observation, beats_baseline))
 
-    def _is_searching(self, schedule: Schedule, progress: Progress, most_epochs: int) -> bool:
-        limit = min(schedule.search_epochs, most_epochs - len(schedule.decay_rates))
-        if progress.decay_epochs or progress.epochs >= limit:
+    def _is_searching(self, schedule: Schedule, progress: Progress) -> bool:
+        if progress.decay_epochs or progress.epochs >= schedule.search_epochs:
             return False
         losses = self._losses(progress.iterations[1:])  # the first is from before any epoch
         return not has_stalled(losses, SEARCH_PATIENCE, SEARCH_GAIN)
 
-    def _measure(self, schedule: Schedule, progress: Progress) -> StopReason:
-        """End without OWL-QN. An epoch at a rate of zero gives the losses of the pruned weights.
+    def _end_without_solver(self, schedule: Schedule, progress: Progress) -> StopReason:
+        """An epoch at a rate of zero gives the losses of the pruned weights.
 
         SGD leaves the click rate at that of its last rows, so the intercepts are shifted to that of this sample.
         """
@@ -87,10 +90,13 @@ class Stage:
         weights = progress.latest.weights.copy()
         weights[0, self.problem.layout.experts] += outcome.training.best_shift()[0]
         progress.best = replace(progress.latest, weights=weights, validation=outcome.validation)
-        return StopReason.TIME_LIMIT if self._is_out_of_time else StopReason.END_OF_SCHEDULE
+        if self._is_out_of_time:
+            return StopReason.TIME_LIMIT
+        return StopReason.ITERATION_LIMIT if progress.epochs == self._most_epochs else StopReason.END_OF_SCHEDULE
 
     def _descend(self, progress: Progress) -> StopReason:
-        is_bold = bool(self.schedule and not self.schedule.starts_trained)  # or it forgets what these rows do not show
+        # Long steps for rare features would erase what a trained start knew, and these rows do not show.
+        is_bold = bool(self.schedule and not self.schedule.starts_trained)
         solver = Solver(self.problem, progress.latest, progress.history, progress.epochs, is_bold)
         if len(progress.iterations) == progress.epochs:
             self._record_iteration(progress, solver.begin())
@@ -148,6 +154,10 @@ class Stage:
         if self.problem.pooled:
             return [0.0] * len(records)
         return [record.validation_logloss for record in records if record.validation_logloss is not None]
+
+    @property
+    def _most_epochs(self) -> int:
+        return ceil(self.problem.settings.max_iter / 2)
 
     @property
     def _is_out_of_time(self) -> bool:

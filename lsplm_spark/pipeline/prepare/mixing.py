@@ -18,12 +18,12 @@ _FEWEST_SLICES, _ENTRIES_A_SLICE = 8, 2**14  # of a batch
 _SLICES_A_BLOCK = 64
 _TARGETS = 2**30
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples lie more evenly around a circle than random points do
-_FEWEST_STEPS = 100_000  # in which an epoch can learn a log
+_FEWEST_STEPS = 100_000  # in an epoch, so no aggregated row may stand for a larger share of the impressions
 
 
 def slices(hashed: HashedBlock, turn: int, partitions: int, impressions: float) -> Iterator[tuple[int, HashedBlock]]:
     """Each with its target. `turn` numbers the batch, and `impressions` are those of the whole log."""
-    block = _lightened(hashed.block, impressions / _FEWEST_STEPS)
+    block = _split_heavy_sessions(hashed.block, impressions / _FEWEST_STEPS)
     sessions = np.random.default_rng(turn).permutation(block.features.sessions)
     count = max(block.features.entries // _ENTRIES_A_SLICE, _FEWEST_SLICES)
     for number, chosen in enumerate(np.array_split(sessions, count), turn * count):
@@ -43,7 +43,7 @@ def joined(pieces: Iterable[LabelledBlock]) -> Iterator[LabelledBlock]:
         yield LabelledBlock.joined(rest).shuffled()
 
 
-def _lightened(block: LabelledBlock, heaviest: float) -> LabelledBlock:
+def _split_heavy_sessions(block: LabelledBlock, heaviest: float) -> LabelledBlock:
     """A session whose aggregated rows stand for more impressions than that is repeated, and its copies share them."""
     if block.repeats is None:
         return block
