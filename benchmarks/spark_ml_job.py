@@ -35,7 +35,12 @@ LOGS = {
 
 def main(log: str, train: str, test: str, out: str) -> None:
     ids, buckets, penalty = LOGS[log]
-    settings = {"spark.driver.memory": "14g", "spark.ui.enabled": False, "spark.ui.showConsoleProgress": False}
+    settings = {
+        "spark.driver.memory": "14g",
+        "spark.driver.extraJavaOptions": "-XX:+UseTransparentHugePages",
+        "spark.ui.enabled": False,
+        "spark.ui.showConsoleProgress": False,
+    }
     spark = SparkSession.builder.config(map=settings).getOrCreate()
     context = spark.sparkContext
 
